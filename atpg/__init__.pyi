@@ -1,0 +1,2 @@
+from .input_space import InputSpace as InputSpace
+from .pattern_set import PatternSet as PatternSet

@@ -1,0 +1,15 @@
+from .errors import FaultError as FaultError
+from .errors import InputError as InputError
+from .errors import LimitError as LimitError
+from .errors import ModelError as ModelError
+from .faults.csv_file import read_faults as read_faults
+from .faults.csv_file import write_faults as write_faults
+from .faults.fault_list import FaultList as FaultList
+from .importers.loading import load_model as load_model
+from .matrix import DetectionMatrix as DetectionMatrix
+from .model import Model as Model
+from .observation import Exact as Exact
+from .observation import Label as Label
+from .observation import Output as Output
+from .remote.client import connect as connect
+from .simulator import Simulator as Simulator

@@ -1,0 +1,172 @@
+"""What a graph is made of. `GraphBuilder` defines the operators.
+
+Shapes never include the batch axis. Images are channels first, whatever the file's layout.
+An integer tensor holds the stored integers, not the real numbers that they stand for.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from faultsim.arrays import Array, Shape
+
+
+@dataclass(frozen=True)
+class Quant:
+    """real = (stored - zero) * scale. Both arrays broadcast against the weight."""
+
+    scale: Array
+    zero: Array
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A constant, in the file's own layout and type. `site` is false for those that we made up."""
+
+    values: Array
+    quant: Quant | None = None
+    site: bool = True
+
+    def decode(self, stored: Array, *, integer: bool = False, at: Array | None = None) -> Array:
+        """What an operator computes with, as float64, for `stored` values of this weight.
+
+        `stored` ends with the weight's axes or, with `at`, holds the elements at those flat positions.
+        An integer operator gets `stored - zero`, and a float one gets the real number.
+        """
+        with np.errstate(invalid="ignore"):  # a flipped bit can make a signalling NaN
+            values = stored.astype(np.float64)
+        if self.quant is None:
+            return values
+        scale, zero = (np.broadcast_to(part, self.values.shape) for part in (self.quant.scale, self.quant.zero))
+        if at is not None:
+            scale, zero = scale.flat[at], zero.flat[at]
+        return values - zero if integer else (values - zero) * scale
+
+
+@dataclass(frozen=True)
+class Param:
+    """An operator's view of a weight: `values.transpose(axes).reshape(shape)`."""
+
+    weight: str
+    axes: Shape
+    shape: Shape
+
+    def view(self, values: Array) -> Array:
+        return values.transpose(self.axes).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An activation of one pattern.
+
+    dtype: the type that the user's file stores it in. Every float type is computed in float32.
+    site: whether the user's file has it, so that a fault can name it.
+    file_axes: the file's tensor is ours transposed by this. None when the layouts agree.
+    channel_axis: the axis of ours that counts the neurons or channels.
+    bounds: set on the output of an activation function: its range, with infinite ends where unbounded.
+    pre_activation: the tensor, of the same shape, that this activation function is applied to.
+    """
+
+    shape: Shape
+    dtype: str = "float32"
+    site: bool = False
+    file_axes: Shape | None = None
+    channel_axis: int = 0
+    bounds: tuple[float, float] | None = None
+    pre_activation: str | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def integer(self) -> bool:
+        return "int" in self.dtype
+
+    @property
+    def axes(self) -> Shape:
+        """`file_axes`, spelled out."""
+        return self.file_axes or tuple(range(len(self.shape)))
+
+    @property
+    def file_shape(self) -> Shape:
+        return tuple(self.shape[axis] for axis in self.axes)
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operator. It has one output, and is known by that tensor's name."""
+
+    op: str
+    inputs: tuple[str, ...]
+    output: str
+    params: Mapping[str, Param] = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of the network, as the file declares it."""
+
+    name: str
+    shape: Shape
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer as the user's framework lists it: its name, its class, and the tensor that it puts out."""
+
+    name: str
+    kind: str
+    tensor: str
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A network, with its nodes in an order in which they can run.
+
+    input, output: the first and the last tensor, in the file's layout. Several inputs or outputs are
+        flattened and joined, in the order of their ports.
+    scores: the output before a final softmax or, for a single logit, a final sigmoid.
+    layers: the file's own list of layers, for formats that have one.
+    keyed_outputs: several outputs come as a dict, not as a tuple.
+    """
+
+    tensors: Mapping[str, Tensor]
+    weights: Mapping[str, Weight]
+    nodes: tuple[Node, ...]
+    input: str
+    output: str
+    scores: str
+    input_ports: tuple[Port, ...]
+    output_ports: tuple[Port, ...]
+    classifier: bool
+    layers: tuple[Layer, ...] = ()
+    keyed_outputs: bool = False
+
+    def is_integer(self, node: Node) -> bool:
+        """Whether the node computes on stored integers, its weights too."""
+        return self.tensors[node.output].integer
+
+    def param(self, node: Node, role: str) -> Array:
+        """A node's parameter as the operator sees it, as float64."""
+        param = node.params[role]
+        weight = self.weights[param.weight]
+        return param.view(weight.decode(weight.values, integer=self.is_integer(node)))
+
+    def needed(self, *targets: str) -> tuple[Node, ...]:
+        """The nodes that the target tensors depend on, in order."""
+        wanted, nodes = set(targets), []
+        for node in reversed(self.nodes):
+            if node.output in wanted:
+                wanted.update(node.inputs)
+                nodes.append(node)
+        return tuple(reversed(nodes))

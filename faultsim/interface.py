@@ -1,0 +1,96 @@
+"""The one simulator interface. Generators, compaction and grading cannot tell local from remote."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from faultsim.arrays import Array, Progress
+from faultsim.errors import FaultError
+from faultsim.faults.fault_list import FaultList
+from faultsim.matrix import DetectionMatrix
+from faultsim.model import ModelInfo, Patterns
+from faultsim.observation import Observation
+
+Pullback = Callable[[Mapping[str, Array]], Array]
+"""Takes a weight for each element of some tensors, and gives the gradient of the weighted sum."""
+
+
+class BaseSimulator(ABC):
+    """Runs a model, good or faulty. Patterns and tensors are in the file's own layout and units."""
+
+    model: ModelInfo
+
+    @abstractmethod
+    def detect(
+        self,
+        patterns: Patterns,
+        faults: FaultList,
+        *,
+        observe: Observation | None = None,
+        drop: int | None = None,
+        progress: Progress | None = None,
+    ) -> DetectionMatrix:
+        """The detection matrix. With `drop`, only each fault's first `drop` detections are found."""
+
+    @abstractmethod
+    def responses(self, patterns: Patterns, faults: FaultList, *, scores: bool = False) -> Array:
+        """float32 [fault, pattern, output]: every faulty network's outputs, or its scores, flattened."""
+
+    @abstractmethod
+    def activations(self, patterns: Patterns, tensors: Sequence[str]) -> dict[str, Array]:
+        """float32 [pattern, *shape] for each of these tensors of the good network.
+
+        A tensor is an activation site, a site's `pre_activation`, or `model.scores`.
+        """
+
+    @abstractmethod
+    def linearize(
+        self,
+        patterns: Array,
+        tensors: Sequence[str],
+        *,
+        faults: FaultList | None = None,
+        leak: float = 0.0,
+    ) -> tuple[dict[str, Array], Pullback]:
+        """Like `activations`, with a function for gradients by the patterns, to call any number of times.
+
+        This guides a search and judges nothing: patterns need not be whole numbers for an integer model,
+        and rounding passes gradients straight through. With `faults`, pattern n runs under fault n.
+        A clipped activation passes on the share `leak` of its gradient.
+        """
+
+    @abstractmethod
+    def prove(
+        self,
+        faults: FaultList,
+        low: Array,
+        high: Array,
+        *,
+        observe: Observation | None = None,
+        time_limit: float = 10.0,
+    ) -> dict[int, str]:
+        """The faults that no input from `low` to `high` can detect: their positions, with the reasons."""
+
+    @abstractmethod
+    def rounded_responses(self, patterns: Patterns, arithmetic: str, *, scores: bool = False) -> Array:
+        """float32 [pattern, output] of the good network in "float16", "bfloat16" or "tf32" arithmetic."""
+
+    @abstractmethod
+    def good_responses(self, patterns: Patterns) -> Array:
+        """float32 [pattern, output]: the good network's outputs, flattened."""
+
+    def scores(self, patterns: Patterns) -> Array:
+        """float32 [pattern, score]: the good network's outputs before a final softmax, flattened."""
+        values = self.activations(patterns, [self.model.scores])[self.model.scores]
+        return values.reshape(len(values), self.model.score_count)
+
+    def outputs(self, patterns: Patterns, *, fault: FaultList | None = None) -> Any:
+        """The outputs as the file defines them, of the good network or under a list of one fault."""
+        if fault is not None and len(fault) != 1:
+            raise FaultError(f"outputs are for one fault at a time, and the list holds {len(fault)}")
+        flat = self.good_responses(patterns) if fault is None else self.responses(patterns, fault)[0]
+        kinds = {port.dtype for port in self.model.outputs}
+        whole = len(kinds) == 1 and "int" in self.model.outputs[0].dtype
+        return self.model.split_outputs(flat.astype(kinds.pop() if whole else np.float32))

@@ -1,0 +1,17 @@
+"""Sizes past which input is refused at once, before memory is spent on it."""
+
+from faultsim.errors import LimitError
+
+MODEL_BYTES = 2**31 - 1  # protobuf's own limit
+TENSOR_ELEMENTS = 2**28  # one weight, or one activation of one pattern
+ACTIVATION_ELEMENTS = 2**26  # all the activations of one pattern: 4 GiB for a block of 16
+FAULT_ROWS = 50_000_000
+TABLE_BYTES = 2**31  # a CSV file
+ARRAY_BYTES = 2**33  # the arrays of one file, unpacked
+MATRIX_CELLS = 2**35
+
+
+def check(amount: int, limit: int, what: str) -> None:
+    """Refuse an amount past its limit. `what` is a plural, such as "rows in faults.csv"."""
+    if amount > limit:
+        raise LimitError(f"too many {what}: {amount:,}, and the limit is {limit:,}")

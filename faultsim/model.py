@@ -1,0 +1,255 @@
+"""A model as its user sees it: what goes in, what comes out, and where faults can sit."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from faultsim import dtypes
+from faultsim.arrays import Array, Shape
+from faultsim.errors import FaultError, InputError, suggestion
+from faultsim.graph import Graph, Layer, Port
+
+Patterns = Array | Sequence[Any] | Mapping[str, Array]
+"""An array with the batch axis first or, for a model with several inputs, a tuple or a dict of them."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A tensor that a fault can name. The shape and the axis are in the file's own layout.
+
+    kind: "activation" or "weight".
+    role: for an activation, the operator that makes it, or "input". For a weight, "kernel", "bias",
+        "norm" or "constant".
+    layer: the site that it belongs to: itself, or for a weight the first one that it feeds.
+    channel_axis: the axis that counts neurons or channels; for a weight, those of its layer.
+    bounds: set on the output of an activation function: its range, with infinite ends where unbounded.
+    pre_activation: the tensor that the activation function is applied to, for `Simulator.linearize`.
+    sources: the activation sites that it is computed from, with no other site between.
+    """
+
+    name: str
+    kind: str
+    role: str
+    layer: str
+    shape: Shape
+    dtype: str
+    channel_axis: int = 0
+    bounds: tuple[float, float] | None = None
+    pre_activation: str | None = None
+    sources: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[self.channel_axis] if self.shape else 1
+
+
+@dataclass(frozen=True, eq=False)
+class ModelInfo:
+    """All that is known of a model without its weights: enough to write faults and patterns for it.
+
+    id: the SHA-256 of the model's file, in hexadecimal.
+    scores: the name of the tensor before a final softmax, and score_count its size.
+    score_step, output_step: the size of one integer step in those tensors' units, or None for floats.
+    layers: the file's own list of layers, for formats that have one.
+    """
+
+    id: str
+    name: str
+    format: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    sites: Mapping[str, Site] = field(repr=False)
+    classifier: bool
+    scores: str
+    score_count: int
+    score_step: float | None
+    output_step: float | None
+    layers: tuple[Layer, ...] = field(repr=False)
+    keyed_outputs: bool
+
+    @property
+    def input_shape(self) -> Shape:
+        """The shape of one pattern. Several inputs are flattened and joined."""
+        return _joined_shape(self.inputs)
+
+    @property
+    def output_shape(self) -> Shape:
+        """The shape of one response. Several outputs are flattened and joined."""
+        return _joined_shape(self.outputs)
+
+    @property
+    def input_dtype(self) -> str:
+        """The type of patterns: the input's own if that is an integer type, else float32."""
+        return self.inputs[0].dtype if "int" in self.inputs[0].dtype else "float32"
+
+    def site(self, name: str) -> Site:
+        if name not in self.sites:
+            raise FaultError(f"the model has no tensor {name!r}.{suggestion(name, self.sites)}")
+        return self.sites[name]
+
+    def check_patterns(self, patterns: Patterns) -> Array:
+        """Patterns as one contiguous array [pattern, *input_shape] of `input_dtype`, or an InputError."""
+        array = _numbers(self._join(patterns))
+        shape = self.input_shape
+        if array.ndim == 0 or _squeezed(array.shape[1:]) != _squeezed(shape):
+            raise InputError(_shape_message(array.shape, shape))
+        with np.errstate(over="ignore", invalid="ignore"):
+            typed = np.ascontiguousarray(array, dtypes.STORED[self.input_dtype]).reshape(len(array), *shape)
+        if self.input_dtype == "float32":
+            if not np.isfinite(typed).all():
+                raise InputError(f"pattern {np.argwhere(~np.isfinite(typed))[0, 0]} holds NaN or infinity")
+        elif not np.array_equal(typed.ravel(), array.ravel()):
+            low, high = dtypes.integer_range(self.input_dtype)
+            bad = array.ravel()[np.argmax(typed.ravel() != array.ravel())]
+            raise InputError(f"the model takes whole numbers from {low} to {high}, and a pattern holds {bad}")
+        return typed
+
+    def split_inputs(self, patterns: Array) -> dict[str, Array]:
+        """Checked patterns as one array per input, by name."""
+        return _split(patterns, self.inputs)
+
+    def split_outputs(self, responses: Array) -> Any:
+        """Responses [pattern, *output_shape] as the file defines them: an array, a tuple or a dict."""
+        parts = _split(responses, self.outputs)
+        if self.keyed_outputs:
+            return parts
+        return tuple(parts.values()) if len(parts) > 1 else parts[self.outputs[0].name]
+
+    def _join(self, patterns: Patterns) -> Any:
+        names = [port.name for port in self.inputs]
+        if isinstance(patterns, Mapping):
+            if set(patterns) != set(names):
+                raise InputError(f"the model's inputs are {names}, not {list(patterns)}")
+            patterns = tuple(patterns[name] for name in names)
+        elif len(names) == 1 or not isinstance(patterns, tuple | list):
+            return patterns
+        parts = [_numbers(part) for part in patterns]
+        if len(parts) != len(names) or len({part.shape[:1] for part in parts}) > 1:
+            raise InputError(f"the model takes one array for each of {names}, all of one length")
+        for part, port in zip(parts, self.inputs, strict=True):
+            if part.ndim == 0 or _squeezed(part.shape[1:]) != _squeezed(port.shape):
+                raise InputError(f"input {port.name!r}: {_shape_message(part.shape, port.shape)}")
+        flat = [part.reshape(len(part), port.size) for part, port in zip(parts, self.inputs, strict=True)]
+        return np.concatenate(flat, axis=1).reshape(len(parts[0]), *self.input_shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Model(ModelInfo):
+    """A network with its weights. `load_model` makes one.
+
+    source: the bytes that `id` is the hash of, in `format`, from which the model can be loaded again.
+    """
+
+    graph: Graph = field(repr=False)
+    source: bytes = field(repr=False)
+
+    @classmethod
+    def from_graph(cls, graph: Graph, *, source: bytes, format: str, name: str) -> "Model":
+        return cls(
+            id=hashlib.sha256(source).hexdigest(),
+            name=name,
+            format=format,
+            inputs=graph.input_ports,
+            outputs=graph.output_ports,
+            sites=_sites(graph),
+            classifier=graph.classifier,
+            scores=graph.scores,
+            score_count=graph.tensors[graph.scores].size,
+            score_step=_step(graph, graph.scores),
+            output_step=_step(graph, graph.output),
+            layers=graph.layers,
+            keyed_outputs=graph.keyed_outputs,
+            graph=graph,
+            source=source,
+        )
+
+
+def _sites(graph: Graph) -> dict[str, Site]:
+    """Every site, in the order in which the network uses them."""
+    home: dict[str, str] = {}  # the first site at or after each tensor
+    for node in reversed(graph.nodes):
+        if graph.tensors[node.output].site:
+            home[node.output] = node.output
+        home.update(dict.fromkeys(node.inputs, home.get(node.output, node.output)))
+
+    def activation(name: str, role: str, sources: tuple[str, ...]) -> Site:
+        tensor = graph.tensors[name]
+        axis = tensor.axes.index(tensor.channel_axis) if tensor.shape else 0
+        site = Site(name, "activation", role, name, tensor.file_shape, tensor.dtype, axis)
+        return replace(site, bounds=tensor.bounds, pre_activation=tensor.pre_activation, sources=sources)
+
+    named_input = graph.tensors[graph.input].site
+    sites = {graph.input: activation(graph.input, "input", ())} if named_input else {}
+    behind = {graph.input: tuple(sites)}
+    for node in graph.nodes:
+        for role, param in node.params.items():
+            weight = graph.weights[param.weight]
+            if weight.site and param.weight not in sites:
+                kind = "norm" if node.op == "batchnorm" else {"weight": "kernel", "value": "constant"}.get(role)
+                shape, layer = weight.values.shape, home.get(node.output, node.output)
+                axis = next((a for a in param.axes if shape[a] > 1), 0) if param.shape[:1] > (1,) else 0
+                sites[param.weight] = Site(
+                    param.weight, "weight", kind or role, layer, shape, weight.values.dtype.name, axis
+                )
+        sources = tuple(dict.fromkeys(name for x in node.inputs for name in behind[x]))
+        if graph.tensors[node.output].site:
+            is_input = any(port.name == node.output for port in graph.input_ports)
+            sites[node.output] = activation(node.output, "input" if is_input else _role(node), sources)
+            sources = (node.output,)
+        behind[node.output] = sources
+    return sites
+
+
+def _role(node: Any) -> str:
+    fn = node.attrs.get("fn")
+    if fn == "clip" and node.attrs["a"] == 0:
+        return {math.inf: "relu", 6: "relu6"}.get(node.attrs["b"], fn)
+    return f"{fn}_{node.op}" if node.op in ("pool", "reduce") else fn or node.op
+
+
+def _step(graph: Graph, name: str) -> float | None:
+    if graph.tensors[name].integer:
+        return 1.0
+    last = next((node for node in reversed(graph.needed(name)) if node.op != "reshape"), None)
+    return last.attrs["scale"] if last and last.op == "dequantize" else None
+
+
+def _joined_shape(ports: tuple[Port, ...]) -> Shape:
+    return ports[0].shape if len(ports) == 1 else (sum(port.size for port in ports),)
+
+
+def _split(joined: Array, ports: tuple[Port, ...]) -> dict[str, Array]:
+    ends = np.cumsum([port.size for port in ports])
+    parts = np.split(joined.reshape(len(joined), ends[-1]), ends[:-1], axis=1)
+    return {port.name: part.reshape(len(part), *port.shape) for port, part in zip(ports, parts, strict=True)}
+
+
+def _numbers(values: Any) -> Array:
+    try:
+        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the patterns are not one array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"patterns must be real numbers, not {array.dtype}")
+    return array
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1)
+
+
+def _shape_message(found: Shape, shape: Shape) -> str:
+    message = f"the patterns have the shape {found}, and the model takes {('N', *shape)}".replace("'", "")
+    if _squeezed(found) == _squeezed(shape):
+        return f"{message}: the batch axis is missing"
+    if sorted(found[1:]) == sorted(shape):
+        return f"{message}: the axes are in another order (channels first or last)"
+    return message

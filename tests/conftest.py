@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of reference networks and data, which is not part of the project."""
+    folder = os.environ.get("DNN_ATPG_REFERENCE")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set DNN_ATPG_REFERENCE to the folder of reference networks and data")
+    return Path(folder)
