@@ -1,0 +1,101 @@
+"""The `atpg` command: finds the subcommand, and turns errors into exit statuses."""
+
+import argparse
+import importlib
+import itertools
+import os
+import shlex
+import sys
+import traceback
+from collections.abc import Sequence
+
+from faultsim.errors import InputError
+
+# Each is a module of this package with add_arguments(parser) and run(args) -> exit status. Only the one
+# that is asked for is imported, which keeps the start quick.
+COMMANDS = {
+    "demo": "train a small network and do the whole job on it",
+    "run": "generate, compact and grade a pattern set for a model",
+    "inspect": "list a model's inputs, outputs and fault sites",
+    "faults": "write a fault list from a preset",
+    "simulate": "find which patterns detect which faults",
+    "generate": "generate patterns, without compacting them",
+    "compact": "make a pattern set smaller, and keep what it detects",
+    "grade": "report what a pattern set detects",
+    "vulnerability": "show which layers and bits matter most",
+    "coverage": "measure the structural coverage of a test set",
+    "verify": "run a pattern set on an independent runtime",
+    "export": "write a pattern set as tester or firmware files",
+    "diagnose": "judge a device's responses, and rank the suspect faults",
+    "remote": "list and fetch a server's models, jobs and pattern sets",
+}
+
+DONE, NOT_MET, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 0, 1, 2, 70, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = build_parser(words[0] if words else None).parse_args(words)
+    args.command_line = _repeatable(words)
+    try:
+        return int(args.run_command(args))
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python flushes once more at exit, so that must go nowhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
+    except (InputError, OSError) as error:
+        return _fail(BAD_INPUT, _one_line(error))
+    except MemoryError:
+        return _fail(BAD_INPUT, "out of memory: use fewer patterns or faults")
+    except KeyboardInterrupt:
+        return _fail(INTERRUPTED, "interrupted")
+    except Exception:
+        # Python's own status would be 1, which a test flow reads as a requirement that was not met.
+        traceback.print_exc()
+        return _fail(INTERNAL_ERROR, "internal error: please report it, with the lines above")
+
+
+def build_parser(chosen: str | None) -> argparse.ArgumentParser:
+    """The parser, with the options of the chosen command alone."""
+    parser = argparse.ArgumentParser(
+        prog="atpg",
+        description="Test pattern generation and fault simulation for neural networks on chips.",
+        epilog="Exit status: 0 done, 1 a stated requirement is not met, 2 bad input or usage.",
+        allow_abbrev=False,
+    )
+    if chosen == "--version":
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"atpg {version('dnn-atpg')}")
+    else:
+        parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"atpg.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run_command=module.run)
+    return parser
+
+
+def _repeatable(words: list[str]) -> str:
+    """The command line as a report may show it: without a token."""
+    kept = [
+        word
+        for before, word in itertools.pairwise(["", *words])
+        if before != "--token" and word.partition("=")[0] != "--token"
+    ]
+    return shlex.join(["atpg", *kept])
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).splitlines())
+
+
+def _fail(status: int, message: str) -> int:
+    print(f"atpg: error: {message}", file=sys.stderr)
+    return status

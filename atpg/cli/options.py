@@ -1,0 +1,170 @@
+"""The options that many commands share, and the objects that they stand for."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+import faultsim
+from atpg.cli.server_options import add_server_options, connect
+from atpg.input_space import InputSpace
+from atpg.progress import StageProgress
+from faultsim.arrays import Array, Progress
+from faultsim.errors import InputError
+from faultsim.interface import BaseSimulator
+from faultsim.model import Model, ModelInfo
+from faultsim.observation import Exact, Label, Observation, Output, resolve
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    """An argparse type for whole numbers from `least` up."""
+
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, {least} or more")
+        return int(text)
+
+    return parse
+
+
+def positive_number(text: str) -> float:
+    """An argparse type for finite numbers above 0."""
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a model file, or package.module:factory for torch; with --server, also a model's id there",
+    )
+    group = parser.add_argument_group("model")
+    group.add_argument("--weights", metavar="FILE", help="a torch factory's state dict or safetensors file")
+    group.add_argument(
+        "--input-shape",
+        type=_shape,
+        action="append",
+        metavar="C,H,W",
+        help="the shape of one input of a torch factory, without the batch axis; repeat it for each input",
+    )
+    group.add_argument("--output", metavar="NAME", help="the one output to observe, if there are several")
+
+
+def add_simulator_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("simulator")
+    group.add_argument("--threads", type=whole_number(1), metavar="N", help="default: every core")
+    group.add_argument("--device", help="run on the torch engine, on cpu or cuda (default: numba kernels)")
+    add_server_options(parser)
+
+
+def add_observation_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("observation")
+    group.add_argument(
+        "--observe",
+        choices=[Label.name, Output.name, Exact.name],
+        help="what the tester compares (default: label for a classifier, else output)",
+    )
+    group.add_argument(
+        "--guard",
+        type=float,
+        metavar="G",
+        help="the room for a device's rounding (default: 0.01, or 2 steps for a quantised model)",
+    )
+    group.add_argument(
+        "--tolerance", type=float, metavar="T", help="how far an observed output may be off (default: 0)"
+    )
+
+
+def add_input_space_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("inputs that the tester can apply")
+    group.add_argument(
+        "--input-range",
+        type=float,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="default: an integer input's own range, else the data's, else 0 1",
+    )
+    group.add_argument(
+        "--input-levels", type=whole_number(2), metavar="N", help="the size of the grid: 256 for 8 bits"
+    )
+
+
+def add_seed_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--seed", type=whole_number(0), default=0, metavar="S", help="of every random choice (default: 0)"
+    )
+
+
+def open_model(args: argparse.Namespace) -> Model:
+    examples = tuple(np.zeros((1, *shape), np.float32) for shape in args.input_shape or ())
+    if ":" in args.model and not Path(args.model).exists():
+        sys.path.append(os.getcwd())  # a console script does not look here for the user's factory
+    example = examples[0] if len(examples) == 1 else examples or None
+    return faultsim.load_model(args.model, example_input=example, weights=args.weights, output=args.output)
+
+
+def open_simulator(args: argparse.Namespace) -> BaseSimulator:
+    """The local simulator of MODEL or, with --server, the remote one."""
+    if args.server:
+        if args.threads or args.device:
+            raise InputError("--threads and --device are for local simulation: the server sets its own")
+        on_disk = Path(args.model).exists() or not args.model.isalnum()
+        return connect(args).simulator(open_model(args) if on_disk else args.model)
+    if args.threads:
+        from threadpoolctl import threadpool_limits
+
+        os.environ["OMP_NUM_THREADS"] = str(args.threads)  # for torch, which is not loaded yet
+        threadpool_limits(args.threads)
+    return faultsim.Simulator(open_model(args), threads=args.threads, device=args.device)
+
+
+def observation(args: argparse.Namespace, model: ModelInfo, stored: Observation | None = None) -> Observation:
+    """The observation that the options ask for. What they leave open comes from `stored`, else the model."""
+    mode = args.observe or (stored or resolve(None, model)).name
+    if args.tolerance is not None and mode != Output.name:
+        raise InputError(f"--tolerance needs --observe output, and the observation is {mode}")
+    if mode == Exact.name:
+        if args.guard:
+            raise InputError("exact observation has no guard: leave out --guard")
+        return resolve(Exact(), model)
+    same = stored if stored and stored.name == mode else None
+    guard = getattr(same, "guard", None) if args.guard is None else args.guard
+    tolerance = getattr(same, "tolerance", 0.0) if args.tolerance is None else args.tolerance
+    return resolve(Label(guard) if mode == Label.name else Output(tolerance, guard), model)
+
+
+def input_space(args: argparse.Namespace, model: ModelInfo, data: Array | None) -> InputSpace:
+    return InputSpace.for_model(model, data=data, input_range=args.input_range, levels=args.input_levels)
+
+
+@contextmanager
+def progress_bars() -> Iterator[StageProgress]:
+    """Shows (stage, done, total) on stderr: as a bar on a terminal, and as a line now and then in a log."""
+    from atpg.cli.progress_display import Bar, LogLines
+
+    if sys.stderr.isatty():
+        with Bar() as bar:
+            yield bar.show
+    else:
+        yield LogLines().show
+
+
+@contextmanager
+def progress_bar(stage: str) -> Iterator[Progress]:
+    """The same for work with one stage, which reports (done, total)."""
+    with progress_bars() as show:
+        yield lambda done, total: show(stage, done, total)
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(whole_number(1)(size.strip()) for size in text.replace("x", ",").split(","))

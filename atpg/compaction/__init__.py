@@ -1,0 +1,1 @@
+"""Compaction: the fewest patterns that keep what a larger set detects."""

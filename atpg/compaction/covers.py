@@ -1,0 +1,136 @@
+"""Set covers of a detection matrix. Each gives positions of patterns, ordered by what each adds.
+
+With `detections` N, a fault is covered once N patterns detect it, or all that can.
+"""
+
+import math
+import time
+
+import numpy as np
+
+from atpg.compaction.fault_classes import FaultClasses
+from faultsim.arrays import Array, Progress
+from faultsim.matrix import DetectionMatrix
+
+_CLASSES_PER_ROUND = 400
+_SOLVER_CELLS = 20_000_000
+# A limit on nodes ends the search at the same point on every machine. The time limit is a safety net.
+_SOLVER_NODES = 200
+
+
+def greedy_cover(matrix: DetectionMatrix, *, detections: int = 1, limit: int | None = None) -> Array:
+    """The paper's heuristic: take the pattern that detects the most faults that are left, and repeat."""
+    return np.array(_greedy(FaultClasses.of(matrix), detections, limit), np.int64)
+
+
+def exact_cover(
+    matrix: DetectionMatrix, *, detections: int = 1, time_limit: float = 10.0, progress: Progress | None = None
+) -> tuple[Array, int]:
+    """The smallest cover that was found, never larger than greedy's, and a size that none can be below.
+
+    The integer program starts with the hardest faults alone, and takes in those that its answer misses.
+    Leaving faults out can only lower its optimum, so every round's bound holds for the whole matrix.
+    """
+    classes, deadline = FaultClasses.of(matrix), time.monotonic() + time_limit
+    needs = np.minimum(classes.counts, detections)
+    best = _pruned(classes, _greedy(classes, detections), needs)
+    bound, answer = int(needs.max(initial=0)), list[int]()
+    hardest_first, asked = np.argsort(classes.counts, kind="stable"), np.zeros(0, np.int64)
+    while bound < len(best) and (seconds := deadline - time.monotonic()) > 0:
+        if progress:
+            progress(bound, len(best))
+        missed = hardest_first[(classes.detections(answer) < needs)[hardest_first]]
+        asked = np.concatenate([asked, missed[:_CLASSES_PER_ROUND]])
+        if not len(missed) or len(asked) * classes.patterns > _SOLVER_CELLS:
+            break
+        answer, least = _solve(classes.cells(asked), needs[asked], seconds)
+        bound = max(bound, least)
+        best = min(best, _pruned(classes, _greedy(classes, detections, start=answer), needs), key=len)
+        if len(answer) != least:  # the solver gave up, and would again on a larger program
+            break
+    return in_order(matrix, np.array(best, np.int64), detections=detections), bound
+
+
+def completed_cover(matrix: DetectionMatrix, start: Array, *, detections: int = 1) -> Array:
+    """The patterns `start`, then those that greedy takes for the faults that they leave."""
+    return np.array(_greedy(FaultClasses.of(matrix), detections, start=start.tolist()), np.int64)
+
+
+def best_subset(matrix: DetectionMatrix, size: int, *, start: Array | None = None) -> Array:
+    """At most `size` patterns that detect many faults: greedy's, or the first of `start`, after swaps."""
+    classes = FaultClasses.of(matrix)
+    seeds = [_greedy(classes, 1, size), *([] if start is None else [start[:size].tolist()])]
+    best = max(
+        (_swapped(classes, seed) for seed in seeds),
+        key=lambda picks: classes.sizes[classes.detections(picks) > 0].sum(),
+    )
+    return in_order(matrix, np.array(best, np.int64))
+
+
+def in_order(matrix: DetectionMatrix, picks: Array, *, detections: int = 1) -> Array:
+    """The same patterns, ordered so that every prefix is a good test. Any that add nothing come last."""
+    useful = greedy_cover(matrix.select(picks), detections=detections)
+    return picks[np.concatenate([useful, np.setdiff1d(np.arange(len(picks)), useful)])]
+
+
+def _greedy(
+    classes: FaultClasses, detections: int, limit: int | None = None, start: list[int] | None = None
+) -> list[int]:
+    picks = list(start or [])
+    found = classes.detections(picks)
+    for level in sorted({1, detections}):  # every fault once, before any of them again
+        needs = np.minimum(classes.counts, level)
+        gains = classes.gains(found < needs)
+        gains[picks] = 0
+        while len(picks) != limit and gains.max(initial=0) > 0:
+            picks.append(int(gains.argmax()))
+            hit = classes.detected_by(picks[-1])
+            found += hit
+            gains -= classes.gains(hit & (found == needs))
+            gains[picks[-1]] = 0
+    return picks
+
+
+def _pruned(classes: FaultClasses, picks: list[int], needs: Array) -> list[int]:
+    """Without the patterns that the others have made redundant."""
+    spare, kept = classes.detections(picks) - needs, []
+    for pattern in reversed(picks):
+        hit = classes.detected_by(pattern)
+        if spare[hit].all():
+            spare -= hit
+        else:
+            kept.append(pattern)
+    return kept[::-1]
+
+
+def _swapped(classes: FaultClasses, picks: list[int]) -> list[int]:
+    """Replace one pattern at a time, for as long as that detects more."""
+    found, improved = classes.detections(picks), True
+    open_gains = classes.gains(found == 0)
+    while improved:
+        improved = False
+        for place, pattern in enumerate(picks):
+            others = found - classes.detected_by(pattern)
+            gains = open_gains + classes.gains((others == 0) & (found > 0))
+            if gains.max() > gains[pattern]:
+                picks[place], improved = int(gains.argmax()), True
+                found = others + classes.detected_by(picks[place])
+                open_gains = classes.gains(found == 0)
+    return picks
+
+
+def _solve(cells: Array, needs: Array, seconds: float) -> tuple[list[int], int]:
+    """The best cover of cells [class, pattern] that the solver finds, if any, and its lower bound."""
+    from scipy import optimize, sparse
+
+    ones = np.ones(cells.shape[1])
+    result = optimize.milp(
+        ones,
+        integrality=ones,
+        bounds=optimize.Bounds(0, 1),
+        constraints=optimize.LinearConstraint(sparse.csr_array(cells), lb=needs),
+        options={"time_limit": seconds, "node_limit": _SOLVER_NODES},
+    )
+    least = result.get("mip_dual_bound") or 0.0
+    picks = [] if result.x is None else np.flatnonzero(result.x > 0.5).tolist()
+    return picks, math.ceil(least - 1e-6) if math.isfinite(least) else 0
