@@ -31,6 +31,10 @@ class Assembly:
     def shape(self, x: str) -> Shape:
         return self.tensors[x].shape
 
+    def node(self, x: str) -> Node | None:
+        """The node that makes a tensor, or None for the input."""
+        return self._nodes.get(x)
+
     def is_constant(self, x: str) -> bool:
         """Whether the tensor is the same for every pattern."""
         return x in self._constants

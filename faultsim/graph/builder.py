@@ -115,7 +115,7 @@ class GraphBuilder(Assembly):
         require(fn in ("max", "mean"), f"unknown pool {fn!r}")
         shape = self.shape(x)
         spatial, window = _window(shape, kernel, strides, pads, dilations, ceil_mode)
-        attrs = {**window, "fn": fn, "count_pads": bool(count_pads)}
+        attrs = {**window, "fn": fn, "ceil_mode": bool(ceil_mode), "count_pads": bool(count_pads)}
         return self._add("pool", (x,), (shape[0], *spatial), attrs=attrs)
 
     def unary(self, x: str, fn: str, a: float = 0.0, b: float = 0.0) -> str:

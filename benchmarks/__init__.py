@@ -1,0 +1,1 @@
+"""Speed, memory and quality measurements. Run each module with `python -m benchmarks.NAME`."""

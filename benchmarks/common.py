@@ -1,0 +1,25 @@
+"""What the benchmarks share: the reference networks and their data."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from faultsim.arrays import Array
+
+
+def reference() -> Path:
+    """The folder of reference networks, fault lists and data."""
+    folder = os.environ.get("DNN_ATPG_REFERENCE")
+    if not folder or not Path(folder).is_dir():
+        raise SystemExit("set DNN_ATPG_REFERENCE to the folder of reference networks and data")
+    return Path(folder)
+
+
+def load_data(network: str, split: str = "test", count: int | None = None) -> tuple[Array, Array]:
+    """A benchmark network's images, channels first and in 0..1, with their labels."""
+    mnist = network.startswith(("mlp", "lenet", "mnist"))
+    with np.load(reference() / "data" / ("mnist.npz" if mnist else "cifar10.npz")) as data:
+        images, labels = data[f"x_{split}"][:count], data[f"y_{split}"][:count]
+    images = images.reshape(-1, 1, 28, 28) if mnist else images.transpose(0, 3, 1, 2)
+    return np.ascontiguousarray(images, np.float32) / 255, labels.ravel().astype(np.int64)

@@ -1,0 +1,1 @@
+"""The torch engine: plain forward passes, batched across faults, on any device and with gradients."""

@@ -1,0 +1,207 @@
+"""Runs a graph in torch, good or faulty."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faultsim.arrays import Array, Progress
+from faultsim.engines.tensor.injection import Injection
+from faultsim.engines.tensor.operators import OPERATORS, Call
+from faultsim.engines.verdicts import judge
+from faultsim.errors import InputError
+from faultsim.faults.fault_list import FaultList
+from faultsim.graph import Graph, Node
+from faultsim.interface import Pullback
+from faultsim.matrix import DetectionMatrix
+
+ARITHMETICS = ("float16", "bfloat16", "tf32")
+_BATCH_ELEMENTS = {"cpu": 2**24, "cuda": 2**29}  # over all the tensors of one batch
+
+
+class TensorEngine:
+    """Results may differ in their last bits with the batch, as the libraries under torch choose their kernels."""
+
+    def __init__(self, graph: Graph, device: str, threads: int) -> None:
+        try:
+            self._device = torch.device(device)
+            torch.zeros(1, device=self._device).item()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise InputError(f"torch cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
+        self._graph, self._threads = graph, threads
+        self._params = {
+            node.output: {
+                role: torch.tensor(graph.param(node, role), device=self._device).to(
+                    torch.float64 if graph.is_integer(node) else torch.float32
+                )
+                for role in node.params
+            }
+            for node in graph.nodes
+        }
+        elements = sum(tensor.size for tensor in graph.tensors.values())
+        self._batch = max(_BATCH_ELEMENTS.get(self._device.type, 2**24) // elements, 1)
+
+    def activations(self, patterns: Array, names: Sequence[str], arithmetic: str | None = None) -> list[Array]:
+        """Good tensors [pattern, element], in the graph's layout."""
+        results = [np.empty((len(patterns), self._graph.tensors[name].size), np.float32) for name in names]
+        with self._settings(), torch.no_grad():
+            for start in range(0, len(patterns), self._batch):
+                x = self._tensor(patterns[start : start + self._batch])
+                values = self._forward(x, names, arithmetic=arithmetic)
+                for result, name in zip(results, names, strict=True):
+                    result[start : start + len(x)] = _flat(values[name], len(x))
+        return results
+
+    def responses(self, patterns: Array, faults: FaultList, name: str) -> Array:
+        result = np.empty((len(faults), len(patterns), self._graph.tensors[name].size), np.float32)
+        with self._settings(), torch.no_grad():
+            for place, _, (faulty,) in self._campaign(patterns, faults, [name]):
+                result[place] = faulty
+        return result
+
+    def detect(
+        self, patterns: Array, faults: FaultList, label: bool, threshold: float, progress: Progress
+    ) -> DetectionMatrix:
+        bits = np.zeros((2, len(faults), -(-len(patterns) // 8)), np.uint8)
+        names, done = [self._graph.scores, self._graph.output], 0
+        with self._settings(), torch.no_grad():
+            for (which, span), good, faulty in self._campaign(patterns, faults, names):
+                cells = judge((good[0], good[1]), (faulty[0], faulty[1]), label=label, threshold=threshold)
+                bits[:, which, span.start // 8 : span.stop // 8] = np.packbits(cells, -1, bitorder="little")
+                done += cells[0].size
+                progress(done, len(faults) * len(patterns))
+        return DetectionMatrix(len(patterns), bits[0], bits[1])
+
+    def linearize(
+        self, patterns: Array, names: Sequence[str], faults: FaultList | None, leak: float
+    ) -> tuple[dict[str, Array], Pullback]:
+        x, tensors = self._tensor(patterns).requires_grad_(), self._graph.tensors
+        with self._settings(), torch.enable_grad():
+            injection = Injection(self._graph, faults) if faults else None
+            values = self._forward(x, names, injection=injection, leak=leak)
+            probes = {
+                name: _batched(values[name], len(x)).permute(0, *(axis + 1 for axis in tensors[name].axes))
+                for name in names
+            }
+
+        def pullback(weights: Mapping[str, Array]) -> Array:
+            seeds = []
+            for name, weight in weights.items():
+                if name not in probes or np.size(weight) != probes[name].numel():
+                    raise InputError(f"the weights for {name!r} do not match a tensor that was asked for")
+                if probes[name].requires_grad:
+                    seeds.append((probes[name], self._tensor(weight).reshape(probes[name].shape)))
+            if not seeds:
+                return np.zeros(patterns.shape, np.float32)
+            with self._settings():
+                outputs, cotangents = zip(*seeds, strict=True)
+                (gradient,) = torch.autograd.grad(outputs, x, cotangents, retain_graph=True, materialize_grads=True)
+            return torch.nan_to_num(gradient, 0.0, 0.0, 0.0).cpu().numpy()
+
+        return {name: probe.detach().cpu().numpy().astype(np.float32) for name, probe in probes.items()}, pullback
+
+    def _campaign(
+        self, patterns: Array, faults: FaultList, names: Sequence[str]
+    ) -> Iterator[tuple[tuple[Array, slice], list[Array], list[Array]]]:
+        """Batches of faults on batches of patterns: their place, the good tensors and the faulty ones."""
+        width = -(-min(self._batch, max(len(patterns), 1)) // 8) * 8
+        # Faults that start at the same site share the good tensors before it.
+        order = np.argsort(np.minimum.reduceat(faults.rows["site"], faults.starts[:-1]), kind="stable")
+        for start in range(0, len(patterns), width):
+            x = self._tensor(patterns[start : start + width])
+            good, step = self._forward(x, names), max(self._batch // len(x), 1)
+            flat = [_flat(good[name], len(x)) for name in names]
+            for first in range(0, len(faults), step):
+                which = order[first : first + step]
+                values = self._forward(x, names, injection=Injection(self._graph, faults[which]), good=good)
+                faulty = [_flat(values[name], len(which) * len(x)).reshape(len(which), len(x), -1) for name in names]
+                yield (which, slice(start, start + width)), flat, faulty
+
+    def _forward(
+        self,
+        x: Tensor,
+        names: Sequence[str],
+        *,
+        injection: Injection | None = None,
+        good: Mapping[str, Tensor] | None = None,
+        leak: float | None = None,
+        arithmetic: str | None = None,
+    ) -> dict[str, Tensor]:
+        """All that `names` need. With `good`, each fault gets every pattern, and only its cone is run."""
+        graph = self._graph
+        batch = len(x) * injection.faults if injection and good else len(x)
+        values = dict(good) if good else {graph.input: _rounded(x, arithmetic, product=False)}
+        changed = set()
+        if injection and injection.touches(graph.input):
+            values[graph.input] = injection.apply(graph.input, _batched(x, batch))
+            changed.add(graph.input)
+        for node in graph.needed(*names):
+            faulty = injection is not None and injection.touches(node.output, node)
+            if good and not faulty and changed.isdisjoint(node.inputs):
+                continue
+            changed.add(node.output)
+            inputs = [values[name] for name in node.inputs]
+            inputs = [_batched(part, batch) if good or faulty else part for part in inputs]
+            params = self._params[node.output]
+            out = self._run(node, inputs, params, leak, arithmetic)
+            if injection and faulty:
+                out, share = _batched(out, batch).clone(), batch // injection.faults
+                for fault, edited in injection.faulty_params(node, params):
+                    rows = slice(fault * share, (fault + 1) * share)
+                    out[rows] = self._run(node, [part[rows] for part in inputs], edited, leak, arithmetic)
+                out = injection.apply(node.output, out)
+            values[node.output] = out
+        return values
+
+    def _run(
+        self,
+        node: Node,
+        inputs: Sequence[Tensor],
+        params: Mapping[str, Tensor],
+        leak: float | None,
+        arithmetic: str | None,
+    ) -> Tensor:
+        tensor = self._graph.tensors[node.output]
+        arithmetic = None if tensor.integer else arithmetic
+        if arithmetic:
+            product = node.op in ("conv", "dense", "matmul")
+            inputs = [_rounded(x, arithmetic, product=product) for x in inputs]
+            params = {role: _rounded(p, arithmetic, product=role == "weight") for role, p in params.items()}
+        out = OPERATORS[node.op](Call(inputs, params, node.attrs, tensor.shape, tensor.dtype, leak))
+        return _rounded(out.reshape(len(out), *tensor.shape), arithmetic, product=False)
+
+    def _tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(np.array(values, np.float32)).to(self._device)
+
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        """Our thread count, and true float32: by default a GPU multiplies in TF32."""
+        switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv) if self._device.type == "cuda" else ()
+        threads, precisions = torch.get_num_threads(), [switch.fp32_precision for switch in switches]
+        torch.set_num_threads(self._threads)
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+            for switch, precision in zip(switches, precisions, strict=True):
+                switch.fp32_precision = precision
+
+
+def _batched(x: Tensor, batch: int) -> Tensor:
+    """Constants and good tensors, repeated to fill the batch."""
+    return x if len(x) == batch else x.repeat(batch // len(x), *(1,) * (x.ndim - 1))
+
+
+def _flat(x: Tensor, batch: int) -> Array:
+    return _batched(x, batch).reshape(batch, -1).float().cpu().numpy()
+
+
+def _rounded(x: Tensor, arithmetic: str | None, *, product: bool) -> Tensor:
+    """16-bit arithmetic rounds every tensor. TF32 rounds only the factors of products, to 10 bits."""
+    if arithmetic == "tf32":
+        return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32) if product else x
+    return x.to(getattr(torch, arithmetic)).float() if arithmetic else x

@@ -1,0 +1,225 @@
+"""Every operator in torch. Tensors have a batch axis before the graph's own."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from faultsim import dtypes
+from faultsim.arrays import Shape
+from faultsim.engines import fixed_point, geometry
+
+
+class Call(NamedTuple):
+    """One node's work. `leak` is None for exact results, and a number when gradients are the aim."""
+
+    inputs: Sequence[Tensor]
+    params: Mapping[str, Tensor]
+    attrs: Mapping[str, Any]
+    shape: Shape
+    dtype: str
+    leak: float | None
+
+    @property
+    def x(self) -> Tensor:
+        return self.inputs[0]
+
+    def aligned(self) -> list[Tensor]:
+        """The inputs with the output's rank, so that they broadcast behind the batch axis."""
+        return [x.reshape(len(x), *(1,) * (len(self.shape) + 1 - x.ndim), *x.shape[1:]) for x in self.inputs]
+
+    def clip(self, x: Tensor, low: float, high: float) -> Tensor:
+        clipped = torch.relu(x) if (low, high) == (0, math.inf) else x.clamp(low, high)
+        return clipped + self.leak * _gradient_of(x - clipped) if self.leak else clipped
+
+
+def _gradient_of(x: Tensor) -> Tensor:
+    """Zero, with the gradient of `x`."""
+    return torch.nan_to_num(x - x.detach(), nan=0.0)
+
+
+def _round_away(x: Tensor) -> Tensor:
+    return torch.trunc(x.double() + 0.5 * torch.sign(x)).to(x.dtype)
+
+
+def _padded(call: Call, fill: float) -> Tensor:
+    """[N, C, H, W], with as much padding as the windows reach into."""
+    x = call.x.reshape(*call.x.shape[:2], *geometry.plane(call.x.shape[1:]))
+    bottom, right = (int(geometry.taps(call.attrs, call.shape, a).max()) + 1 - x.shape[2 + a] for a in (0, 1))
+    top, left = call.attrs["pads"][:2]
+    return functional.pad(x, (left, right, top, bottom), value=fill) if top or left or bottom or right else x
+
+
+def _linear_operands(call: Call) -> tuple[Tensor, Tensor]:
+    x, weight = call.x, call.params["weight"]
+    if "int" not in call.dtype:
+        return x, weight
+    x = x - call.attrs["input_zero"]
+    return (x.double(), weight.double()) if call.leak is None else (x, weight.float())
+
+
+def _conv(call: Call) -> Tensor:
+    x, weight = _linear_operands(call)
+    attrs, pads = call.attrs, call.attrs["pads"]
+    if pads[:2] != pads[2:] or x.ndim == 3:
+        x, pads = _padded(call._replace(inputs=[x]), 0.0), (0, 0)
+    bias = call.params.get("bias")
+    return functional.conv2d(x, weight, bias, attrs["strides"], pads[:2], attrs["dilations"], attrs["groups"])
+
+
+def _dense(call: Call) -> Tensor:
+    return functional.linear(*_linear_operands(call), call.params.get("bias"))
+
+
+def _batchnorm(call: Call) -> Tensor:
+    scale, bias, mean, var = (
+        call.params[role].reshape(-1, *(1,) * (len(call.shape) - 1)) for role in ("scale", "bias", "mean", "var")
+    )
+    return torch.addcmul(bias, call.x - mean, scale / torch.sqrt(var + call.attrs["eps"]))
+
+
+def _pool(call: Call) -> Tensor:
+    kernel, strides, dilations = (call.attrs[key] for key in ("kernel", "strides", "dilations"))
+    if call.attrs["fn"] == "max":
+        return functional.max_pool2d(_padded(call, -math.inf), kernel, strides, 0, dilations)
+    x = _padded(call, 0.0)
+    if dilations == (1, 1):
+        sums = functional.avg_pool2d(x, kernel, strides, divisor_override=1)
+    else:
+        sums = functional.conv2d(x, x.new_ones(x.shape[1], 1, *kernel), None, strides, 0, dilations, x.shape[1])
+    return _mean(call, sums / x.new_tensor(geometry.divisors(call.attrs, call.x.shape[1:], call.shape)))
+
+
+def _mean(call: Call, mean: Tensor) -> Tensor:
+    return _round_away(mean) if "int" in call.dtype and call.leak is None else mean
+
+
+def _unary(call: Call) -> Tensor:
+    x, fn, a, b = call.x, call.attrs["fn"], call.attrs["a"], call.attrs["b"]
+    special: dict[str, Callable[[], Tensor]] = {
+        "clip": lambda: call.clip(x, a, b),
+        "leaky_relu": lambda: functional.leaky_relu(x, a),
+        "elu": lambda: b * functional.elu(x, a),
+        "hard_sigmoid": lambda: call.clip(a * x + b, 0.0, 1.0),
+        "hard_swish": lambda: x * call.clip(x / 6 + 0.5, 0.0, 1.0),
+        "gelu": lambda: x * (0.5 + 0.5 * torch.erf(x * math.sqrt(0.5))),
+        "gelu_tanh": lambda: functional.gelu(x, approximate="tanh"),
+        "silu": lambda: functional.silu(x),
+        "softplus": lambda: functional.softplus(x),
+        "sign": lambda: torch.where(x.isnan(), x, torch.sign(x)),
+        "round": lambda: torch.round(x).detach() + _gradient_of(x),
+        "floor": lambda: torch.floor(x).detach() + _gradient_of(x),
+    }
+    return special[fn]() if fn in special else getattr(torch, fn)(x)
+
+
+def _binary(call: Call) -> Tensor:
+    x, y = call.aligned()
+    fn = call.attrs["fn"]
+    return getattr(torch, {"max": "maximum", "min": "minimum"}.get(fn, fn))(x, y).to(x.dtype)
+
+
+def _softmax(call: Call) -> Tensor:
+    return (torch.log_softmax if call.attrs["log"] else torch.softmax)(call.x, call.attrs["axis"] + 1)
+
+
+def _normalize(call: Call) -> Tensor:
+    return functional.layer_norm(call.x, call.shape[call.attrs["axis"] :], eps=call.attrs["eps"])
+
+
+def _reduce(call: Call) -> Tensor:
+    axes, fn = [axis + 1 for axis in call.attrs["axes"]], call.attrs["fn"]
+    if fn == "max":
+        return call.x.amax(axes)
+    return call.x.sum(axes) if fn == "sum" else _mean(call, call.x.mean(axes))
+
+
+def _take(call: Call) -> Tensor:
+    axis, picks = call.attrs["axis"] + 1, torch.tensor(call.attrs["indices"], device=call.x.device)
+    taken = call.x.index_select(axis, picks.clamp(min=0))
+    return taken.masked_fill((picks < 0).reshape(-1, *(1,) * (taken.ndim - axis - 1)), call.attrs["fill"])
+
+
+def _concat(call: Call) -> Tensor:
+    batch = max(len(x) for x in call.inputs)
+    return torch.cat([x.expand(batch, *x.shape[1:]) for x in call.inputs], call.attrs["axis"] + 1)
+
+
+def _quantize(call: Call) -> Tensor:
+    steps = torch.nan_to_num(call.x / call.attrs["scale"], nan=-math.inf)
+    if call.leak is None:
+        steps = torch.round(steps) if call.attrs["half_even"] else _round_away(steps)
+    return call.clip(steps + call.attrs["zero"], *dtypes.integer_range(call.dtype))
+
+
+def _requantize(call: Call) -> Tensor:
+    attrs, x = call.attrs, call.x
+    along = (-1, *(1,) * (len(call.shape) - attrs["axis"] - 1))
+    multiplier = torch.tensor(attrs["multiplier"], device=x.device).reshape(along)
+    bias = call.params["bias"].reshape(along) if "bias" in call.params else x.new_zeros(())
+    if call.leak is not None:
+        scaled = (x + bias.float()) * multiplier.float()
+    else:
+        total = fixed_point.wrap(x.long() + bias.long())
+        if attrs["rounding"] == "float32":
+            scaled = torch.round(total.float() * multiplier.float())
+        elif attrs["rounding"] == "float64":
+            scaled = _round_away(total * multiplier)
+        else:
+            parts = (total.new_tensor(p).reshape(along) for p in fixed_point.split_multiplier(attrs["multiplier"]))
+            twice = attrs["rounding"] == "double"
+            scaled = (fixed_point.scale_twice_rounded if twice else fixed_point.scale_once_rounded)(total, *parts)
+    return call.clip(scaled.float() + attrs["zero"], attrs["low"], attrs["high"])
+
+
+def _qadd(call: Call) -> Tensor:
+    scales, zeros = call.attrs["scales"], call.attrs["zeros"]
+    x, y = (part - zero for part, zero in zip(call.aligned(), zeros, strict=False))
+    if call.leak is not None:
+        total = (x * scales[0] + y * scales[1]) / scales[2]
+    else:
+        mantissas, shifts = (part.tolist() for part in fixed_point.add_multipliers(scales))
+        x, y = (
+            fixed_point.scale_twice_rounded(part.long() << fixed_point.ADD_HEADROOM, mantissa, shift)
+            for part, mantissa, shift in zip((x, y), mantissas, shifts, strict=False)
+        )
+        total = fixed_point.scale_twice_rounded(x + y, mantissas[2], shifts[2]).float()
+    return call.clip(total + zeros[2], call.attrs["low"], call.attrs["high"])
+
+
+def _qsoftmax(call: Call) -> Tensor:
+    x, (low, high) = call.x, dtypes.integer_range(call.dtype)
+    if call.leak is not None:
+        return torch.softmax(x * call.attrs["scale"], -1) * 256 + low
+    table = torch.tensor(fixed_point.softmax_exponentials(call.attrs["scale"]), device=x.device)
+    exps = table[(x.amax(-1, keepdim=True) - x).long().clamp(0, 255)]
+    mantissa, shift = fixed_point.softmax_reciprocal(fixed_point.rounded_shift(exps, 12).sum(-1, keepdim=True))
+    steps = fixed_point.rounded_shift(fixed_point.high_product(mantissa, exps), shift)
+    return (steps + low).clamp(low, high).float()
+
+
+OPERATORS: dict[str, Callable[[Call], Tensor]] = {
+    "constant": lambda call: call.params["value"].float()[None],
+    "conv": _conv,
+    "dense": _dense,
+    "batchnorm": _batchnorm,
+    "pool": _pool,
+    "unary": _unary,
+    "binary": _binary,
+    "matmul": lambda call: torch.matmul(*call.aligned()),
+    "softmax": _softmax,
+    "normalize": _normalize,
+    "reduce": _reduce,
+    "reshape": lambda call: call.x,
+    "transpose": lambda call: call.x.permute(0, *(axis + 1 for axis in call.attrs["axes"])),
+    "take": _take,
+    "concat": _concat,
+    "quantize": _quantize,
+    "dequantize": lambda call: (call.x.float() - call.attrs["zero"]) * call.attrs["scale"],
+    "requantize": _requantize,
+    "qadd": _qadd,
+    "qsoftmax": _qsoftmax,
+}

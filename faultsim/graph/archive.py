@@ -1,0 +1,134 @@
+"""A graph as bytes: how a model with no file of its own, such as a torch module, is stored and sent."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from faultsim import dtypes, limits
+from faultsim.arrays import Array
+from faultsim.errors import InputError, LimitError, ModelError
+from faultsim.files import pack_archive, unpack_archive
+from faultsim.graph.builder import GraphBuilder, require
+from faultsim.graph.parts import Graph, Layer, Node, Param, Port, Quant, Tensor, Weight
+
+_KIND, _VERSION = "graph", 1
+
+
+def to_bytes(graph: Graph) -> bytes:
+    arrays: dict[str, Array] = {}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            arrays[key := f"array{len(arrays)}"] = dtypes.as_bits(np.array(value, order="C"))
+            return {"array": key, "dtype": value.dtype.name}
+        if isinstance(value, dict):
+            return {"items": [[key, plain(item)] for key, item in value.items()]}
+        return [plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+    return pack_archive(_KIND, _VERSION, {"graph": plain(asdict(graph))}, arrays)
+
+
+def from_bytes(data: bytes) -> Graph:
+    """The graph, with every node checked again: the engines trust shapes, and these bytes may be anyone's."""
+
+    def rich(value: Any) -> Any:
+        if isinstance(value, dict) and "array" in value:
+            return arrays[value["array"]].view(dtypes.STORED[value["dtype"]])
+        if isinstance(value, dict):
+            return {key: rich(item) for key, item in value["items"]}
+        return tuple(rich(item) for item in value) if isinstance(value, list) else value
+
+    try:
+        header, arrays = unpack_archive(data, _KIND, _VERSION, max_bytes=limits.MODEL_BYTES)
+        return _checked(_graph(rich(header["graph"])))
+    except (ModelError, LimitError):
+        raise
+    except InputError as error:
+        raise ModelError(str(error)) from error
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise ModelError(f"the graph is damaged: {error!r}") from error
+
+
+def _graph(fields: dict[str, Any]) -> Graph:
+    def node(item: dict[str, Any]) -> Node:
+        return Node(**{**item, "params": {role: Param(**param) for role, param in item["params"].items()}})
+
+    def weight(item: dict[str, Any]) -> Weight:
+        return Weight(item["values"], item["quant"] and Quant(**item["quant"]), item["site"])
+
+    return replace(
+        Graph(**fields),
+        tensors={name: Tensor(**item) for name, item in fields["tensors"].items()},
+        weights={name: weight(item) for name, item in fields["weights"].items()},
+        nodes=tuple(map(node, fields["nodes"])),
+        input_ports=tuple(Port(**item) for item in fields["input_ports"]),
+        output_ports=tuple(Port(**item) for item in fields["output_ports"]),
+        layers=tuple(Layer(**item) for item in fields["layers"]),
+    )
+
+
+def _checked(graph: Graph) -> Graph:
+    for name, tensor in graph.tensors.items():
+        require(
+            all(type(size) is int and size > 0 for size in tensor.shape)
+            and sorted(tensor.axes) == list(range(len(tensor.shape)))
+            and 0 <= tensor.channel_axis < max(len(tensor.shape), 1)
+            and tensor.dtype in dtypes.STORED
+            and tensor.pre_activation in (None, *graph.tensors),
+            f"the tensor {name!r} is damaged",
+        )
+    limits.check(sum(t.size for t in graph.tensors.values()), limits.ACTIVATION_ELEMENTS, "activation elements")
+    for weight in graph.weights.values():
+        weight.decode(weight.values)
+    builder, nodes = GraphBuilder(), []
+    builder.tensors[graph.input] = graph.tensors[graph.input]
+    for node in graph.nodes:
+        for param in node.params.values():
+            view = param.view(graph.weights[param.weight].values)
+            require(view.shape == param.shape, f"the weight {param.weight!r} is damaged")
+        nodes.append(replace(_replay(graph, node), output=node.output))
+        require(
+            node.output not in builder.tensors and all(x in builder.tensors for x in node.inputs),
+            f"the node {node.output!r} is out of order",
+        )
+        builder.tensors[node.output] = graph.tensors[node.output]
+    for tensor_name, ports in ((graph.input, graph.input_ports), (graph.output, graph.output_ports)):
+        size = sum(math.prod(port.shape) for port in ports)
+        require(size == builder.tensors[tensor_name].size, f"the ports do not match {tensor_name!r}")
+    require(builder.tensors.keys() == graph.tensors.keys() >= {graph.scores}, "a tensor has no node")
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _replay(graph: Graph, node: Node) -> Node:
+    """The node as the builder makes it from the same arguments."""
+    builder = GraphBuilder()
+    # Numbered names cannot collide with those that the builder makes up.
+    inputs = [str(number) for number in range(len(node.inputs))]
+    builder.tensors.update({new: graph.tensors[old] for new, old in zip(inputs, node.inputs, strict=True)})
+    declared, options = graph.tensors[node.output], {**node.attrs, **node.params}
+    if node.op in ("conv", "pool"):
+        rank = len(declared.shape) - 1
+        options.update({key: options[key][:rank] for key in ("kernel", "strides", "dilations")})
+        options["pads"] = options["pads"][:rank] + options["pads"][2 : 2 + rank]
+    if node.op == "conv":
+        del options["kernel"]
+        options["weight"] = replace(options["weight"], shape=options["weight"].shape[: rank + 2])
+    if node.op == "requantize":
+        builder.tensors["0"] = replace(builder.tensors["0"], channel_axis=options.pop("axis"))
+        options.setdefault("bias", None)
+    if node.op in ("constant", "quantize", "requantize"):
+        options["dtype"] = declared.dtype
+    if node.op == "reshape":
+        options["shape"] = declared.shape
+    require(node.op in vars(GraphBuilder) and node.op[0] != "_", f"unknown operator {node.op!r}")
+    output = getattr(builder, node.op)(*([inputs] if node.op == "concat" else inputs), **options)
+    made, rebuilt = builder.tensors[output], builder.node(output)
+    if rebuilt is None or (made.shape, made.integer) != (declared.shape, declared.integer):
+        raise ModelError(f"the node {node.output!r} does not match its tensor")
+    require(
+        all(rebuilt.params[role].shape == param.shape for role, param in node.params.items()),
+        f"the weights of {node.output!r} do not match it",
+    )
+    return replace(rebuilt, inputs=node.inputs)

@@ -1,0 +1,171 @@
+"""The local simulator: it checks what it is given, and hands the work to an engine."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from faultsim import limits, observation
+from faultsim.arrays import Array, Progress
+from faultsim.errors import InputError, suggestion
+from faultsim.faults.fault_list import FaultList
+from faultsim.interface import BaseSimulator, Pullback
+from faultsim.matrix import DetectionMatrix
+from faultsim.model import Model, Patterns
+from faultsim.observation import Label, Observation
+
+if TYPE_CHECKING:
+    from faultsim.engines.native.engine import NativeEngine
+    from faultsim.engines.tensor.engine import TensorEngine
+
+_FIRST_ROUND = 16  # patterns before faults are first dropped; each later round is as long as all before it
+
+
+class Simulator(BaseSimulator):
+    """Simulates a model on this machine. Calls from several threads at once are safe.
+
+    threads: how many to use; by default, one for each core that the process may run on.
+    device: None for the numba engine, or a torch device such as "cuda" for the torch engine.
+    """
+
+    model: Model
+
+    def __init__(self, model: Model, *, threads: int | None = None, device: str | None = None) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"a simulator needs a model from load_model, not a {type(model).__name__}")
+        if threads is not None and threads < 1:
+            raise InputError(f"a simulator needs at least 1 thread, not {threads}")
+        self.model, self._threads, self._device = model, threads or available_cores(), device
+        self._engine: NativeEngine | TensorEngine = self._torch  # NATIVE
+
+    def detect(
+        self,
+        patterns: Patterns,
+        faults: FaultList,
+        *,
+        observe: Observation | None = None,
+        drop: int | None = None,
+        progress: Progress | None = None,
+    ) -> DetectionMatrix:
+        checked = self._checked(patterns, faults)
+        limits.check(len(checked) * len(faults), limits.MATRIX_CELLS, "cells in the detection matrix")
+        observe = observation.resolve(observe, self.model)
+        rule = isinstance(observe, Label), observation.threshold(observe, self.model)
+        report = progress or (lambda done, total: None)
+        if drop is None:
+            return self._engine.detect(checked, faults, *rule, report)
+        if drop < 1:
+            raise InputError(f"faults can be dropped after 1 detection or more, not after {drop}")
+
+        bits = np.zeros((2, len(faults), -(-len(checked) // 8)), np.uint8)
+        counts, start, total = np.zeros(len(faults), np.int64), 0, len(checked) * len(faults)
+        while start < len(checked) and len(left := np.flatnonzero(counts < drop)):
+            stop = max(2 * start, _FIRST_ROUND)
+            before = total - len(left) * (len(checked) - start)
+            part = self._engine.detect(
+                checked[start:stop],
+                faults[left] if start else faults,
+                *rule,
+                lambda done, _, before=before: report(before + done, total),  # type: ignore[misc]
+            )
+            bits[:, left, start // 8 : stop // 8] = part.bits, part.nonfinite
+            counts[left] += part.counts()
+            start = stop
+        report(total, total)
+        return DetectionMatrix(len(checked), bits[0], bits[1]).keep_first(drop)
+
+    def responses(self, patterns: Patterns, faults: FaultList, *, scores: bool = False) -> Array:
+        checked, name = self._checked(patterns, faults), self._observed(scores)
+        size = 4 * len(faults) * len(checked) * self.model.graph.tensors[name].size
+        limits.check(size, limits.ARRAY_BYTES, "bytes of responses")
+        return self._engine.responses(checked, faults, name)
+
+    def good_responses(self, patterns: Patterns) -> Array:
+        return self._engine.activations(self._checked(patterns), [self.model.graph.output])[0]
+
+    def activations(self, patterns: Patterns, tensors: Sequence[str]) -> dict[str, Array]:
+        checked, found = self._checked(patterns), {}
+        self._check_names(tensors, len(checked))
+        for name, values in zip(tensors, self._engine.activations(checked, tensors), strict=True):
+            tensor = self.model.graph.tensors[name]
+            axes = (0, *(axis + 1 for axis in tensor.axes))
+            found[name] = np.ascontiguousarray(values.reshape(len(checked), *tensor.shape).transpose(axes))
+        return found
+
+    def linearize(
+        self,
+        patterns: Array,
+        tensors: Sequence[str],
+        *,
+        faults: FaultList | None = None,
+        leak: float = 0.0,
+    ) -> tuple[dict[str, Array], Pullback]:
+        shape = self.model.input_shape
+        if np.shape(patterns)[1:] != shape or not len(patterns):
+            raise InputError(f"gradients need one or more patterns of shape {shape}, not {np.shape(patterns)}")
+        if faults is not None:
+            faults.check_model(self.model)
+            if len(faults) != len(patterns):
+                raise InputError(f"{len(patterns)} patterns need a fault each, not {len(faults)} faults")
+        self._check_names(tensors, len(patterns))
+        return self._torch.linearize(patterns, tensors, faults, leak)
+
+    def prove(
+        self,
+        faults: FaultList,
+        low: Array,
+        high: Array,
+        *,
+        observe: Observation | None = None,
+        time_limit: float = 10.0,
+    ) -> dict[int, str]:
+        from faultsim import proofs
+
+        faults.check_model(self.model)
+        observe, shape = observation.resolve(observe, self.model), self.model.input_shape
+        try:
+            low, high = (np.broadcast_to(np.asarray(end, np.float64), shape) for end in (low, high))
+        except ValueError:
+            raise InputError(f"the ends of the input range do not fit the shape {shape}") from None
+        if not (np.isfinite([low, high]).all() and (low <= high).all()):
+            raise InputError("the input range needs finite ends, low first")
+        threshold = observation.threshold(observe, self.model)
+        return proofs.prove(
+            self.model.graph, faults, low, high, observe=observe, threshold=threshold, time_limit=time_limit
+        )
+
+    def rounded_responses(self, patterns: Patterns, arithmetic: str, *, scores: bool = False) -> Array:
+        from faultsim.engines.tensor.engine import ARITHMETICS
+
+        if arithmetic not in ARITHMETICS:
+            raise InputError(f"the arithmetic {arithmetic!r} is not one of {', '.join(ARITHMETICS)}")
+        return self._torch.activations(self._checked(patterns), [self._observed(scores)], arithmetic)[0]
+
+    @cached_property
+    def _torch(self) -> "TensorEngine":
+        from faultsim.engines.tensor.engine import TensorEngine
+
+        return TensorEngine(self.model.graph, self._device or "cpu", self._threads)
+
+    def _observed(self, scores: bool) -> str:
+        return self.model.graph.scores if scores else self.model.graph.output
+
+    def _checked(self, patterns: Patterns, faults: FaultList | None = None) -> Array:
+        if faults is not None:
+            if not isinstance(faults, FaultList):
+                raise InputError(f"faults must be a FaultList, as from read_faults, not a {type(faults).__name__}")
+            faults.check_model(self.model)
+        return self.model.check_patterns(patterns)
+
+    def _check_names(self, names: Sequence[str], patterns: int) -> None:
+        tensors = self.model.graph.tensors
+        for name in names:
+            if name not in tensors:
+                raise InputError(f"the model has no activation {name!r}.{suggestion(name, tensors)}")
+        limits.check(4 * patterns * sum(tensors[name].size for name in names), limits.ARRAY_BYTES, "bytes of activations")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
