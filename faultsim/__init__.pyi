@@ -5,6 +5,7 @@ from .errors import ModelError as ModelError
 from .faults.csv_file import read_faults as read_faults
 from .faults.csv_file import write_faults as write_faults
 from .faults.fault_list import FaultList as FaultList
+from .faults.presets import make_faults as make_faults
 from .importers.loading import load_model as load_model
 from .matrix import DetectionMatrix as DetectionMatrix
 from .model import Model as Model

@@ -6,7 +6,9 @@ MODEL_BYTES = 2**31 - 1  # protobuf's own limit
 TENSOR_ELEMENTS = 2**28  # one weight, or one activation of one pattern
 ACTIVATION_ELEMENTS = 2**26  # all the activations of one pattern: 4 GiB for a block of 16
 FAULT_ROWS = 50_000_000
+FAULT_ID_LENGTH = 200
 TABLE_BYTES = 2**31  # a CSV file
+TABLE_CELLS = 2**28
 ARRAY_BYTES = 2**33  # the arrays of one file, unpacked
 MATRIX_CELLS = 2**35
 

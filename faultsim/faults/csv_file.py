@@ -1,0 +1,141 @@
+"""Fault lists as CSV files: fault, tensor, index, effect, value, and any other columns."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from faultsim import limits
+from faultsim.arrays import Array, offsets
+from faultsim.errors import FaultError, InputError, LimitError, suggestion
+from faultsim.faults.describe import index_texts
+from faultsim.faults.fault_list import ROW, Effect, FaultList, first_bad_row, locate
+from faultsim.files import PathLike
+from faultsim.model import ModelInfo, Site
+from faultsim.spelling import factorize
+from faultsim.tables import Table, read_table, write_table
+
+COLUMNS = ("fault", "tensor", "index", "effect", "value")
+# The version is a column, so that any CSV reader can open the file and any subset of its rows keeps it.
+VERSION_COLUMN, VERSION = "format_version", 1
+
+
+def read_faults(path: PathLike | bytes, model: ModelInfo) -> FaultList:
+    """The faults of a CSV file, in the order of their first rows. Rows that share an id are one fault."""
+    return read_with_table(path, model)[0]
+
+
+def read_with_table(path: PathLike | bytes, model: ModelInfo) -> tuple[FaultList, Table, Array]:
+    """Also the file's table, for its other columns, and int [fault]: each fault's first row in it."""
+    try:
+        table = read_table(path, columns=COLUMNS)
+        limits.check(len(table), limits.FAULT_ROWS, f"rows in {table.name}")
+        _check_version(table)
+        rows = _rows(table, model)
+        owners, ids = _owners(table)
+    except LimitError:
+        raise
+    except InputError as error:
+        raise FaultError(str(error)) from None
+    order, starts = np.argsort(owners, kind="stable"), offsets(np.bincount(owners))
+    return FaultList(tuple(model.sites.values()), rows[order], starts, ids), table, order[starts[:-1]]
+
+
+def write_faults(path: PathLike, faults: FaultList, *, columns: Mapping[str, Array] | None = None) -> None:
+    """Write a fault list atomically. `columns` are further columns, with one entry for each fault."""
+    rows, owners = faults.rows, faults.owners()
+    if len(np.unique(faults.ids)) < len(faults):
+        raise FaultError("two faults have the same id, and would be read back as one multiple fault")
+    table = {
+        "fault": faults.ids[owners],
+        "tensor": np.array([site.name for site in faults.sites], object)[rows["site"]],
+        "index": index_texts(faults.sites, rows),
+        "effect": np.array([effect.name for effect in Effect], object)[rows["effect"]],
+        "value": rows["value"],
+    }
+    for name, column in (columns or {}).items():
+        if name in (*COLUMNS, VERSION_COLUMN) or len(column) != len(faults):
+            raise InputError(f"the column {name!r} needs a name of its own, and one entry for each fault")
+        table[name] = np.asarray(column)[owners]
+    write_table(path, {**table, VERSION_COLUMN: np.full(len(rows), VERSION, np.uint8)})
+
+
+def _check_version(table: Table) -> None:
+    if VERSION_COLUMN not in table.header:
+        return
+    cells = table.text(VERSION_COLUMN)
+    for row in np.flatnonzero((cells != str(VERSION)) & (cells != "")):
+        if _whole(cells[row]) != VERSION:
+            cause = f"the format version is {cells[row]!r}, and this release reads up to {VERSION}"
+            raise table.error(int(row), f"{cause}: upgrade dnn-atpg")
+
+
+def _owners(table: Table) -> tuple[Array, Array]:
+    """Each row's fault, and the faults' ids: integers if that keeps their spelling, else text."""
+    cells = table.text("fault")
+    if (empty := cells == "").any():
+        raise table.error(int(empty.argmax()), "the fault's id is missing")
+    try:
+        numbers = cells.astype(np.int64)
+    except (ValueError, OverflowError):
+        numbers = None
+    if numbers is None or (numbers.astype(cells.dtype) != cells).any():
+        owners, names = factorize(cells)
+        limits.check(max(map(len, names)), limits.FAULT_ID_LENGTH, f"characters in an id of {table.name}")
+        return owners, np.array(names)
+    ids, first, codes = np.unique(numbers, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return np.argsort(order)[codes], ids[order]
+
+
+def _rows(table: Table, model: ModelInfo) -> Array:
+    """`ROW` records. Each distinct cell is parsed once: long lists repeat theirs many times."""
+    rows, sites = np.zeros(len(table), ROW), tuple(model.sites.values())
+    codes, names = factorize(table.text("tensor"))
+    numbers = {name: number for number, name in enumerate(model.sites)}
+    for code, name in enumerate(names):
+        if name not in numbers:
+            cause = f"the model has no tensor {name[:200]!r}.{suggestion(name[:200], numbers)}"
+            raise table.error(int(np.argmax(codes == code)), cause if name else "the tensor is missing")
+    rows["site"] = np.array([numbers[name] for name in names])[codes]
+
+    codes, names = factorize(table.text("effect"))
+    for code, name in enumerate(names):
+        if name.lower() not in Effect.__members__:
+            cause = f"the effect {name[:40]!r} is not one of {', '.join(Effect.__members__)}"
+            raise table.error(int(np.argmax(codes == code)), cause)
+    rows["effect"] = np.array([Effect[name.lower()] for name in names])[codes]
+
+    codes, _ = factorize(table.text("index"))
+    _, firsts, codes = np.unique(codes * len(sites) + rows["site"], return_index=True, return_inverse=True)
+    places, cells = np.zeros((len(firsts), 2), np.int64), table.text("index")
+    for code in np.argsort(firsts).tolist():
+        row = int(firsts[code])
+        try:
+            places[code] = _place(sites[rows["site"][row]], cells[row])
+        except FaultError as error:
+            raise table.error(row, str(error)) from None
+    rows["offset"], rows["stars"] = places[codes].T
+
+    rows["value"] = table.numbers("value")
+    if problem := first_bad_row(sites, rows):
+        raise table.error(*problem)
+    return rows
+
+
+def _place(site: Site, text: str) -> tuple[int, int]:
+    """An index such as "2 * *". People also type "[2, *, *]", and spreadsheets turn 17 into 17.0."""
+    if len(site.shape) == 1 and (number := _whole(text)) is not None:
+        return locate(site, [number])
+    entries = re.split(r"\s*,\s*|\s+", inner) if (inner := text.strip("[]()").strip()) else []
+    if site.shape and not entries:
+        raise FaultError(f"the index is missing: {site.name!r} has the shape {site.shape}")
+    if not all(re.fullmatch(r"\*|-?[0-9]{1,18}", entry) for entry in entries):
+        raise FaultError(f"the index {text[:40]!r} must be whole numbers or *, with spaces between")
+    return locate(site, [None if entry == "*" else int(entry) for entry in entries])
+
+
+def _whole(text: str) -> int | None:
+    # Not three zeros: 1.000 is also how a thousand is written.
+    match = re.fullmatch(r"([0-9]{1,18})([.,]00?)?", text)
+    return int(match[1]) if match else None

@@ -1,0 +1,93 @@
+"""Faults in words and in tables, for reports."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from faultsim.arrays import Array
+from faultsim.faults.fault_list import Effect, FaultList
+from faultsim.model import Site
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SEVERAL = "(several)"
+_EFFECTS = ("stuck-at", "bit flip", "bit stuck at 0", "bit stuck at 1")
+_SUBJECTS = ("neuron", "channel", "element", "weight", "bias", "norm", "constant")
+_ROWS_IN_WORDS = 3
+
+
+def fault_table(faults: FaultList) -> "pd.DataFrame":
+    """One row for each fault: fault (its id), layer, tensor, kind, and bit (-1 where there is none).
+
+    A kind reads like "channel stuck-at" or "weight bit flip", or is "multiple". The layer and the tensor
+    of a multiple fault are `SEVERAL` unless its rows agree. Text columns hold shared strings.
+    """
+    import pandas as pd
+
+    rows, firsts = faults.rows, faults.starts[:-1]
+
+    def common(codes: Array, otherwise: int) -> Array:
+        if len(codes) == len(firsts):
+            return codes
+        low = np.minimum.reduceat(codes, firsts)
+        return np.where(low == np.maximum.reduceat(codes, firsts), low, otherwise)
+
+    def names(of_site: list[str]) -> Array:
+        distinct, codes = np.unique(np.array(of_site, object), return_inverse=True)
+        return np.append(distinct, SEVERAL)[common(codes[rows["site"]], -1)]
+
+    kinds = np.array([*(f"{what} {effect}" for what in _SUBJECTS for effect in _EFFECTS), "multiple"], object)
+    kind = _subjects(faults.sites, rows[firsts]) * len(_EFFECTS) + rows["effect"][firsts]
+    bits = np.where(rows["effect"] == Effect.stuck, -1, rows["value"]).astype(np.int64)
+    columns = {
+        "fault": faults.ids,
+        "layer": names([site.layer for site in faults.sites]),
+        "tensor": names([site.name for site in faults.sites]),
+        "kind": kinds[np.where(np.diff(faults.starts) > 1, -1, kind)],
+        "bit": common(bits, -1),
+    }
+    return pd.DataFrame(columns)
+
+
+def describe(faults: FaultList, position: int) -> str:
+    """One fault in words, such as "act1[2 * *] stuck at 6" or "conv1.weight[3 0 2 1] bit 30 flipped"."""
+    position = range(len(faults))[position]
+    rows = faults.rows[faults.starts[position] : faults.starts[position + 1]]
+    shown = rows[:_ROWS_IN_WORDS]
+    phrases = ("stuck at {:g}", "bit {:g} flipped", "bit {:g} stuck at 0", "bit {:g} stuck at 1")
+    words = [
+        f"{faults.sites[row['site']].name}[{index}] {phrases[row['effect']].format(row['value'])}"
+        for row, index in zip(shown, index_texts(faults.sites, shown), strict=True)
+    ]
+    return ", ".join(words) + (f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else "")
+
+
+def index_texts(sites: Sequence[Site], rows: Array) -> Array:
+    """str [row]: each row's index as a fault list spells it, such as "2 * *"."""
+    texts = np.full(len(rows), "", object)
+    for number in np.unique(rows["site"]):
+        if not (shape := sites[number].shape):
+            continue
+        mine = np.flatnonzero(rows["site"] == number)
+        places, codes = np.unique(rows["offset"][mine] << 8 | rows["stars"][mine], return_inverse=True)
+        axes = [
+            np.where(places & 255 & 1 << axis, "*", entries.astype(str)).tolist()
+            for axis, entries in enumerate(np.unravel_index(places >> 8, shape))
+        ]
+        texts[mine] = np.array(list(map(" ".join, zip(*axes, strict=True))), object)[codes]
+    return texts
+
+
+def _subjects(sites: Sequence[Site], rows: Array) -> Array:
+    """int [row]: a position in `_SUBJECTS`."""
+
+    def subject(site: Site) -> str:
+        if site.kind == "weight":
+            return site.role if site.role in _SUBJECTS else "weight"
+        return "neuron" if site.size == site.channels else "element"
+
+    codes = np.array([_SUBJECTS.index(subject(site)) for site in sites])[rows["site"]]
+    whole = (codes == _SUBJECTS.index("element")) & (rows["stars"] != 0)
+    return np.where(whole, _SUBJECTS.index("channel"), codes)

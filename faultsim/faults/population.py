@@ -1,0 +1,128 @@
+"""Single faults that are counted and drawn by number, so that a sample never needs the whole list."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from faultsim import limits
+from faultsim.arrays import Array, offsets
+from faultsim.errors import FaultError
+from faultsim.faults.fault_list import ROW, Effect, FaultList
+from faultsim.model import ModelInfo, Site
+
+
+@dataclass(frozen=True)
+class Block:
+    """The faults of one tensor: at each place, each part can fail in each of the same number of ways.
+
+    stars: the whole axes. A place is an index over the other axes: an element, or a channel.
+    ways: (effect, value) [part][way]. The parts are the bits, or there is one for a stuck value.
+        A multiple fault takes a part at most once, because its ways contradict each other.
+    """
+
+    site: Site
+    stars: int
+    ways: tuple[tuple[tuple[Effect, float], ...], ...]
+
+    @property
+    def places(self) -> int:
+        return place_count(self.site, self.stars)
+
+    @property
+    def parts(self) -> int:
+        return self.places * len(self.ways)
+
+    @property
+    def size(self) -> int:
+        return self.parts * len(self.ways[0])
+
+
+@dataclass(frozen=True)
+class Population:
+    """Faults numbered by tensor, then place, then part, then way."""
+
+    model: ModelInfo
+    blocks: tuple[Block, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    def rows(self, numbers: Array) -> Array:
+        """The `ROW` records of the faults with these numbers."""
+        rows, starts = np.zeros(len(numbers), ROW), self.starts()
+        owners = np.searchsorted(starts, numbers, side="right") - 1
+        site_numbers = {name: number for number, name in enumerate(self.model.sites)}
+        for position, block in enumerate(self.blocks):
+            mine = np.flatnonzero(owners == position)
+            ways = np.array(block.ways, np.float64).reshape(-1, 2)
+            place, way = np.divmod(numbers[mine] - starts[position], len(ways))
+            rows["site"][mine], rows["stars"][mine] = site_numbers[block.site.name], block.stars
+            rows["offset"][mine] = place_offsets(block.site, block.stars, place)
+            rows["effect"][mine], rows["value"][mine] = ways[way].T
+        return rows
+
+    def starts(self) -> Array:
+        """The number of each block's first fault, and the size."""
+        return offsets(np.array([block.size for block in self.blocks]))
+
+    def faults(self, sample: int | None = None, seed: int = 0) -> FaultList:
+        """All the faults in order or, with `sample`, that many of them, each as likely as any other."""
+        count = self.size if sample is None else min(sample, self.size)
+        limits.check(count, limits.FAULT_ROWS, "faults for one list (take a sample)")
+        return FaultList.from_rows(
+            self.model, self.rows(choose(self.size, count, np.random.default_rng(seed)))
+        )
+
+    def draw(self, faults: int, each: float, rng: np.random.Generator, *, same_place: bool = False) -> Array:
+        """`ROW` [fault, row] of multiple faults. `each` is a count of parts or, below 1, a share of them."""
+        total = sum(block.parts for block in self.blocks)
+        room = min(len(block.ways) for block in self.blocks) if same_place else total
+        size = int(each) if each >= 1 else max(round(each * room), 1)
+        if size > room:
+            raise FaultError(
+                f"a multiple fault cannot take {size:,} of the {room:,} that there are to choose from"
+            )
+        limits.check(faults * size, limits.FAULT_ROWS, "rows in a fault list")
+        first_parts = offsets(np.array([block.parts for block in self.blocks]))
+        if same_place:
+            parts = np.array([self._one_place(first_parts, size, rng) for _ in range(faults)])
+        else:
+            parts = np.array([choose(total, size, rng) for _ in range(faults)])
+        owners = np.searchsorted(first_parts, parts, side="right") - 1
+        ways = np.array([len(block.ways[0]) for block in self.blocks])[owners]
+        numbers = self.starts()[owners] + (parts - first_parts[owners]) * ways + rng.integers(ways)
+        return self.rows(numbers.ravel()).reshape(faults, size)
+
+    def _one_place(self, first_parts: Array, size: int, rng: np.random.Generator) -> Array:
+        part = rng.integers(first_parts[-1])
+        owner = np.searchsorted(first_parts, part, side="right") - 1
+        width = len(self.blocks[owner].ways)
+        return part - (part - first_parts[owner]) % width + choose(width, size, rng)
+
+
+def choose(total: int, count: int, rng: np.random.Generator) -> Array:
+    """`count` different numbers below `total`, in order."""
+    return np.arange(total) if count >= total else np.sort(rng.choice(total, count, replace=False))
+
+
+def channel_stars(site: Site) -> int:
+    """The stars of a fault on one whole channel."""
+    return sum(1 << axis for axis in range(len(site.shape)) if axis != site.channel_axis)
+
+
+def place_count(site: Site, stars: int) -> int:
+    return math.prod(_free_shape(site, stars))
+
+
+def place_offsets(site: Site, stars: int, places: Array) -> Array:
+    """The offsets of rows with these stars, for places counted from 0."""
+    if not stars:
+        return places
+    return np.ravel_multi_index(np.unravel_index(places, _free_shape(site, stars)), site.shape)
+
+
+def _free_shape(site: Site, stars: int) -> Sequence[int]:
+    return [1 if stars >> axis & 1 else size for axis, size in enumerate(site.shape)]

@@ -1,0 +1,177 @@
+"""Ready-made fault lists. `make_faults` reaches them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from faultsim import dtypes
+from faultsim.arrays import Array
+from faultsim.errors import FaultError, suggestion
+from faultsim.faults import targets
+from faultsim.faults.fault_list import Effect, FaultList
+from faultsim.faults.population import Block, Population, channel_stars, choose
+from faultsim.interface import BaseSimulator
+from faultsim.model import ModelInfo, Patterns, Site
+
+Source = BaseSimulator | ModelInfo
+
+WEIGHT_ROLES = {
+    "weight-bits": "kernel",
+    "bias-bits": "bias",
+    "norm-bits": "norm",
+    "constant-bits": "constant",
+}
+STUCK_PRESETS = ("stuck-at", "elements")
+PRESETS = (*STUCK_PRESETS, "activation-bits", "channel-bits", *WEIGHT_ROLES)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What narrows a preset down, and where its stuck values come from. See `make_faults`."""
+
+    layers: Sequence[str] | None = None
+    data: Patterns | None = None
+    high: float | None = None
+    values: Sequence[float] | None = None
+    bits: Sequence[int] | None = None
+    effects: Sequence[str] | None = None
+
+
+def make_faults(
+    source: Source,
+    preset: str | Sequence[str] = "stuck-at",
+    *,
+    layers: Sequence[str] | None = None,
+    data: Patterns | None = None,
+    high: float | None = None,
+    values: Sequence[float] | None = None,
+    bits: Sequence[int] | None = None,
+    effects: Sequence[str] | None = None,
+    sample: int | None = None,
+    multiple: float | None = None,
+    same_element: bool = False,
+    lanes: int | None = None,
+    seed: int = 0,
+) -> FaultList:
+    """The faults of one or more presets, for a model or a simulator.
+
+    preset: "stuck-at" (neurons and channels), "elements", "activation-bits", "channel-bits", "weight-bits",
+        "bias-bits", "norm-bits" or "constant-bits".
+    layers: only these tensors or layers. Wildcards work.
+    data, high: an unbounded activation is stuck at `high`, else at its extreme on the data, else at 6.
+    values: the stuck values for every layer, in place of the ends of its range.
+    bits, effects: only these bits, and any of "flip" (the default), "bit0" and "bit1".
+    sample: this many faults, drawn at random.
+    multiple: `sample` multiple faults. Each takes this many neurons or bits from every preset or, below 1,
+        this share of them. With `same_element`, its bits are those of one stored value.
+    lanes: the faults of an accelerator that computes channel c of every layer on lane c % `lanes`.
+    """
+    if sample is not None and sample < 1:
+        raise FaultError(f"a sample needs at least 1 fault, not {sample}")
+    if seed < 0:
+        raise FaultError(f"the seed must be 0 or more, not {seed}")
+    if same_element and multiple is None:
+        raise FaultError("bits in the same element make a multiple fault: say how many bits it takes")
+    parts = populations(source, preset, Scope(layers, data, high, values, bits, effects))
+    rng = np.random.default_rng(seed)
+    if lanes is not None:
+        if multiple is not None:
+            raise FaultError(
+                "a lane's fault is a multiple fault already: ask for lanes or for multiple faults"
+            )
+        faults = FaultList.join([_lanes(part, lanes) for part in parts])
+        return faults[choose(len(faults), sample or len(faults), rng)]
+    if multiple is None:
+        return union(parts).faults(sample, seed)
+    if not 0 < multiple < np.inf or (multiple > 1 and multiple % 1):
+        raise FaultError(f"a multiple fault takes a whole number of parts or a share below 1, not {multiple}")
+    if sample is None:
+        raise FaultError("multiple faults are drawn at random: give the size of the sample")
+    rows = np.hstack([part.draw(sample, multiple, rng, same_place=same_element) for part in parts])
+    return FaultList.from_rows(parts[0].model, rows.ravel(), np.full(sample, rows.shape[1]))
+
+
+def stuck_at(source: Source, *, data: Patterns | None = None, high: float | None = None) -> FaultList:
+    """The complete stuck-at list: every neuron or channel, stuck low and stuck high."""
+    return make_faults(source, data=data, high=high)
+
+
+def populations(source: Source, preset: str | Sequence[str], scope: Scope) -> list[Population]:
+    """The faults of each preset, not yet enumerated."""
+    model = source.model if isinstance(source, BaseSimulator) else source
+    names = [preset] if isinstance(preset, str) else list(dict.fromkeys(preset))
+    for name in names or [""]:
+        if name not in PRESETS:
+            raise FaultError(
+                f"the preset {name!r} is not one of {', '.join(PRESETS)}.{suggestion(name, PRESETS)}"
+            )
+    stuck = [name in STUCK_PRESETS for name in names]
+    if all(stuck) and (scope.bits is not None or scope.effects is not None):
+        raise FaultError(f"{names[0]!r} has no bits or effects to choose: those are for the presets of bits")
+    if not any(stuck) and (scope.values is not None or scope.high is not None):
+        raise FaultError(f"{names[0]!r} has no stuck values to choose: those are for stuck-at and elements")
+    parts = [Population(model, _blocks(source, model, name, scope)) for name in names]
+    widest = max(dtypes.bit_width(block.site.dtype) for part in parts for block in part.blocks)
+    if missing := [bit for bit in scope.bits or () if bit not in range(widest)]:
+        raise FaultError(f"these tensors have bits 0 to {widest - 1}, so there is no bit {missing[0]}")
+    return parts
+
+
+def union(parts: Sequence[Population]) -> Population:
+    """Presets end to end. Where they coincide, as neurons and elements of a dense layer do, once."""
+    return Population(parts[0].model, tuple(dict.fromkeys(block for part in parts for block in part.blocks)))
+
+
+def _blocks(source: Source, model: ModelInfo, preset: str, scope: Scope) -> tuple[Block, ...]:
+    if preset in WEIGHT_ROLES:
+        usual = [s for s in model.sites.values() if s.kind == "weight" and s.role == WEIGHT_ROLES[preset]]
+        sites = targets.select(model, usual, "weight", scope.layers)
+    else:
+        sites = targets.select(model, targets.neuron_sites(model), "activation", scope.layers)
+    if not sites:
+        raise FaultError(f"{model.name} has no tensor for the preset {preset!r}")
+    if preset not in STUCK_PRESETS:
+        ways = [_bit_ways(site, scope) for site in sites]
+    else:
+        ends: Sequence[Sequence[float]] = (
+            targets.stuck_values(source, sites, data=scope.data, high=scope.high)
+            if scope.values is None
+            else [list(dict.fromkeys(scope.values))] * len(sites)
+        )
+        ways = [(tuple((Effect.stuck, float(value)) for value in values),) for values in ends]
+    whole = preset in ("stuck-at", "channel-bits")
+    blocks = tuple(
+        Block(site, channel_stars(site) if whole else 0, site_ways)
+        for site, site_ways in zip(sites, ways, strict=True)
+        if site_ways and site_ways[0]
+    )
+    if not blocks:
+        top = max(dtypes.bit_width(site.dtype) for site in sites) - 1
+        raise FaultError(f"no fault of {preset!r} has the chosen values, effects or bits (0 to {top})")
+    return blocks
+
+
+def _bit_ways(site: Site, scope: Scope) -> tuple[tuple[tuple[Effect, float], ...], ...]:
+    effects = list(dict.fromkeys(["flip"] if scope.effects is None else scope.effects))
+    if unknown := [name for name in effects if name not in ("flip", "bit0", "bit1")]:
+        raise FaultError(f"the effect {unknown[0]!r} is not one of flip, bit0, bit1")
+    bits = [bit for bit in range(dtypes.bit_width(site.dtype)) if scope.bits is None or bit in scope.bits]
+    return tuple(tuple((Effect[name], float(bit)) for name in effects) for bit in bits)
+
+
+def _lanes(population: Population, lanes: int) -> FaultList:
+    """For each lane that has a channel, one fault for each way to fail: low, high, or a bit's effect."""
+    if lanes < 1:
+        raise FaultError(f"an accelerator needs at least 1 lane, not {lanes}")
+    if any(
+        block.stars != channel_stars(block.site) or block.site.kind == "weight" for block in population.blocks
+    ):
+        raise FaultError("a lane corrupts whole channels: use the preset stuck-at or channel-bits")
+    numbers: Array = np.arange(population.size)
+    owners = np.searchsorted(population.starts(), numbers, side="right") - 1
+    ways = np.array([block.size // block.places for block in population.blocks])
+    channel, way = np.divmod(numbers - population.starts()[owners], ways[owners])
+    fault = channel % min(lanes, population.size) * ways.max() + way
+    sizes = np.unique(fault, return_counts=True)[1]
+    return FaultList.from_rows(population.model, population.rows(np.argsort(fault, kind="stable")), sizes)
