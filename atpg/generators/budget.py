@@ -1,0 +1,97 @@
+"""How much work a search may do.
+
+Work is counted, never timed, so that a seed reproduces a run on any machine. One unit is about a second on
+one core of a server. Only the user's own time limit looks at the clock.
+"""
+
+import math
+import time
+from collections.abc import Callable
+
+from faultsim.model import ModelInfo
+
+Report = Callable[[str, int, int], None]
+"""Called with (what is being done, done, total)."""
+
+_CALL = 1e-4  # for each tensor of the model, in each call
+_PRODUCT = 5e-11
+_ELEMENT = 4e-9
+_BLOCK = 16  # the simulator takes as long for one pattern as for this many
+_FAULT_SHARE = 0.15  # of a whole pass, for the difference that one fault makes
+_MOST_WORK = 900.0
+
+
+class OutOfTimeError(Exception):
+    """The user's time limit has passed."""
+
+
+class Budget:
+    """Counts the work of one run, shows its progress and watches its time limit."""
+
+    def __init__(
+        self,
+        model: ModelInfo,
+        *,
+        effort: float = 1.0,
+        time_limit: float | None = None,
+        report: Report | None = None,
+    ) -> None:
+        sites = model.sites
+        activations = [site for site in sites.values() if site.kind == "activation"]
+        products = sum(
+            site.size * (sites[site.layer].size // sites[site.layer].channels if site.layer in sites else 1)
+            for site in sites.values()
+            if site.role == "kernel"
+        )
+        self.effort = effort
+        self.spent = 0.0
+        self.pattern_cost = products * _PRODUCT + sum(site.size for site in activations) * _ELEMENT
+        self._call_cost = _CALL * len(activations) / 2
+        self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
+        self._report = report
+        self._text, self._start, self._end = "", 0.0, 0.0
+        self._fixed: tuple[int, int] | None = None
+
+    def allowance(self, faults: int) -> float:
+        """The work that this many faults deserve. It grows far more slowly than the problem does."""
+        return self.effort * min(120 * (faults * self.pattern_cost) ** 0.45, _MOST_WORK)
+
+    def pass_cost(self, patterns: int) -> float:
+        """Of one run of the network, forward or backward."""
+        return self._call_cost + patterns * self.pattern_cost
+
+    def simulation_cost(self, patterns: int, faults: int) -> float:
+        blocks = -(-patterns // _BLOCK) * _BLOCK
+        return self.pass_cost(blocks) + blocks * faults * self.pattern_cost * _FAULT_SHARE
+
+    def begin(self, text: str, work: float) -> None:
+        """Start a phase, which may do this much work."""
+        self._text, self._start, self._end = text, self.spent, self.spent + work
+        self._fixed = None
+        self.spend(0.0)
+
+    def step(self, text: str, done: int, total: int) -> None:
+        """Go on with a phase whose progress is a count of patterns."""
+        self._text, self._fixed = text, (done, total)
+        self.spend(0.0)
+
+    @property
+    def left(self) -> float:
+        """The work that the phase may still do."""
+        return self._end - self.spent
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def spend(self, work: float) -> None:
+        """Count work that is about to be done, or raise `OutOfTimeError`."""
+        if self.seconds_left <= 0:
+            raise OutOfTimeError
+        self.spent += work
+        share = (self.spent - self._start) / max(self._end - self._start, 1e-9)
+        self.show(self._text, *self._fixed or (min(int(100 * share), 100), 100))
+
+    def show(self, text: str, done: int, total: int) -> None:
+        if self._report:
+            self._report(text, done, total)

@@ -1,0 +1,61 @@
+"""The judged candidates of a run."""
+
+import hashlib
+from functools import partial
+
+import numpy as np
+
+from atpg.generators.budget import Budget
+from atpg.generators.problem import Problem
+from faultsim.arrays import Array
+from faultsim.matrix import DetectionMatrix
+
+
+class Pool:
+    """Usable patterns, all different, with the simulator's verdict on each for every fault.
+
+    counts: int [fault], how many of them detect it.
+    """
+
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self.problem = problem
+        self.counts = np.zeros(len(problem.faults), np.int64)
+        self._budget = budget
+        self._seen: set[bytes] = set()
+        self._parts: list[tuple[Array, DetectionMatrix]] = []
+
+    def __len__(self) -> int:
+        return sum(len(patterns) for patterns, _ in self._parts)
+
+    def add(self, patterns: Array, *, limit: int | None = None) -> None:
+        """Judge checked patterns as they are, and keep up to `limit` of those that are new and usable."""
+        problem = self.problem
+        keys = {hashlib.sha256(one.tobytes()).digest(): at for at, one in reversed(list(enumerate(patterns)))}
+        fresh = patterns[sorted(at for key, at in keys.items() if key not in self._seen)]
+        fresh = fresh[problem.usable(fresh)][:limit]
+        if len(fresh):
+            progress = partial(self._budget.show, "simulating")
+            matrix = problem.simulator.detect(
+                fresh, problem.faults, observe=problem.observe, progress=progress
+            )
+            self._parts.append((fresh, matrix))
+            self.counts += matrix.counts()
+            self._budget.spent += self._budget.simulation_cost(len(fresh), len(problem.faults))
+        self._seen.update(keys)
+
+    @property
+    def inputs(self) -> Array:
+        model = self.problem.simulator.model
+        none = np.zeros((0, *model.input_shape), model.input_dtype)
+        return np.concatenate([none, *(patterns for patterns, _ in self._parts)])
+
+    @property
+    def matrix(self) -> DetectionMatrix:
+        parts = [matrix for _, matrix in self._parts]
+        if len(parts) < 2:
+            return parts[0] if parts else DetectionMatrix.from_numpy(np.zeros((0, len(self.counts)), bool))
+        # Each part is padded to whole bytes: join the bytes, then leave the padding out.
+        real = np.concatenate([np.arange(8 * part.bits.shape[1]) < part.patterns for part in parts])
+        bits, nonfinite = np.hstack([p.bits for p in parts]), np.hstack([p.nonfinite for p in parts])
+        padded = DetectionMatrix(len(real), bits, nonfinite)
+        return padded if real.all() else padded.select(np.flatnonzero(real))

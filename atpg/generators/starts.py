@@ -1,0 +1,36 @@
+"""Varied inputs for a search to start from."""
+
+import numpy as np
+
+from atpg.generators.bench import Bench
+from faultsim.arrays import Array
+
+
+def varied(bench: Bench, count: int) -> Array:
+    """Real inputs, as they are and at full contrast, among textures. With no data, only textures."""
+    starts = textures(bench, count)
+    if bench.problem.data is not None:
+        real = bench.real(-(-count // 2))
+        loud = real[1::2]
+        spread = np.maximum(loud.std(axis=1, keepdims=True), 1e-6 * bench.span)
+        real[1::2] = _from_unit(bench, (loud - loud.mean(axis=1, keepdims=True)) / spread)
+        starts[: 2 * len(real) : 2] = real
+    return starts
+
+
+def textures(bench: Bench, count: int) -> Array:
+    """Noise with a random grain, brightness and contrast. Plain noise averages out in a convolution."""
+    rng, shape = bench.rng, bench.model.input_shape
+    made = np.empty((count, bench.size))
+    for texture in made:
+        values, grain = rng.standard_normal(shape), rng.choice([1, 2, 3, 5, 8])
+        for axis, size in enumerate(shape):
+            if size > 2 * grain:
+                values = values.take(np.arange(size) // grain, axis=axis)
+        texture[:] = values.ravel() * 2 ** rng.uniform(-1.5, 1.5) + rng.normal(0, 0.5)
+    return _from_unit(bench, made)
+
+
+def _from_unit(bench: Bench, values: Array) -> Array:
+    """Map -1 and 1 to the ends of the input range."""
+    return bench.space.snap(bench.space.low + (values + 1) / 2 * bench.span)
