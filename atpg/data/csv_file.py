@@ -1,0 +1,48 @@
+"""Inputs as a CSV file: one input to a row."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.model import ModelInfo
+from faultsim.tables import Table, read_table
+
+# Columns that are left out when the table is too wide. pandas gives its index no title.
+_NOT_INPUTS = ("", "class", "expected", "id", "index", "label", "pattern", "target", "y")
+# From this width on, a first row of 0, 1, 2 ... is no accident: it is how pandas titles an array.
+_NUMBERED_WIDTH = 8
+
+
+def read_csv(path: Path, model: ModelInfo, limit: int | None) -> Array:
+    """[input, value]: float64, or int16 if the values look like 8-bit samples, whose units are in doubt."""
+    size = math.prod(model.input_shape)
+    table = _without_numbered_header(read_table(path, columns=None))
+    table = replace(table, cells=table.cells[:limit], lines=table.lines[:limit])
+    columns = list(range(table.cells.shape[1]))
+    if len(columns) > size and table.header:
+        columns = [column for column in columns if table.header[column] not in _NOT_INPUTS]
+    if len(columns) != size:
+        hint = ": to leave out a column, title it label or id" if len(columns) > size else ""
+        raise table.error(0, f"a row has {len(columns)} values, and the model takes {size}{hint}")
+    values = table.numbers(columns)
+    if not (finite := np.isfinite(values).all(axis=1)).all():
+        raise table.error(int(np.argmin(finite)), "an input is NaN or infinite")
+    # A spreadsheet writes 3.0 as 3, so only the values can tell that these are raw pixels.
+    samples = values.min() >= 0 and values.max() <= 255 and np.array_equal(values, np.rint(values))
+    return values.astype(np.int16) if samples else values
+
+
+def _without_numbered_header(table: Table) -> Table:
+    first = [str(cell) for cell in table.cells[0]]
+    titles = first[1:] if first[0] == "" else first
+    if table.header or len(titles) < 3 or titles != [str(number) for number in range(len(titles))]:
+        return table
+    if len(titles) == len(first) < _NUMBERED_WIDTH:
+        raise table.error(0, "this row could be an input or a header: give the columns names, such as x0")
+    if len(table) == 1:
+        raise InputError(f"{table.name} has a header and no rows")
+    return replace(table, header=tuple(first), cells=table.cells[1:], lines=table.lines[1:])

@@ -1,0 +1,54 @@
+"""Image files, which must have the model's size already: a resize here would not match its training."""
+
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from faultsim import limits
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.model import ModelInfo
+
+_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP")
+
+
+def read_images(files: Sequence[Path], model: ModelInfo, limit: int | None) -> Array:
+    """uint8 [image, height, width, channel], in the order of the paths, with 2.png before 10.png."""
+    chosen, size = sorted(files, key=_natural_order)[:limit], math.prod(model.input_shape)
+    limits.check(len(chosen) * size * 4, limits.ARRAY_BYTES, "bytes of inputs")
+    images: list[Array] = []
+    for file in chosen:
+        try:
+            images.append(_pixels(file, model))
+        except (ValueError, OSError, SyntaxError, TypeError, Image.DecompressionBombError) as error:
+            raise InputError(f"cannot use the image {file}: {error}") from error
+        if images[-1].shape != images[0].shape:
+            raise InputError(f"the images {chosen[0]} and {file} differ in size")
+    return np.stack(images)
+
+
+def _pixels(file: Path, model: ModelInfo) -> Array:
+    # The size is checked against the model before any pixel is decoded, so no warning of it is needed.
+    with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+        channels, rest = divmod(math.prod(model.input_shape), image.width * image.height)
+        if rest or channels not in (1, 3):
+            raise ValueError(
+                f"it is {image.width} wide and {image.height} high, and the model takes {model.input_shape}"
+            )
+        if image.mode.startswith(("I", "F")):
+            raise ValueError("it has more than 8 bits a pixel: save such inputs as .npy")
+        rgba = np.asarray(image.convert("RGBA"))
+    if (rgba[..., 3] != 255).any():
+        raise ValueError("it has transparent pixels")
+    if channels == 1 and (rgba[..., :3] != rgba[..., :1]).any():
+        raise ValueError("it is in colour, and the model takes one channel")
+    return rgba[..., :channels]
+
+
+def _natural_order(file: Path) -> list[str | int]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", file.as_posix()))]

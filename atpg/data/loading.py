@@ -1,0 +1,97 @@
+"""From a file or a folder to checked patterns."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from atpg.data import array_files
+from atpg.data.layout import LAYOUTS, arrange
+from atpg.data.units import Units
+from atpg.pattern_set import FILE_NAME, PatternSet
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.files import PathLike
+from faultsim.model import ModelInfo
+
+_TABLES = (".csv", ".tsv", ".txt")
+_IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+
+
+def load_inputs(
+    path: PathLike,
+    model: ModelInfo,
+    *,
+    key: str | None = None,
+    limit: int | None = None,
+    scale: float | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    layout: str | None = None,
+) -> Array:
+    """Patterns [pattern, *model.input_shape] from .npy, .npz, IDX or CSV files, images or a pattern set.
+
+    key: the array of an .npz file. A path written "file.npz:key" overrides it.
+    limit: take the first so many inputs.
+    scale, mean, std: the model gets (value * scale - mean) / std, with one mean and std, or one per
+        channel. Whole numbers for a float model need at least one of the three.
+    layout: "nhwc" if the file has its channels last, "nchw" if first. By default it is the model's.
+
+    A pattern set is in the model's layout and units already, so only `limit` applies to it.
+    """
+    if limit is not None and limit < 1:
+        raise InputError(f"the limit on inputs must be at least 1, not {limit}")
+    if layout is not None and layout not in LAYOUTS:
+        raise InputError(f"the layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
+    units = Units.from_options(scale, mean, std)
+    source, key = _split_key(Path(path), key)
+    try:
+        if _is_pattern_set(source):
+            return model.check_patterns(PatternSet.load(source).inputs[:limit])
+        values, layout = _read(source, model, key, limit, layout)
+        if not values.size:
+            raise InputError("it holds no inputs")
+        return model.check_patterns(units.convert(arrange(values, model, layout), model))
+    except OSError as error:
+        raise InputError(f"cannot read {source}: {error.strerror or error}") from error
+    except InputError as error:
+        if str(source) in str(error) or source.name in str(error):
+            raise
+        raise type(error)(f"{source}: {error}") from error
+
+
+def _split_key(path: Path, key: str | None) -> tuple[Path, str | None]:
+    file, colon, own_key = str(path).rpartition(":")
+    return (Path(file), own_key) if colon and file.lower().endswith(".npz") else (path, key)
+
+
+def _is_pattern_set(path: Path) -> bool:
+    if path.is_dir():
+        return (path / FILE_NAME).is_file()
+    return path.suffix.lower() == ".npz" and {"header", "inputs", "expected"} <= array_files.npz_keys(path)
+
+
+def _read(
+    path: Path, model: ModelInfo, key: str | None, limit: int | None, layout: str | None
+) -> tuple[Array, str | None]:
+    """The values as they are stored, and their layout if it is known."""
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in _IMAGES:
+        from atpg.data.images import read_images
+
+        files = [path]
+        if path.is_dir():
+            found = (file for file in path.rglob("*") if file.suffix.lower() in _IMAGES)
+            files = [
+                file for file in found if not any(p.startswith(".") for p in file.relative_to(path).parts)
+            ]
+        if not files:
+            raise InputError(f"the folder holds no {FILE_NAME} and no images ({' '.join(_IMAGES)})")
+        return read_images(files, model, limit), "nhwc"
+    if not path.stat().st_size:
+        raise InputError("the file is empty")
+    if suffix in _TABLES:
+        from atpg.data.csv_file import read_csv
+
+        return read_csv(path, model, limit), layout
+    if suffix == ".npz":
+        return array_files.read_npz(path, model, key, limit), layout
+    return array_files.read_array(path, limit), layout

@@ -1,0 +1,80 @@
+"""Turns stored numbers into a model's units, and refuses those whose units are in doubt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from atpg.data.layout import channels_last
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.model import ModelInfo
+
+_CHUNK_ELEMENTS = 2**22
+
+
+@dataclass(frozen=True)
+class Units:
+    """model's value = (stored * scale - mean) / std. `stated` is whether the user gave any of them."""
+
+    scale: float
+    mean: Array
+    std: Array
+    stated: bool
+
+    @classmethod
+    def from_options(
+        cls, scale: float | None, mean: float | Sequence[float] | None, std: float | Sequence[float] | None
+    ) -> "Units":
+        units = cls(
+            1.0 if scale is None else float(scale),
+            np.ravel(np.asarray(0 if mean is None else mean, np.float64)),
+            np.ravel(np.asarray(1 if std is None else std, np.float64)),
+            any(option is not None for option in (scale, mean, std)),
+        )
+        if not np.isfinite([units.scale, *units.mean, *units.std]).all():
+            raise InputError("the scale, the mean and the std must be finite numbers")
+        if units.scale == 0 or (units.std <= 0).any():
+            raise InputError("the scale must not be 0, and the std must be above 0")
+        return units
+
+    def convert(self, values: Array, model: ModelInfo) -> Array:
+        """`values` [input, *model.input_shape] in the model's units, rounded for an integer model."""
+        if not self.stated:
+            _check_unambiguous(values, model)
+            return values
+        mean, std = _per_channel(self.mean, "mean", model), _per_channel(self.std, "std", model)
+        converted = np.empty(values.shape, np.float32)
+        # Working in float64 makes a scale of 1/255 equal a division by 255, and chunks keep that cheap.
+        rows = max(1, _CHUNK_ELEMENTS // values[0].size)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for start in range(0, len(values), rows):
+                chunk = (values[start : start + rows].astype(np.float64) * self.scale - mean) / std
+                converted[start : start + rows] = chunk if model.input_dtype == "float32" else np.rint(chunk)
+        return converted
+
+
+def _check_unambiguous(values: Array, model: ModelInfo) -> None:
+    if values.dtype.kind not in "iu":
+        return
+    low, high = int(values.min()), int(values.max())
+    if model.input_dtype == "float32" and (low < 0 or high > 1):
+        raise InputError(
+            f"the inputs are whole numbers from {low} to {high}, and the model takes floats: state their "
+            "units, with --scale 1/255 for pixels that the model takes as 0 to 1, or --scale 1 to keep them"
+        )
+    if model.input_dtype == "int8" and (values.dtype == np.uint8 or high > 127):
+        raise InputError(
+            f"the inputs are unsigned, from {low} to {high}, and the model takes int8: "
+            "shift them with --mean 128, or keep them with --scale 1"
+        )
+
+
+def _per_channel(numbers: Array, what: str, model: ModelInfo) -> Array:
+    """`numbers`, shaped to broadcast along the channels of the model's input."""
+    shape = model.input_shape
+    usual = -1 if channels_last(model) else 0
+    for axis in (usual, -1 - usual):
+        if numbers.size == 1 or shape[axis:][:1] == (numbers.size,):
+            return numbers if axis else numbers.reshape(-1, *[1] * (len(shape) - 1))
+    raise InputError(f"the {what} has {numbers.size} values, and the input {shape} has not so many channels")

@@ -1,0 +1,63 @@
+"""What a layer's lowering is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from faultsim.arrays import Array, Shape
+from faultsim.graph.builder import require
+from faultsim.importers.channels_last import ChannelsLastBuilder, Value
+from faultsim.importers.keras.container import Config
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of a layer. `version` is Keras's major one. `load` gives the names and values of its weights, for their roles."""
+
+    builder: ChannelsLastBuilder
+    version: int
+    config: Config
+    inputs: Sequence[Value]
+    load: Callable[[Sequence[str]], list[tuple[str, Array]]]
+
+    @property
+    def x(self) -> Value:
+        require(len(self.inputs) == 1, f"it takes one input, not {len(self.inputs)}")
+        return self.inputs[0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.builder.file_shape(self.x)
+
+    @property
+    def channels_last(self) -> bool:
+        return self.config.get("data_format") != "channels_first"
+
+    @property
+    def spatial_axes(self) -> range:
+        return range(len(self.shape) - 1) if self.channels_last else range(1, len(self.shape))
+
+    def image(self) -> str:
+        """The input with its channels first."""
+        return self.builder.image(self.x) if self.channels_last else self.builder.plain(self.x)
+
+    def weights(self, roles: dict[str, bool]) -> dict[str, tuple[str, Array]]:
+        """The weights by role. `roles` is in Keras's order, and says which ones this layer has."""
+        present = [role for role, used in roles.items() if used]
+        found = dict(zip(present, self.load(present), strict=True)) if present else {}
+        whole = [
+            name for role, (name, values) in found.items() if "int" in values.dtype.name and role != "count"
+        ]
+        require(not whole, f"the weights {whole} are quantised: export the model to TFLite")
+        return found
+
+    def sizes(self, key: str, default: int = 1) -> list[int]:
+        """An option with one number for each spatial axis."""
+        value = self.config.get(key) or default
+        return [int(n) for n in (value if isinstance(value, list) else [value] * len(self.spatial_axes))]
+
+    def axes(self) -> list[int]:
+        """The `axis` option, which counts the batch axis, as our positions in `shape`."""
+        axis, rank = self.config.get("axis", -1), len(self.builder.file_shape(self.inputs[0]))
+        listed = [] if axis is None else axis if isinstance(axis, list) else [axis]
+        require(all(0 < abs(n) <= rank for n in listed), f"the axis {axis} is the batch axis or out of range")
+        return sorted(n - 1 if n > 0 else n + rank for n in listed)
