@@ -1,0 +1,12 @@
+"""Structural coverage: which states of a network's neurons a test set reaches. `__all__` is public."""
+
+from atpg.structural.comparison import compare
+from atpg.structural.coverage import Coverage
+from atpg.structural.criteria import default_criteria as default_criteria
+from atpg.structural.drawing import network_section as network_section
+from atpg.structural.measuring import measure
+from atpg.structural.profile import Profile
+from atpg.structural.reduction import reduce
+from atpg.structural.sections import criteria_section as criteria_section
+
+__all__ = ["Coverage", "Profile", "compare", "measure", "reduce"]

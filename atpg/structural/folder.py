@@ -1,0 +1,142 @@
+"""What `atpg coverage` delivers: coverage.json, report.html and a reduced set."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from atpg.report.page import page, percent
+from atpg.structural import sections
+from atpg.structural.comparison import compare
+from atpg.structural.coverage import FILE_NAME, Coverage
+from atpg.structural.drawing import network_section
+from faultsim import observation
+from faultsim.arrays import Array
+from faultsim.faults.fault_list import FaultList
+from faultsim.files import PathLike, atomic_write, write_file
+
+REPORT, REDUCED = "report.html", "reduced.npy"
+_HEADLINES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class FaultGrade:
+    """What the first test set detects of a fault list. source: where the list came from."""
+
+    source: str
+    faults: FaultList
+    observe: observation.Observation
+    detected: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """The part of the first test set that keeps these criteria."""
+
+    criteria: list[str]
+    positions: Array
+    inputs: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """results: by name. The files describe the first in full, and it is the baseline of the rest."""
+
+    results: Mapping[str, Coverage]
+    command: str
+    grade: FaultGrade | None = None
+    reduced: Reduced | None = None
+    min_coverage: float | None = None
+
+    @property
+    def main(self) -> Coverage:
+        return next(iter(self.results.values()))
+
+    def shortfalls(self) -> list[str]:
+        """The criteria under which the first set is below `min_coverage`."""
+        rows = self.main.summary().items()
+        return [name for name, row in rows if row["total"] and row["coverage"] < (self.min_coverage or 0)]
+
+    def verdict(self) -> str:
+        main = self.main
+        shares = sorted((row["coverage"], name) for name, row in main.summary().items() if row["total"])
+        ends = [f"{percent(share)} under {name}" for share, name in dict.fromkeys(shares[:1] + shares[-1:])]
+        reach = f"from {ends[0]} to {ends[1]}" if len(ends) > 1 else "".join(ends) or "no obligation"
+        verdict = f"{main.inputs:,} test input{'s cover' if main.inputs != 1 else ' covers'} {reach}."
+        if self.grade:
+            verdict += f" The set detects {self.grade.detected.sum():,} of {len(self.grade.faults):,} faults."
+        if self.min_coverage is not None:
+            short = self.shortfalls()
+            outcome = f"not met by {', '.join(short)}" if short else "met"
+            verdict += f" The required {self.min_coverage * 100:g}% is {outcome}."
+        return verdict
+
+    def save(self, folder: PathLike) -> None:
+        report, content = self._report(), json.dumps(self._content(), indent=2, allow_nan=False)
+        if self.reduced:
+            with atomic_write(Path(folder) / REDUCED) as file:
+                np.save(file, self.reduced.inputs)
+        write_file(Path(folder) / REPORT, report)
+        write_file(Path(folder) / FILE_NAME, content + "\n")
+
+    def _content(self) -> dict[str, Any]:
+        content = {**self.main.to_dict(), "command": self.command}
+        if len(self.results) > 1:
+            content["comparison"] = compare(self.results)
+        if self.grade:
+            content["faults"] = {
+                "detected": int(self.grade.detected.sum()),
+                "total": len(self.grade.faults),
+                "observe": observation.to_dict(self.grade.observe),
+            }
+        if self.reduced:
+            positions = self.reduced.positions.tolist()
+            content["reduced"] = {"file": REDUCED, "criteria": self.reduced.criteria, "positions": positions}
+        if self.min_coverage is not None:
+            content["requirement_met"] = not self.shortfalls()
+        return content
+
+    def _report(self) -> str:
+        main, grade = self.main, self.grade
+        figures = {"Test inputs": f"{main.inputs:,}", "Neurons": f"{main.network.neurons:,}"}
+        if grade and len(grade.faults):
+            figures["Fault coverage"] = percent(grade.detected.mean())
+        if self.reduced:
+            figures["Inputs after reduction"] = f"{len(self.reduced.positions):,}"
+        shares = [(name, percent(row["coverage"])) for name, row in main.summary().items() if row["total"]]
+        figures.update(shares[: _HEADLINES - len(figures)])
+        faults, undetected = (grade.faults, ~grade.detected) if grade else (None, None)
+        parts = [
+            sections.figures_section(main),
+            *([sections.criteria_section(self.results)] if len(self.results) > 1 else []),
+            network_section(main.model, main, faults=faults, undetected=undetected),
+            sections.layers_section(main),
+            sections.growth_section(main),
+            sections.never_covered_section(main),
+        ]
+        return page(
+            title=f"Structural coverage of {main.model.name}",
+            verdict=self.verdict(),
+            sections=parts,
+            figures=figures,
+            warnings=main.notes,
+            record=self._record(),
+        )
+
+    def _record(self) -> dict[str, str]:
+        main, grade = self.main, self.grade
+        record = {
+            "Model": main.model.name,
+            "SHA-256": main.model.id,
+            "Convention": main.network.convention,
+            "Test set": next(iter(self.results)),
+            "Training inputs": f"{main.profile.inputs:,}" if main.profile else "none",
+            "Fault model": f"{len(grade.faults):,} faults from {grade.source}" if grade else "none simulated",
+        }
+        if grade:
+            rule = observation.to_dict(grade.observe)
+            record |= {"Observation" if key == "mode" else key.capitalize(): str(rule[key]) for key in rule}
+        return {**record, "Seed": "none: no choice is random", "Command": self.command}

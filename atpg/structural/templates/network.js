@@ -1,0 +1,218 @@
+// The drawing. Names reach the page only as text nodes, never as markup.
+const data = JSON.parse(root.querySelector('script[type="application/json"]').textContent);
+const find = (selector) => root.querySelector(selector);
+const svg = find("svg");
+const ROWS = 128, HEIGHT = 448, TOP = 104, LINKS_AT_ONCE = 4000, LINK_SHADES = 6;
+const BLUES = [[222, 235, 247], [66, 146, 198], [8, 48, 107]];
+const REDS = [[254, 217, 166], [241, 105, 19], [140, 30, 4]];
+const state = { shade: "often", criterion: data.criteria[0], links: null, layer: null, neuron: null };
+const cells = [];  // [layer][neuron]: its rectangle and its place
+let linkGroup, marker, labels;
+
+const number = (n) => n.toLocaleString("en-US");
+const sum = (values) => values.reduce((a, b) => a + b, 0);
+const most = (values) => values.reduce((a, b) => Math.max(a, b), 0);
+const unit = (criterion) => (criterion.pairwise ? "pairs of inputs" : "inputs");
+
+function make(parent, tag, attributes = {}, text = "") {
+  const element = document.createElementNS(parent.namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.textContent = text;
+  return parent.appendChild(element);
+}
+
+function blend(ramp, share) {
+  const at = share * (ramp.length - 1), step = Math.min(Math.floor(at), ramp.length - 2);
+  return `rgb(${ramp[step].map((low, c) => Math.round(low + (ramp[step + 1][c] - low) * (at - step)))})`;
+}
+
+// The shading in force: a value for each neuron (null where it has none), and the top of the scale.
+function shading() {
+  if (state.shade === "faults") {
+    const { undetected, total } = data.faults;
+    const top = Math.max(most(undetected.map(most)), 1);
+    const value = (l, n) => (total[l][n] ? undetected[l][n] : null);
+    const words = (l, n) => `${number(undetected[l][n])} of ${number(total[l][n])} faults undetected`;
+    return { ramp: REDS, top, value, words, ends: ["1", `${number(top)} undetected`], zero: "all detected", none: "no faults" };
+  }
+  const tables = state.criterion ? state.criterion.neurons : [];
+  const words = (l, n) => `${number(tables[l][0][n])} of ${number(tables[l][1][n])} covered, ` +
+    `met ${number(tables[l][2][n])} times`;
+  const common = { ramp: BLUES, words, zero: "never covered", none: "not measured", alarm: true };
+  if (state.shade === "share") {
+    const value = (l, n) => (tables[l] ? tables[l][0][n] / tables[l][1][n] : null);
+    return { ...common, top: 1, value, ends: ["few", "all of its obligations"] };
+  }
+  const top = Math.max(most(tables.map((table) => (table ? most(table[2]) : 0))), 1);
+  return { ...common, top, value: (l, n) => (tables[l] ? tables[l][2][n] : null), ends: ["1", `${number(top)} times`] };
+}
+
+function look(shade, l, n) {
+  const value = shade.value(l, n), share = value / shade.top;
+  const fill = value === null ? "#d5dae0" : value ? blend(shade.ramp, share) : "#fff";
+  return { fill, never: value === 0 && Boolean(shade.alarm), dark: share > 0.45 };
+}
+
+function layOut() {
+  const columns = data.layers.map((layer) => Math.ceil(layer.width / ROWS));
+  const cellWidth = columns.map((count) => (count > 8 ? 4 : count > 1 ? 7 : 16));
+  const used = sum(columns.map((count, l) => count * cellWidth[l]));
+  const room = find(".canvas").clientWidth - 110 - used;
+  const gap = Math.min(Math.max(room / Math.max(data.layers.length - 1, 1), 18), 260);
+  const height = Math.min(HEIGHT, 18 * most(data.layers.map((layer) => layer.width)));
+  svg.replaceChildren();
+  svg.setAttribute("width", Math.floor(used + gap * (data.layers.length - 1) + 110));
+  svg.setAttribute("height", TOP + height + 58);
+  const flows = make(svg, "path", { class: "flow" });
+  linkGroup = make(svg, "g");
+  const feet = [];
+  let x = 16;
+  labels = data.layers.map((layer, l) => {
+    const rows = Math.ceil(layer.width / columns[l]), h = Math.min(18, height / rows), w = cellWidth[l];
+    const y = TOP + (height - rows * h) / 2, middle = x + (columns[l] * w) / 2;
+    const group = make(svg, "g", { class: "layer", "data-layer": l });
+    cells[l] = Array.from({ length: layer.width }, (_, n) => {
+      const box = { x: x + Math.floor(n / rows) * w, y: y + (n % rows) * h, width: w, height: h };
+      return { ...box, rect: make(group, "rect", { ...box, class: "neuron", "data-neuron": n }) };
+    });
+    make(group, "text", { class: "layer-width", x: middle, y: TOP + height + 16 }, layer.width);
+    const short = layer.name.length > 20 ? `…${layer.name.slice(-19)}` : layer.name;
+    const place = `translate(${middle} ${TOP - 8}) rotate(-45)`;
+    const label = make(group, "text", { class: "layer-name", transform: place, tabindex: 0, role: "button" }, short);
+    make(label, "title", {}, layer.name);
+    feet.push(middle);
+    x += columns[l] * w + gap;
+    return label;
+  });
+  const base = TOP + height + 24;
+  const arcs = data.layers.flatMap((layer, l) => layer.sources.map((from) => {
+    const dip = l - from > 1 ? Math.min(12 + 6 * (l - from), 40) : 0;
+    return `M${feet[from]} ${base}C${feet[from]} ${base + dip} ${feet[l]} ${base + dip} ${feet[l]} ${base}`;
+  }));
+  flows.setAttribute("d", arcs.join("") + feet.map((at) => `M${at} ${base - 4}v4`).join(""));
+  marker = make(svg, "rect", { class: "marker" });
+}
+
+function paint() {
+  const shade = shading();
+  cells.forEach((layer, l) => layer.forEach(({ rect }, n) => {
+    const { fill, never } = look(shade, l, n);
+    rect.setAttribute("fill", fill);
+    rect.classList.toggle("never", never);
+  }));
+  for (const button of root.querySelectorAll("[data-shade]")) {
+    button.setAttribute("aria-pressed", button.dataset.shade === state.shade);
+  }
+  find(".criterion").disabled = state.shade === "faults";
+  const legend = find(".legend"), stops = shade.ramp.map((colour) => `rgb(${colour})`);
+  legend.replaceChildren();
+  make(legend, "span", {}, shade.ends[0]);
+  make(legend, "span", { class: "swatch ramp", style: `background: linear-gradient(90deg, ${stops})` });
+  make(legend, "span", {}, shade.ends[1]);
+  make(legend, "span", { class: "swatch gap", style: `background: #fff${shade.alarm ? "; border-color: #b91c1c" : ""}` });
+  make(legend, "span", {}, shade.zero);
+  if (cells.some((layer, l) => layer.some((_, n) => shade.value(l, n) === null))) {
+    make(legend, "span", { class: "swatch gap", style: "background: #d5dae0" });
+    make(legend, "span", {}, shade.none);
+  }
+}
+
+// The links of one criterion that the page holds, narrowed to the open neuron or layer if there is one.
+function chosenLinks() {
+  const parts = state.links.links.filter(({ ends }) => state.layer === null || ends.includes(state.layer));
+  const each = state.neuron === null ? Math.floor(LINKS_AT_ONCE / Math.max(parts.length, 8)) : Infinity;
+  return parts.flatMap(({ ends: [from, to], cells: places, counts }) => {
+    const width = data.layers[to].width;
+    const all = places.slice(0, each).map((place, at) => (
+      { from, to, a: Math.floor(place / width), b: place % width, count: counts[at], share: counts[at] / counts[0] }));
+    return state.neuron === null ? all : all.filter((link) => (from === state.layer ? link.a : link.b) === state.neuron);
+  });
+}
+
+function drawLinks() {
+  linkGroup.replaceChildren();
+  const sentences = [];
+  if (state.links) {
+    const links = chosenLinks(), paths = Array.from({ length: LINK_SHADES }, () => []);
+    for (const { from, to, a, b, share } of links) {
+      const p = cells[from][a], q = cells[to][b];
+      const line = `M${p.x + p.width} ${p.y + p.height / 2}L${q.x} ${q.y + q.height / 2}`;
+      paths[Math.min(Math.floor(Math.sqrt(share) * LINK_SHADES), LINK_SHADES - 1)].push(line);
+    }
+    const own = state.neuron !== null;
+    paths.forEach((lines, level) => {
+      const opacity = (own ? 0.35 : 0.1) + (0.07 * level);
+      if (lines.length) make(linkGroup, "path", { class: own ? "link own" : "link", d: lines.join(""), opacity });
+    });
+    const covered = sum(state.links.links.map((part) => part.covered));
+    sentences.push(`Lines join the pairs of neurons that ${state.links.name} covers, darker for more often: ` +
+      `${number(links.length)} of ${number(covered)} are drawn.`);
+  }
+  if (state.shade === "faults") {
+    const { overall, elsewhere } = data.faults;
+    sentences.push(`${number(overall[0])} of ${number(overall[1])} faults are undetected.`);
+    if (elsewhere[1]) {
+      sentences.push(`${number(elsewhere[1])} faults, ${number(elsewhere[0])} of them undetected, belong to no neuron that is drawn.`);
+    }
+  }
+  sentences.push("Click a layer's name or a neuron for its figures, and the background to close them.");
+  find(".caption").textContent = sentences.join(" ");
+}
+
+function refresh() {
+  paint();
+  drawLinks();
+  labels.forEach((label, l) => label.classList.toggle("open", l === state.layer));
+  const box = state.neuron === null ? { x: 0, y: 0, width: 0, height: 0 } : cells[state.layer][state.neuron];
+  for (const name of ["x", "y", "width", "height"]) marker.setAttribute(name, box[name]);
+  showLayer();
+  showNeuron();
+}
+
+function update(change) {
+  Object.assign(state, change);
+  refresh();
+}
+
+function target(event) {
+  const layer = event.target.closest("[data-layer]"), neuron = event.target.dataset.neuron;
+  return { layer: layer && Number(layer.dataset.layer), neuron: neuron === undefined ? null : Number(neuron) };
+}
+
+function start() {
+  const pairwise = data.criteria.filter((criterion) => criterion.pairwise);
+  state.links = pairwise.find(({ links }) => links.some((part) => part.covered)) || pairwise[0] || null;
+  const menus = [[".criterion", data.criteria, "criterion"], [".links", [...pairwise, null], "links"]];
+  for (const [selector, choices, key] of menus) {
+    const menu = find(selector);
+    for (const one of choices) make(menu, "option", { value: one ? one.name : "" }, one ? `${one.name} (${one.title})` : "none");
+    menu.selectedIndex = choices.indexOf(state[key]);
+    menu.parentElement.hidden = !choices[0];
+    menu.addEventListener("change", () => update({ [key]: choices[menu.selectedIndex] }));
+  }
+  for (const button of root.querySelectorAll("[data-shade]")) {
+    button.addEventListener("click", () => update({ shade: button.dataset.shade }));
+  }
+  if (!data.faults) Object.assign(find('[data-shade="faults"]'), { disabled: true, title: "No faults were simulated: give --faults" });
+  svg.addEventListener("click", (event) => update(target(event)));
+  svg.addEventListener("keydown", (event) => {
+    if (event.key === "Enter") update(target(event));
+    if (event.key === "Escape") update({ layer: null, neuron: null });
+  });
+  svg.addEventListener("mouseover", (event) => {
+    const { layer, neuron } = target(event);
+    if (neuron === null) return;
+    const shade = shading(), figures = shade.value(layer, neuron) === null ? shade.none : shade.words(layer, neuron);
+    event.target.replaceChildren();
+    make(event.target, "title", {}, `${data.layers[layer].name}[${neuron}]: ${figures}`);
+  });
+  let laidOutFor;
+  const fit = () => {
+    if (laidOutFor === find(".canvas").clientWidth) return;
+    laidOutFor = find(".canvas").clientWidth;
+    layOut();
+    refresh();
+  };
+  window.addEventListener("resize", fit);
+  fit();
+}

@@ -1,0 +1,86 @@
+// The figures of the open layer and the open neuron.
+const LISTED = 40, PARTNERS = 8;
+
+function figuresTable(panel, headings, rows) {
+  const table = make(panel, "table"), head = make(table, "tr");
+  headings.forEach((heading, at) => make(head, "th", at ? { class: "number" } : {}, heading));
+  return rows.map((row) => {
+    const line = make(table, "tr");
+    return row.map((cell, at) => make(line, "td", at ? { class: "number" } : {}, cell));
+  });
+}
+
+const outOf = (part, whole) => `${number(part)} of ${number(whole)}`;
+const measuredIn = (l) => data.criteria.filter((criterion) => criterion.neurons[l]);
+
+function showLayer() {
+  const panel = find(".layer-panel"), l = state.layer;
+  panel.replaceChildren();
+  if (l === null) return;
+  const layer = data.layers[l], shade = shading();
+  make(panel, "h3", {}, layer.name);
+  const means = layer.elements > 1 ? `, each the mean of a channel of ${number(layer.elements)} elements` : "";
+  make(panel, "p", {}, `${layer.kind}: ${number(layer.width)} neurons${means}.`);
+  const grid = make(panel, "div", { class: "cells" });
+  for (let n = 0; n < layer.width; n++) {
+    const { fill, never, dark } = look(shade, l, n);
+    const classes = `${never ? "never" : ""} ${n === state.neuron ? "open" : ""}`;
+    const style = `background: ${fill}${dark ? "; color: #fff" : ""}`;
+    make(grid, "button", { type: "button", class: classes, style }, n).addEventListener("click", () => {
+      const scrolled = grid.scrollTop;
+      update({ neuron: n });
+      find(".cells").scrollTop = scrolled;
+      find(".cells").children[n].focus({ preventScroll: true });
+    });
+  }
+  const idle = (criterion) => criterion.neurons[l][0].flatMap((covered, n) => (covered ? [] : [n]));
+  const rows = measuredIn(l).map((criterion) => {
+    const [covered, total] = criterion.neurons[l].map(sum);
+    return [criterion.name, outOf(covered, total), number(idle(criterion).length)];
+  });
+  figuresTable(panel, ["Criterion", "Covered", "Neurons never covered"], rows);
+  const never = state.criterion && state.criterion.neurons[l] ? idle(state.criterion) : [];
+  if (never.length) {
+    const rest = never.length > LISTED ? ` and ${number(never.length - LISTED)} more` : "";
+    make(panel, "p", {}, `Never covered under ${state.criterion.name}: ${never.slice(0, LISTED).join(", ")}${rest}.`);
+  }
+  if (data.faults) {
+    make(panel, "p", {}, `Undetected faults: ${outOf(sum(data.faults.undetected[l]), sum(data.faults.total[l]))}.`);
+  }
+}
+
+function showNeuron() {
+  const panel = find(".neuron-panel"), l = state.layer, n = state.neuron;
+  panel.replaceChildren();
+  if (n === null) return;
+  const layer = data.layers[l], criteria = measuredIn(l);
+  make(panel, "h3", {}, `${layer.name}[${n}]`);
+  if (layer.range) make(panel, "p", {}, `On the training set it runs from ${layer.range[0][n]} to ${layer.range[1][n]}.`);
+  const rows = criteria.map(({ name, neurons }) => (
+    [name, outOf(neurons[l][0][n], neurons[l][1][n]), number(neurons[l][2][n]), ""]));
+  figuresTable(panel, ["Criterion", "Covered", "Times met", "By obligation"], rows).forEach((line, at) => {
+    const counts = criteria[at].bars[l] && criteria[at].bars[l][n];
+    if (!counts) return;
+    const bars = make(line[3], "div", { class: "bars" }), top = most(counts);
+    for (const count of counts) {
+      make(bars, "span", { style: `height: ${count ? Math.max((100 * count) / top, 8) : 0}%`, title: number(count) });
+    }
+  });
+  if (data.faults) {
+    const missed = data.faults.undetected[l][n];
+    const named = data.faults.named[sum(data.layers.slice(0, l).map((one) => one.width)) + n] || [];
+    make(panel, "p", {}, `Undetected faults: ${outOf(missed, data.faults.total[l][n])}.`);
+    const list = make(panel, "ul");
+    for (const fault of named) make(list, "li", {}, fault);
+    if (named.length && missed > named.length) make(list, "li", {}, `and ${number(missed - named.length)} more`);
+  }
+  const links = state.links ? chosenLinks().sort((p, q) => q.count - p.count).slice(0, PARTNERS) : [];
+  if (links.length) {
+    make(panel, "p", {}, `Its most often covered pairs under ${state.links.name}:`);
+    const list = make(panel, "ul");
+    for (const { from, to, a, b, count } of links) {
+      const pair = `${data.layers[from].name}[${a}] → ${data.layers[to].name}[${b}]`;
+      make(list, "li", {}, `${pair}: ${number(count)} ${unit(state.links)}`);
+    }
+  }
+}
