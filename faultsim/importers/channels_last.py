@@ -76,6 +76,9 @@ class ChannelsLastBuilder(GraphBuilder):
             moved.append(Value(self.image(value), moved=True))
         return moved
 
+    def applied(self, x: Value, fn: str, a: float = 0.0, b: float = 0.0) -> Value:
+        return replace(x, tensor=self.unary(x.tensor, fn, a, b))
+
     def combine(self, x: Value, y: Value, fn: str) -> Value:
         x, y = self.aligned([x, y])
         return replace(x, tensor=self.binary(x.tensor, y.tensor, fn))

@@ -1,7 +1,6 @@
 """Keras's activation functions, fused into a layer or as layers of their own."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from faultsim.graph.builder import require
@@ -39,15 +38,15 @@ def activate(call: Call, x: Value) -> Value:
     if name in ("softmax", "log_softmax"):
         return Value(builder.softmax(builder.plain(x), log=name == "log_softmax"))
     if name == "hard_sigmoid":
-        return _unary(builder, x, name, 1 / 6 if call.version >= 3 else 0.2, 0.5)
+        return builder.applied(x, name, 1 / 6 if call.version >= 3 else 0.2, 0.5)
     if name == "softsign":
-        divisor = builder.combine(_unary(builder, x, "abs"), builder.fixed(1), "add")
+        divisor = builder.combine(builder.applied(x, "abs"), builder.fixed(1), "add")
         return _marked(builder, builder.combine(x, divisor, "div"), (-1, 1), x)
     if name == "mish":
-        gate = _unary(builder, _unary(builder, x, "softplus"), "tanh")
+        gate = builder.applied(builder.applied(x, "softplus"), "tanh")
         return _marked(builder, builder.combine(x, gate, "mul"), (-0.309, INF), x)
     require(name in _UNARY, f"the activation {name[:80]!r} is not supported")
-    return _unary(builder, x, *_UNARY[name])
+    return builder.applied(x, *_UNARY[name])
 
 
 def relu(call: Call) -> Value:
@@ -56,20 +55,20 @@ def relu(call: Call) -> Value:
     slope = _number(config.get("negative_slope", 0))
     require(not _number(config.get("threshold", 0)), "a threshold is not supported")
     if not slope:
-        return _unary(builder, call.x, "clip", 0, top)
-    out = _unary(builder, call.x, "leaky_relu", slope)
+        return builder.applied(call.x, "clip", 0, top)
+    out = builder.applied(call.x, "leaky_relu", slope)
     return (
-        out if top == INF else _marked(builder, _unary(builder, out, "clip", -INF, top), (-INF, top), call.x)
+        out if top == INF else _marked(builder, builder.applied(out, "clip", -INF, top), (-INF, top), call.x)
     )
 
 
 def leaky_relu(call: Call) -> Value:
     slope = call.config.get("negative_slope", call.config.get("alpha", 0.3))
-    return _unary(call.builder, call.x, "leaky_relu", _number(slope))
+    return call.builder.applied(call.x, "leaky_relu", _number(slope))
 
 
 def elu(call: Call) -> Value:
-    return _unary(call.builder, call.x, "elu", _number(call.config.get("alpha", 1)), 1)
+    return call.builder.applied(call.x, "elu", _number(call.config.get("alpha", 1)), 1)
 
 
 def prelu(call: Call) -> Value:
@@ -82,10 +81,6 @@ def softmax(call: Call) -> Value:
     axes = call.axes()
     require(len(axes) == 1, "a softmax over several axes is not supported")
     return Value(call.builder.softmax(call.builder.plain(call.x), axes[0]))
-
-
-def _unary(builder: ChannelsLastBuilder, x: Value, fn: str, a: float = 0.0, b: float = 0.0) -> Value:
-    return replace(x, tensor=builder.unary(x.tensor, fn, a, b))
 
 
 def _marked(builder: ChannelsLastBuilder, out: Value, bounds: tuple[float, float], x: Value) -> Value:

@@ -11,7 +11,7 @@ from faultsim.importers.keras.container import Config
 
 @dataclass(frozen=True)
 class Call:
-    """One use of a layer. `version` is Keras's major one. `load` gives the names and values of its weights, for their roles."""
+    """One use of a layer. `version` is Keras's, and `load` gives the named weights for a list of roles."""
 
     builder: ChannelsLastBuilder
     version: int

@@ -123,7 +123,7 @@ def _normalization(call: Call) -> Value:
     else:
         given = (_array(call.config[role]) for role in ("mean", "variance"))
         mean, variance = (builder.fixed(one.reshape(shape if one.size > 1 else ())) for one in given)
-    deviation = builder.combine(Value(builder.unary(variance.tensor, "sqrt")), builder.fixed(1e-7), "max")
+    deviation = builder.combine(builder.applied(variance, "sqrt"), builder.fixed(1e-7), "max")
     if call.config.get("invert"):
         return builder.combine(builder.combine(call.x, deviation, "mul"), mean, "add")
     return builder.combine(builder.combine(call.x, mean, "sub"), deviation, "div")

@@ -1,0 +1,159 @@
+"""The main subgraph of a TFLite file, as plain records."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tflite
+
+from faultsim import dtypes, limits
+from faultsim.arrays import Array, Shape
+from faultsim.graph.builder import require
+
+_MAX_RANK = 8
+
+
+def enum_names(enum: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enum).items() if isinstance(value, int)}
+
+
+_TYPES, _OPERATORS = enum_names(tflite.TensorType), enum_names(tflite.BuiltinOperator)
+_OPTIONS = enum_names(tflite.BuiltinOptions)
+
+
+@dataclass(frozen=True, eq=False)
+class FileTensor:
+    """A tensor, with its batch axis. `values` is set for a constant.
+
+    scales, zeros: real = (stored - zero) * scale, with one of each or one per position of `scaled_axis`.
+    """
+
+    name: str
+    shape: Shape
+    dtype: str
+    scales: Array
+    zeros: Array
+    scaled_axis: int
+    values: Array | None
+
+    @property
+    def integer(self) -> bool:
+        return "int" in self.dtype
+
+    @property
+    def scale(self) -> float:
+        require(self.scales.size == 1, f"the tensor {self.name!r} needs one scale, not {self.scales.size}")
+        return float(self.scales[0])
+
+    @property
+    def zero(self) -> int:
+        return int(self.zeros[0]) if self.integer and self.zeros.size else 0
+
+
+@dataclass(frozen=True)
+class FileOperator:
+    """`inputs` has None for one that is left out. `options` is the schema's table, or None."""
+
+    kind: str
+    inputs: tuple[FileTensor | None, ...]
+    outputs: tuple[FileTensor, ...]
+    options: Any
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    inputs: tuple[FileTensor, ...]
+    outputs: tuple[FileTensor, ...]
+    operators: tuple[FileOperator, ...]
+
+
+def parse(data: bytes) -> Subgraph:
+    require(data[4:8] == b"TFL3", "the file is not a TFLite model of schema version 3")
+    model = tflite.Model.GetRootAs(data)
+    require(model.SubgraphsLength() > 0, "the TFLite file has no subgraph")
+    graph = model.Subgraphs(0)
+    limits.check(graph.OperatorsLength(), limits.MODEL_LAYERS, "operators")
+    limits.check(graph.TensorsLength(), 8 * limits.MODEL_LAYERS, "tensors")
+    named: dict[str, FileTensor] = {}
+    room = limits.MODEL_BYTES  # many tensors can share one buffer
+    for number in range(graph.TensorsLength()):
+        stored = graph.Tensors(number)
+        name = (stored.Name() or b"tensor").decode()
+        while name in named or (name == "tensor" and not stored.Name()):
+            name = f"{name}:{number}"
+        named[name] = tensor = _tensor(name, stored, _buffer(model, stored.Buffer(), data))
+        room -= len(name) + tensor.scales.nbytes + (0 if tensor.values is None else tensor.values.nbytes)
+        limits.check(limits.MODEL_BYTES - room, limits.MODEL_BYTES, "bytes of weights")
+    tensors = dict(enumerate(named.values()))
+
+    def operator(stored: Any) -> FileOperator:
+        inputs = tuple(None if n == -1 else tensors[n] for n in _positions(stored.InputsAsNumpy()))
+        outputs = tuple(tensors[n] for n in _positions(stored.OutputsAsNumpy()))
+        return FileOperator(_kind(model, stored.OpcodeIndex()), inputs, outputs, _options(stored))
+
+    return Subgraph(
+        tuple(tensors[n] for n in _positions(graph.InputsAsNumpy())),
+        tuple(tensors[n] for n in _positions(graph.OutputsAsNumpy())),
+        tuple(operator(graph.Operators(number)) for number in range(graph.OperatorsLength())),
+    )
+
+
+def _vector(values: Any) -> Array:
+    """The schema's readers give the number 0 for a vector that is left out."""
+    return values if isinstance(values, np.ndarray) else np.zeros(0, np.uint8)
+
+
+def _positions(values: Any) -> list[int]:
+    limits.check(_vector(values).size, 256, "inputs or outputs of one operator")
+    return _vector(values).tolist()
+
+
+def _buffer(model: Any, number: int, data: bytes) -> Array:
+    require(number < max(model.BuffersLength(), 1), f"the TFLite file has no buffer {number}")
+    if not number:
+        return _vector(0)
+    buffer = model.Buffers(number)
+    if buffer.Offset() > 1:  # the values follow the flatbuffer
+        return np.frombuffer(data, np.uint8, buffer.Size(), buffer.Offset())
+    return _vector(buffer.DataAsNumpy())
+
+
+def _tensor(name: str, stored: Any, content: Array) -> FileTensor:
+    require(stored.ShapeLength() <= _MAX_RANK, f"the tensor {name!r} has more than {_MAX_RANK} axes")
+    require(stored.Sparsity() is None, f"the tensor {name!r} is sparse, which is not supported")
+    shape = tuple(_vector(stored.ShapeAsNumpy()).tolist())
+    dtype = _TYPES.get(stored.Type(), f"type {stored.Type()}").lower()
+    scales, zeros, axis, values = np.zeros(0), np.zeros(0, np.int64), 0, None
+    if "int" in dtype and (quantization := stored.Quantization()):
+        scales = _vector(quantization.ScaleAsNumpy())
+        zeros, axis = _vector(quantization.ZeroPointAsNumpy()), quantization.QuantizedDimension()
+        usable = scales.size == zeros.size and np.isfinite(scales).all() and (scales > 0).all()
+        if zeros.size and dtype in ("int8", "uint8"):
+            low, high = dtypes.integer_range(dtype)
+            usable = usable and low <= zeros.min() and zeros.max() <= high
+        require(bool(usable), f"the tensor {name!r} has unusable scales or zero points")
+    if content.size and dtype in dtypes.STORED:
+        size = math.prod(shape) * dtypes.STORED[dtype].itemsize
+        require(content.size == size, f"the tensor {name!r} has {content.size} bytes, and needs {size}")
+        values = content.view(dtypes.STORED[dtype]).reshape(shape)
+    return FileTensor(name, shape, dtype, scales, zeros, axis, values)
+
+
+def _kind(model: Any, number: int) -> str:
+    require(number < model.OperatorCodesLength(), f"the TFLite file has no operator code {number}")
+    code = model.OperatorCodes(number)
+    kind = _OPERATORS.get(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), f"code {code.BuiltinCode()}")
+    return f"custom {(code.CustomCode() or b'')[:80].decode()!r}" if kind == "CUSTOM" else kind
+
+
+def _options(stored: Any) -> Any:
+    table, reader = (
+        stored.BuiltinOptions(),
+        getattr(tflite, _OPTIONS.get(stored.BuiltinOptionsType(), ""), None),
+    )
+    if table is None or reader is None:
+        return None
+    options = reader()
+    options.Init(table.Bytes, table.Pos)
+    return options
