@@ -11,7 +11,7 @@ import numpy as np
 from faultsim import dtypes
 from faultsim.arrays import Array, Shape
 from faultsim.errors import FaultError, InputError, suggestion
-from faultsim.graph import Graph, Layer, Port
+from faultsim.graph import Graph, Layer, Node, Port
 
 Patterns = Array | Sequence[Any] | Mapping[str, Array]
 """An array with the batch axis first or, for a model with several inputs, a tuple or a dict of them."""
@@ -29,6 +29,7 @@ class Site:
     bounds: set on the output of an activation function: its range, with infinite ends where unbounded.
     pre_activation: the tensor that the activation function is applied to, for `Simulator.linearize`.
     sources: the activation sites that it is computed from, with no other site between.
+    zero: for an integer activation, the stored integer that stands for 0.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Site:
     bounds: tuple[float, float] | None = None
     pre_activation: str | None = None
     sources: tuple[str, ...] = ()
+    zero: int = 0
 
     @property
     def size(self) -> int:
@@ -174,6 +176,7 @@ class Model(ModelInfo):
 
 def _sites(graph: Graph) -> dict[str, Site]:
     """Every site, in the order in which the network uses them."""
+    zeros = _zero_points(graph)
     home: dict[str, str] = {}  # the first site at or after each tensor
     for node in reversed(graph.nodes):
         if graph.tensors[node.output].site:
@@ -183,7 +186,7 @@ def _sites(graph: Graph) -> dict[str, Site]:
     def activation(name: str, role: str, sources: tuple[str, ...]) -> Site:
         tensor = graph.tensors[name]
         axis = tensor.axes.index(tensor.channel_axis) if tensor.shape else 0
-        site = Site(name, "activation", role, name, tensor.file_shape, tensor.dtype, axis)
+        site = Site(name, "activation", role, name, tensor.file_shape, tensor.dtype, axis, zero=zeros[name])
         return replace(site, bounds=tensor.bounds, pre_activation=tensor.pre_activation, sources=sources)
 
     named_input = graph.tensors[graph.input].site
@@ -208,7 +211,20 @@ def _sites(graph: Graph) -> dict[str, Site]:
     return sites
 
 
-def _role(node: Any) -> str:
+def _zero_points(graph: Graph) -> dict[str, int]:
+    zeros = {graph.input: 0}
+    for node in graph.nodes:
+        tensor, attrs = graph.tensors[node.output], node.attrs
+        if tensor.dtype not in ("int8", "uint8") or not node.inputs:
+            zeros[node.output] = 0
+        elif node.op == "qsoftmax":
+            zeros[node.output] = dtypes.integer_range(tensor.dtype)[0]
+        else:
+            zeros[node.output] = attrs["zeros"][2] if node.op == "qadd" else attrs.get("zero", zeros[node.inputs[0]])
+    return zeros
+
+
+def _role(node: Node) -> str:
     fn = node.attrs.get("fn")
     if fn == "clip" and node.attrs["a"] == 0:
         return {math.inf: "relu", 6: "relu6"}.get(node.attrs["b"], fn)

@@ -64,7 +64,7 @@ def softmax_reciprocal(total: Any) -> tuple[Any, Any]:
     """1 / total, for a sum of exponentials in Q12.19: a Q0.31 mantissa, and the shift that gives 8 bits."""
     headroom = total * 0
     for places in (16, 8, 4, 2, 1):
-        headroom = headroom + places * (total << headroom >> (32 - places) == 0)
+        headroom = headroom + (places & ((total << headroom >> (32 - places)) - 1) >> 63)
     half = total << headroom >> 1
     x = 1515870810 + high_product(half, -1010580540)  # 48/17 - 32/17 * half, then Newton's steps
     for _ in range(3):

@@ -120,6 +120,8 @@ def _replay(graph: Graph, node: Node) -> Node:
         options.setdefault("bias", None)
     if node.op in ("constant", "quantize", "requantize"):
         options["dtype"] = declared.dtype
+    if node.op == "reduce":
+        options["keepdims"] = len(declared.shape) == len(builder.shape("0"))
     if node.op == "reshape":
         options["shape"] = declared.shape
     require(node.op in vars(GraphBuilder) and node.op[0] != "_", f"unknown operator {node.op!r}")
