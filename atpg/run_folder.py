@@ -12,15 +12,22 @@ from pathlib import Path
 from typing import Any
 
 import faultsim
-from atpg.pattern_set import FILE_NAME as PATTERNS
-from atpg.pattern_set import PatternSet
+from atpg.pattern_set import FILE_NAME, PatternSet
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.files import PathLike, write_file
+from faultsim.importers.loading import load_bytes, suffix_of
 from faultsim.matrix import DetectionMatrix
 from faultsim.model import Model, ModelInfo
 
-FAULTS, MATRIX, SUMMARY, REPORT = "faults.csv", "matrix.npz", "summary.json", "report.html"
+SUMMARY = "summary.json"
+PATTERNS, FAULTS, MATRIX, REPORT, COVERAGE = _RESULTS = (
+    FILE_NAME,
+    "faults.csv",
+    "matrix.npz",
+    "report.html",
+    "coverage.json",
+)
 FORMAT_VERSION = 1
 
 Writer = Callable[[Path], object]
@@ -63,8 +70,6 @@ class RunFolder:
         return (self.path / SUMMARY).is_file() and bool(self._model_record().get("file"))
 
     def model(self) -> Model:
-        from faultsim.importers.loading import load_bytes
-
         record = self._model_record()
         if not record.get("file"):
             raise InputError(f"{self.path} holds no model: its set was made for one on a server")
@@ -116,12 +121,20 @@ def write_folder(
         staged = Path(hidden)
         for name, write in writers.items():
             write(staged / name)
-        if isinstance(model, Model) and model_file and (model_file in ours or not (folder / model_file).exists()):
+        if (
+            isinstance(model, Model)
+            and model_file
+            and (model_file in ours or not (folder / model_file).exists())
+        ):
             write_file(staged / model_file, model.source)
-        files = {path.name: _digest(path) for path in sorted(staged.iterdir())}
-        record = {**summary, "model": {**summary["model"], "file": model_file}, "files": files}
+        files = sorted(path.name for path in staged.iterdir())
+        # Anything else, such as the demo's data, is the user's from now on.
+        hashes = {name: _digest(staged / name) for name in files if name in (*_RESULTS, model_file)}
+        record = {**summary, "model": {**summary["model"], "file": model_file}, "files": hashes}
         write_file(staged / SUMMARY, json.dumps(record, indent=2, allow_nan=False) + "\n")
-        foreign = [folder / name for name in (*files, SUMMARY) if name not in ours and (folder / name).exists()]
+        foreign = [
+            folder / name for name in (*files, SUMMARY) if name not in ours and (folder / name).exists()
+        ]
         in_the_way = [path for path in foreign if _digest(path) != _digest(staged / path.name)]
         with _uninterrupted():
             set_aside = {path: path.rename(_free_name(path)) for path in in_the_way}
@@ -145,10 +158,9 @@ def _recorded_files(folder: Path) -> set[str]:
 
 def _model_file(folder: Path, model: Model, ours: set[str]) -> str:
     """The name for the model. The user's own model stays where it is, as their commands name it."""
-    suffix = "h5" if model.source.startswith(b"\x89HDF") else model.format
-    plain = folder / f"model.{suffix}"
+    plain = folder / f"model{suffix_of(model.format)}"
     usable = plain.name in ours or not plain.exists() or _digest(plain) == model.id
-    return plain.name if usable else f"model-{model.id[:12]}.{suffix}"
+    return plain.name if usable else f"model-{model.id[:12]}{plain.suffix}"
 
 
 def _digest(path: Path) -> str | None:

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import itertools
 import os
 import shlex
 import sys
@@ -36,7 +35,7 @@ DONE, NOT_MET, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 0, 1, 2, 70, 130
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(words[0] if words else None).parse_args(words)
-    args.command_line = _repeatable(words)
+    args.command_line = shlex.join(["atpg", *words])
     try:
         return int(args.run_command(args))
     except BrokenPipeError:
@@ -78,16 +77,6 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
             module.add_arguments(command)
             command.set_defaults(run_command=module.run)
     return parser
-
-
-def _repeatable(words: list[str]) -> str:
-    """The command line as a report may show it: without a token."""
-    kept = [
-        word
-        for before, word in itertools.pairwise(["", *words])
-        if before != "--token" and word.partition("=")[0] != "--token"
-    ]
-    return shlex.join(["atpg", *kept])
 
 
 def _one_line(error: Exception) -> str:

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
 import faultsim
 from atpg.cli.server_options import add_server_options, connect
 from atpg.input_space import InputSpace
 from atpg.progress import StageProgress
 from faultsim.arrays import Array, Progress
 from faultsim.errors import InputError
+from faultsim.importers import loading
 from faultsim.interface import BaseSimulator
 from faultsim.model import Model, ModelInfo
 from faultsim.observation import Exact, Label, Observation, Output, resolve
@@ -53,9 +52,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--input-shape",
         type=_shape,
+        nargs="+",
         action="append",
-        metavar="C,H,W",
-        help="the shape of one input of a torch factory, without the batch axis; repeat it for each input",
+        metavar="N",
+        help="of an input without its batch axis, such as 3 32 32, for a torch factory or free axes; "
+        "repeat it for each input",
     )
     group.add_argument("--output", metavar="NAME", help="the one output to observe, if there are several")
 
@@ -106,10 +107,10 @@ def add_seed_option(parser: argparse.ArgumentParser) -> None:
 
 
 def open_model(args: argparse.Namespace) -> Model:
-    examples = tuple(np.zeros((1, *shape), np.float32) for shape in args.input_shape or ())
+    shapes = [sum(parts, ()) for parts in args.input_shape or ()]
     if ":" in args.model and not Path(args.model).exists():
         sys.path.append(os.getcwd())  # a console script does not look here for the user's factory
-    example = examples[0] if len(examples) == 1 else examples or None
+    example = shapes[0] if len(shapes) == 1 else shapes or None
     return faultsim.load_model(args.model, example_input=example, weights=args.weights, output=args.output)
 
 
@@ -118,8 +119,9 @@ def open_simulator(args: argparse.Namespace) -> BaseSimulator:
     if args.server:
         if args.threads or args.device:
             raise InputError("--threads and --device are for local simulation: the server sets its own")
-        on_disk = Path(args.model).exists() or not args.model.isalnum()
-        return connect(args).simulator(open_model(args) if on_disk else args.model)
+        return connect(args).simulator(
+            open_model(args) if loading.is_model_source(args.model) else args.model
+        )
     if args.threads:
         from threadpoolctl import threadpool_limits
 
@@ -128,19 +130,26 @@ def open_simulator(args: argparse.Namespace) -> BaseSimulator:
     return faultsim.Simulator(open_model(args), threads=args.threads, device=args.device)
 
 
-def observation(args: argparse.Namespace, model: ModelInfo, stored: Observation | None = None) -> Observation:
-    """The observation that the options ask for. What they leave open comes from `stored`, else the model."""
+def observation(args: argparse.Namespace, model: ModelInfo) -> Observation:
+    """The observation that the options ask for, with the model's defaults filled in."""
+    return resolve(stated_observation(args, model), model)
+
+
+def stated_observation(
+    args: argparse.Namespace, model: ModelInfo, stored: Observation | None = None
+) -> Observation:
+    """The same, but what the options leave open comes from `stored`, or stays open."""
     mode = args.observe or (stored or resolve(None, model)).name
     if args.tolerance is not None and mode != Output.name:
         raise InputError(f"--tolerance needs --observe output, and the observation is {mode}")
     if mode == Exact.name:
         if args.guard:
             raise InputError("exact observation has no guard: leave out --guard")
-        return resolve(Exact(), model)
+        return Exact()
     same = stored if stored and stored.name == mode else None
     guard = getattr(same, "guard", None) if args.guard is None else args.guard
     tolerance = getattr(same, "tolerance", 0.0) if args.tolerance is None else args.tolerance
-    return resolve(Label(guard) if mode == Label.name else Output(tolerance, guard), model)
+    return Label(guard) if mode == Label.name else Output(tolerance, guard)
 
 
 def input_space(args: argparse.Namespace, model: ModelInfo, data: Array | None) -> InputSpace:

@@ -24,7 +24,11 @@ def greedy_cover(matrix: DetectionMatrix, *, detections: int = 1, limit: int | N
 
 
 def exact_cover(
-    matrix: DetectionMatrix, *, detections: int = 1, time_limit: float = 10.0, progress: Progress | None = None
+    matrix: DetectionMatrix,
+    *,
+    detections: int = 1,
+    time_limit: float = 10.0,
+    progress: Progress | None = None,
 ) -> tuple[Array, int]:
     """The smallest cover that was found, never larger than greedy's, and a size that none can be below.
 
@@ -67,9 +71,9 @@ def best_subset(matrix: DetectionMatrix, size: int, *, start: Array | None = Non
     return in_order(matrix, np.array(best, np.int64))
 
 
-def in_order(matrix: DetectionMatrix, picks: Array, *, detections: int = 1) -> Array:
-    """The same patterns, ordered so that every prefix is a good test. Any that add nothing come last."""
-    useful = greedy_cover(matrix.select(picks), detections=detections)
+def in_order(matrix: DetectionMatrix, picks: Array, *, detections: int = 1, fixed: int = 0) -> Array:
+    """The same patterns, ordered so that every prefix is a good test. The first `fixed` keep their places."""
+    useful = completed_cover(matrix.select(picks), np.arange(fixed), detections=detections)
     return picks[np.concatenate([useful, np.setdiff1d(np.arange(len(picks)), useful)])]
 
 

@@ -10,6 +10,10 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from atpg.report.numbers import Share as Share
+from atpg.report.numbers import cell_text
+from atpg.report.numbers import percent as percent
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -28,16 +32,6 @@ class Section:
 
     title: str
     body: Markup
-
-
-@dataclass(frozen=True)
-class Share:
-    """A table cell that shows a fraction as a percentage over a bar."""
-
-    value: float
-
-    def __str__(self) -> str:
-        return percent(self.value)
 
 
 def page(
@@ -65,13 +59,15 @@ def render(template: str, context: Mapping[str, Any]) -> Markup:
 
 def section(title: str, *parts: Markup | str) -> Section:
     """A section of HTML parts. Plain text becomes a paragraph, and empty text is left out."""
-    blocks = (part if isinstance(part, Markup) else Markup("<p>{}</p>").format(part) for part in parts if part)
+    blocks = (
+        part if isinstance(part, Markup) else Markup("<p>{}</p>").format(part) for part in parts if part
+    )
     return Section(title, Markup("\n").join(blocks))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, text_columns: int = 1) -> Markup:
     """A table. The first `text_columns` are set left, and the rest are figures."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows]
+    cells = [[cell if isinstance(cell, Share | Markup) else cell_text(cell) for cell in row] for row in rows]
     context = {"headings": headings, "rows": cells, "text_columns": text_columns}
     return render("report/templates/table.html", context)
 
@@ -87,8 +83,3 @@ def plot(figure: "Figure", description: str) -> Markup:
 
 def png_address(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
-
-
-def percent(fraction: float) -> str:
-    """To one decimal, but never rounded up to 100% or down to 0%."""
-    return f"{min(max(fraction, 0.001), 0.999) if 0 < fraction < 1 else fraction:.1%}"

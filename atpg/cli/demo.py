@@ -1,0 +1,45 @@
+"""`atpg demo`: the whole job on a network that is trained on the spot."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+import numpy as np
+
+import atpg
+from atpg import run_folder
+from atpg.cli import job_options, options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", metavar="DIR", required=True, help="for the network, its data and the results"
+    )
+    options.add_seed_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from atpg import demo
+
+    run_folder.check_writable(args.out)
+    trained = demo.train(args.seed)
+    print(
+        f"Trained a network on scikit-learn's digits: {trained.accuracy:.1%} right on images it never saw.\n"
+    )
+    with options.progress_bars() as progress:
+        result = atpg.run(
+            trained.model,
+            data=trained.data,
+            input_levels=demo.INPUT_LEVELS,
+            seed=args.seed,
+            progress=progress,
+        )
+    status = job_options.finish(args, result, extras={"data.npy": lambda path: np.save(path, trained.data)})
+    folder = Path(args.out)
+    model = folder / run_folder.RunFolder(folder).summary()["model"]["file"]
+    words = ["atpg", "run", model, "--data", folder / "data.npy", "--input-levels", demo.INPUT_LEVELS]
+    words += ["--seed", args.seed] if args.seed else []
+    print(
+        f"The same job, as you would run it on your own network:\n  {shlex.join(map(str, words))} --out DIR"
+    )
+    return status

@@ -1,0 +1,193 @@
+"""The options of the commands that deliver or grade a pattern set, and how those commands end."""
+
+import argparse
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from atpg import run_folder
+from atpg.cli import options
+from atpg.cli.data_options import add_data_options, read_inputs
+from atpg.cli.main import DONE, INTERRUPTED, NOT_MET
+from atpg.cli.options import whole_number
+from atpg.compaction.methods import METHODS, NO_COMPACTION
+from atpg.data.loading import _is_pattern_set as is_pattern_set
+from atpg.given import own_set
+from atpg.pattern_set import PatternSet
+from faultsim.arrays import Array
+from faultsim.faults.csv_file import read_faults
+from faultsim.faults.sampling import read_sample
+from faultsim.model import ModelInfo
+
+if TYPE_CHECKING:
+    from atpg.result import Result
+
+_USERS_FILES = ("model", "weights", "data", "patterns", "start", "holdout")
+
+
+def add_job_options(parser: argparse.ArgumentParser, *, given: bool) -> None:
+    """What every such command takes. With `given`, it works on the user's patterns and may just print."""
+    options.add_model_options(parser)
+    if given:
+        parser.add_argument(
+            "--patterns",
+            required=True,
+            metavar="PATH",
+            help="a run's folder, patterns.npz, or any file of inputs",
+        )
+    parser.add_argument("--data", metavar="PATH", help="real inputs, in the model's own units")
+    own = "the list in the folder of --patterns, else " * given
+    parser.add_argument("--faults", metavar="F.csv", help=f"default: {own}the complete stuck-at list")
+    parser.add_argument("--out", metavar="DIR", required=not given, help="the folder for the results")
+    options.add_seed_option(parser)
+    options.add_observation_options(parser)
+    options.add_input_space_options(parser)
+
+
+def add_access_options(parser: argparse.ArgumentParser) -> None:
+    """The options that most runs do without. They close the help."""
+    add_data_options(parser)
+    options.add_simulator_options(parser)
+
+
+def add_compaction_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("compaction")
+    group.add_argument(
+        "--compaction",
+        choices=[*METHODS, NO_COMPACTION],
+        default="exact",
+        help="of the delivered set (exact)",
+    )
+    group.add_argument("--no-repair", action="store_true", help="leave lost the faults that k-means loses")
+
+
+def add_goal_options(parser: argparse.ArgumentParser, *, budgets: bool) -> None:
+    group = parser.add_argument_group("goals")
+    group.add_argument(
+        "--detections",
+        type=whole_number(1),
+        default=1,
+        metavar="N",
+        help="the patterns wanted for each fault",
+    )
+    group.add_argument(
+        "--min-coverage", type=_coverage, metavar="C", help="exit 1 below this test coverage: 0.99 or 99%%"
+    )
+    if budgets:
+        group.add_argument(
+            "--max-patterns", type=whole_number(1), metavar="N", help="deliver no more than this"
+        )
+        group.add_argument(
+            "--max-bytes", type=whole_number(1), metavar="N", help="the same, in a device's memory"
+        )
+
+
+def add_report_options(parser: argparse.ArgumentParser, *, proofs: bool) -> None:
+    group = parser.add_argument_group("report")
+    group.add_argument(
+        "--holdout", metavar="F.csv", help="fresh faults like those of --faults, to grade as well"
+    )
+    group.add_argument(
+        "--criteria", type=_criteria, metavar="LIST", help="structural criteria, such as nc:0.5,nbc, or none"
+    )
+    group.add_argument("--no-compare", action="store_true", help="grade no other set beside this one")
+    if proofs:
+        group.add_argument(
+            "--proof-time",
+            type=float,
+            default=10.0,
+            metavar="SECONDS",
+            help="for proving missed faults untestable, where the input range is known (default: 10)",
+        )
+
+
+def add_drop_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--drop", type=whole_number(1), metavar="N", help="stop simulating a fault once N patterns detect it"
+    )
+
+
+def read_patterns(args: argparse.Namespace, path: str, model: ModelInfo) -> PatternSet | Array:
+    if is_pattern_set(Path(path)):
+        return PatternSet.load(path)[: args.limit]
+    return read_inputs(args, path, model)
+
+
+def job_arguments(args: argparse.Namespace, model: ModelInfo, patterns: object = None) -> dict[str, Any]:
+    """What `add_job_options` stands for, as the Python API takes it. `patterns` may lend its observation."""
+    if args.out:
+        run_folder.check_writable(args.out)
+    own, faults = own_set(model, patterns), args.faults
+    if not faults and own is not None and "patterns" in args:
+        beside = Path(args.patterns) / run_folder.FAULTS
+        faults = beside if beside.is_file() else None
+    listed, sample = read_sample(faults, model) if faults else (None, None)
+    return {
+        "data": read_inputs(args, args.data, model) if args.data else None,
+        "faults": sample or listed,
+        "observe": options.stated_observation(args, model, None if own is None else own.observe),
+        "input_range": args.input_range and tuple(args.input_range),
+        "input_levels": args.input_levels,
+        "seed": args.seed,
+    }
+
+
+def goal_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    names = ("detections", "min_coverage", "max_patterns", "max_bytes")
+    return {name: getattr(args, name) for name in names if name in args}
+
+
+def compaction_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    return {"compaction": args.compaction, "repair": not args.no_repair}
+
+
+def report_arguments(args: argparse.Namespace, model: ModelInfo) -> dict[str, Any]:
+    holdout = read_faults(args.holdout, model) if args.holdout else None
+    proofs = {"proof_time": args.proof_time} if "proof_time" in args else {}
+    return {"holdout": holdout, "criteria": args.criteria, "compare": not args.no_compare, **proofs}
+
+
+def finish(
+    args: argparse.Namespace,
+    result: "Result",
+    *,
+    report: bool = True,
+    extras: Mapping[str, run_folder.Writer] | None = None,
+) -> int:
+    """Write the result to --out, print it, and give the exit status."""
+    from atpg.result import file_writers
+
+    def write() -> list[str]:
+        writers = {**file_writers(result, report=report), **(extras or {})}
+        keep = [path for name in _USERS_FILES if (path := getattr(args, name, None))]
+        keep += [Path(path) / run_folder.PATTERNS for path in keep]
+        moved = run_folder.write_folder(args.out, result.summary, writers, model=result.model, keep=keep)
+        lines = [f"Kept the earlier {old} as {new.name}." for old, new in moved.items()]
+        return [*lines, f"Results: {Path(args.out) / (run_folder.REPORT if report else run_folder.FAULTS)}"]
+
+    result.summary["command"] = args.command_line
+    interrupted = result.summary["stopped"] == "interrupted"
+    try:
+        lines = write() if args.out else []
+    except KeyboardInterrupt:
+        print("Saving the result. Press Ctrl-C again to lose it.", file=sys.stderr)
+        lines, interrupted = write(), True
+    print(result, *lines, sep="\n")
+    if not result.summary["requirement_met"]:
+        return NOT_MET
+    return INTERRUPTED if interrupted else DONE
+
+
+def _coverage(text: str) -> float:
+    try:
+        fraction = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        fraction = -1.0
+    if not 0 <= fraction <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a coverage such as 0.99 or 99%")
+    return fraction
+
+
+def _criteria(text: str) -> list[str]:
+    return [] if text == "none" else text.split(",")

@@ -1,0 +1,1 @@
+"""Grading: what each pattern set detects, as the simulator finds it."""

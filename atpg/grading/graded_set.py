@@ -1,0 +1,36 @@
+"""One set of inputs, with what the simulator found it to detect."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from faultsim.arrays import Array
+from faultsim.matrix import DetectionMatrix
+
+
+@dataclass(frozen=True, eq=False)
+class GradedSet:
+    """first: int [fault], the first pattern that detects it, or -1. facts: how the set was chosen."""
+
+    name: str
+    inputs: Array = field(repr=False)
+    first: Array = field(repr=False)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, name: str, inputs: Array, matrix: DetectionMatrix, facts: Mapping[str, Any] | None = None
+    ) -> "GradedSet":
+        return cls(name, inputs, matrix.first_detections().astype(np.int32), facts or {})
+
+    @property
+    def detected(self) -> Array:
+        """bool [fault]."""
+        return self.first >= 0
+
+    def curve(self) -> dict[str, list[int]]:
+        """The coverage curve where it rises: the first `patterns[n]` patterns detect `detected[n]` faults."""
+        places, added = np.unique(self.first[self.detected], return_counts=True)
+        return {"patterns": (places + 1).tolist(), "detected": np.cumsum(added).tolist()}

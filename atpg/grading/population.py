@@ -1,0 +1,88 @@
+"""Coverage of a population of faults, estimated from a sample of it.
+
+A set that was made for a sample flatters itself on that sample, so the estimate comes from fresh faults.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from atpg.job import Job
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.faults.describe import fault_table
+from faultsim.faults.fault_list import FaultList
+from faultsim.faults.presets import make_faults, stuck_at
+from faultsim.faults.sampling import Sample
+from faultsim.interface import BaseSimulator
+
+MULTIPLE_TARGETS, MULTIPLE_FRESH = 300, 1000
+_ENDLESS = 2**53  # the size that stands for a population too large to count
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """The faults to work on, and where they come from.
+
+    sample: the stratified sample that they are, if they are one.
+    fresh: other faults from the same population, if they stand for one.
+    """
+
+    faults: FaultList
+    origin: str
+    sample: Sample | None = None
+    fresh: Sample | None = None
+
+    @classmethod
+    def of(
+        cls,
+        simulator: BaseSimulator,
+        faults: FaultList | Sample | None,
+        data: Array | None,
+        seed: int,
+        *,
+        multiple: float | None = None,
+        holdout: FaultList | None = None,
+    ) -> "Targets":
+        if seed < 0:
+            raise InputError(f"the seed must be 0 or more, not {seed}")
+        if multiple is not None:
+            if faults is not None or holdout is not None:
+                raise InputError("multiple faults are drawn here: give either their size or fault lists")
+            both = make_faults(
+                simulator, data=data, multiple=multiple, sample=MULTIPLE_TARGETS + MULTIPLE_FRESH, seed=seed
+            )
+            size = f"{100 * multiple:g}% of the" if multiple < 1 else f"{multiple:g}"
+            origin = f"random multiple faults, each with {size} neurons or channels stuck"
+            return cls(
+                both[:MULTIPLE_TARGETS], origin, fresh=_independent(both[MULTIPLE_TARGETS:], simulator)
+            )
+        fresh = None if holdout is None else _independent(holdout, simulator)
+        if isinstance(faults, Sample):
+            return cls(faults.faults, "a stratified sample", faults, fresh or faults.redraw(seed))
+        if faults is None:
+            return cls(stuck_at(simulator, data=data), "the complete stuck-at list", fresh=fresh)
+        return cls(faults, "the given list", fresh=fresh)
+
+
+def estimate(job: Job, fresh: Sample, inputs: Array) -> dict[str, Any]:
+    """The entry in summary.json: the fault coverage of the population, with its interval."""
+    detected = job.simulate("simulating fresh faults", inputs, faults=fresh.faults, drop=1).detected()
+
+    def entry(where: Array | None) -> dict[str, Any]:
+        value, low, high, sampled, population = fresh.estimate(detected, where)
+        counts = {"faults": sampled, "detected": int(detected[where].sum())}
+        size = population if population < _ENDLESS else None
+        return {**counts, "population": size, "fault_coverage": value, "low": low, "high": high}
+
+    layers = fault_table(fresh.faults).groupby("layer", sort=False).indices if len(fresh.sizes) > 1 else {}
+    by_layer = {str(name): entry(positions) for name, positions in layers.items()}
+    return {**entry(None), "confidence": fresh.confidence, "by_layer": by_layer}
+
+
+def _independent(faults: FaultList, simulator: BaseSimulator) -> Sample:
+    faults.check_model(simulator.model)
+    if not len(faults):
+        raise InputError("the list of fresh faults is empty")
+    return Sample(faults, np.zeros(len(faults), np.int64), np.array([_ENDLESS]))

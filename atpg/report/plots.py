@@ -1,0 +1,126 @@
+"""The plots of a run: the coverage curves, and the detection matrix."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+
+from atpg.report.wording import Summary, set_name
+from faultsim.arrays import Array
+from faultsim.matrix import DetectionMatrix
+
+_ACCENT, _FAINT, _LINE, _ALERT = "#1f5fa8", "#5d6b7a", "#dde3ea", "#c2410c"
+_COLOURS = ("#8a97a5", "#d08a1d", "#8a5cb8", "#2f9373")
+_MOST_ROWS, _MOST_COLUMNS = 240, 1400
+_FAULTS_AT_ONCE = 4096
+
+
+def coverage_curves(summary: Summary) -> Figure:
+    """Fault coverage against the patterns applied, for the delivered set and for what it is compared with."""
+    figure, axes = _figure(3.6)
+    shown = [one for one in summary["sets"] if one["name"] == summary["delivered"]]
+    shown += summary["comparison"] or [one for one in summary["sets"] if one not in shown]
+    longest = max(max(one["patterns"] for one in shown), 1)
+    for number, entry in enumerate(shown):
+        patterns, detected = (
+            [1, *entry["curve"]["patterns"], entry["patterns"]],
+            [0, *entry["curve"]["detected"]],
+        )
+        sizes = np.unique(np.array(patterns).clip(1))
+        shares = np.array(detected)[np.searchsorted(patterns[1:-1], sizes, side="right")] / summary["faults"]
+        axes.plot(
+            sizes,
+            shares,
+            label=set_name(summary, entry),
+            color=_COLOURS[(number - 1) % len(_COLOURS)] if number else _ACCENT,
+            linewidth=1.4 if number else 2.4,
+            marker="o" if len(sizes) <= 40 else "",
+            markersize=3.5 if number else 5,
+            drawstyle="default" if longest <= 40 else "steps-post",
+            zorder=2 if number else 3,
+            clip_on=False,
+        )
+    if summary["untestable"]:
+        ceiling = 1 - summary["untestable"] / summary["faults"]
+        axes.axhline(ceiling, color=_FAINT, linestyle=":", linewidth=1, label="all but the untestable")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if longest > 100:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel="Patterns applied", ylabel="Fault coverage", ylim=(0, 1.02))
+    axes.grid(color=_LINE, linewidth=0.6)
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1.01, 0.5))
+    return figure
+
+
+def matrix_picture(matrix: DetectionMatrix, layers: Sequence[str]) -> Figure:
+    """Patterns down and faults across, with the missed faults in a strip below. `layers` has each fault's."""
+    patterns, faults = matrix.shape
+    figure, axes = _figure(min(1.7 + 0.16 * patterns, 4.6))
+    span = (0, faults, patterns - 0.5, -0.5)
+    axes.imshow(
+        _shares(matrix), cmap="Blues", vmin=0, vmax=1.25, aspect="auto", extent=span, interpolation="none"
+    )
+    strip = axes.inset_axes((0, -0.14 / figure.get_figheight() * 1.8, 1, 0.14 / figure.get_figheight()))
+    missed = _shares(DetectionMatrix.from_numpy(~matrix.detected()[None]))
+    strip.imshow(missed, cmap="Oranges", vmin=0, vmax=1.25, aspect="auto", extent=(0, faults, 0, 1))
+    strip.set(xlabel="Faults, in the order of the list")
+    strip.set_yticks([0.5], ["missed"], color=_ALERT)
+    strip.xaxis.set_major_locator(MaxNLocator(integer=True))
+    strip.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.yaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    axes.set(ylabel="Pattern", xticks=[])
+    for part in (axes, strip):
+        part.spines[:].set(visible=True, color=_LINE)
+    _mark_layers(axes, np.asarray(layers))
+    return figure
+
+
+def _mark_layers(axes: Axes, layers: Array) -> None:
+    """Name the layers along the top, where the list keeps them together and there is room."""
+    edges = np.concatenate([[0], np.flatnonzero(layers[1:] != layers[:-1]) + 1, [len(layers)]])
+    if len(edges) > 60:
+        return
+    for start, end in itertools.pairwise(edges):
+        if start:
+            axes.axvline(start, color=_FAINT, linewidth=0.6)
+        name = str(layers[start])
+        if name.isascii() and name.isprintable() and len(name) <= 120 * (end - start) / len(layers):
+            place = axes.get_xaxis_transform()
+            axes.text(
+                (start + end) / 2,
+                1.02,
+                name,
+                transform=place,
+                ha="center",
+                va="bottom",
+                fontsize=8,
+                parse_math=False,
+            )
+
+
+def _shares(matrix: DetectionMatrix) -> Array:
+    """[row, column]: the share of detections in each cell of a grid that is small enough to draw."""
+    patterns, faults = matrix.shape
+    rows, columns = min(patterns, _MOST_ROWS), min(faults, _MOST_COLUMNS)
+    row_starts = np.arange(rows) * patterns // rows
+    column_of, sums = np.arange(faults) * columns // faults, np.zeros((columns, rows))
+    for start in range(0, faults, _FAULTS_AT_ONCE):
+        part = slice(start, start + _FAULTS_AT_ONCE)
+        cells = np.unpackbits(matrix.bits[part], axis=1, count=patterns, bitorder="little")
+        mine, firsts = np.unique(column_of[part], return_index=True)
+        sums[mine] += np.add.reduceat(np.add.reduceat(cells, firsts, dtype=np.int32), row_starts, axis=1)
+    return sums.T / np.outer(np.diff(row_starts, append=patterns), np.bincount(column_of))
+
+
+def _figure(height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(9.8, height), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[:].set_color(_FAINT)
+    return figure, axes

@@ -1,0 +1,205 @@
+"""report.html for a graded pattern set. Its size does not grow with the fault list or the set."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from atpg.grading.tables import DETECTED, UNDETECTED
+from atpg.report import plots, wording
+from atpg.report.numbers import Share, count_of, percent
+from atpg.report.page import Section, page, plot, png_address, render, section, table
+from atpg.report.pictures import picture
+from atpg.report.wording import Summary
+from faultsim.faults.describe import describe
+from faultsim.observation import Label
+
+if TYPE_CHECKING:
+    from atpg.result import Result
+
+_MOST_PICTURES = 48
+_MOST_FAULTS = 200  # of each status
+
+
+def run_report(result: "Result", statuses: pd.DataFrame) -> str:
+    """The page. `statuses` is the result's fault table."""
+    summary = result.summary
+    sections = [
+        _coverage(summary),
+        _sets(summary),
+        _comparison(summary),
+        _estimate(summary),
+        _groups(summary),
+        _missed(result, statuses),
+        _matrix(result, statuses),
+        _patterns(result, statuses),
+        *_structure(result, statuses),
+    ]
+    figures = {
+        "Patterns": f"{summary['patterns']:,}",
+        "Fault coverage": percent(summary["fault_coverage"]),
+        "Test coverage": percent(summary["test_coverage"]),
+        **{status.title(): f"{summary[status]:,}" for status in ("detected", "untestable", "undetected")},
+    }
+    return page(
+        title=f"Test report for {summary['model']['name']}",
+        verdict=wording.verdict(summary),
+        figures=figures,
+        warnings=wording.warnings(summary),
+        sections=[part for part in sections if part],
+        record=_record(summary),
+    )
+
+
+def _coverage(summary: Summary) -> Section:
+    return section(
+        "Coverage",
+        " ".join(wording.notes(summary)),
+        "This is coverage of faults in the model: its neurons, channels and stored values. It is not "
+        "coverage of a chip's gates. Fault coverage is detected / total. Test coverage leaves out the "
+        "faults that no input in the range can detect, as far as that was proved.",
+        plot(plots.coverage_curves(summary), "Fault coverage against the number of patterns applied"),
+    )
+
+
+def _sets(summary: Summary) -> Section | None:
+    if len(summary["sets"]) < 2:
+        return None
+    return section(
+        "Compaction",
+        "Each set is chosen from the first, and then simulated again. A lower bound holds for any choice "
+        "from those patterns that detects as much.",
+        table(*wording.sets_table(summary, summary["sets"]), text_columns=2),
+    )
+
+
+def _comparison(summary: Summary) -> Section | None:
+    if not summary["comparison"]:
+        return None
+    return section(
+        "At equal size",
+        "Other sets of the same size, on the same input grid, judged by the same rule. Real inputs are drawn "
+        "at random from the data, and the best of them are chosen for these faults. FGSM moves real inputs, "
+        "or noise where there are none, a tenth of the input range up the loss.",
+        table(
+            *wording.sets_table(summary, [wording.delivered(summary), *summary["comparison"]]), text_columns=2
+        ),
+    )
+
+
+def _estimate(summary: Summary) -> Section | None:
+    if not (estimate := summary["estimate"]):
+        return None
+    rows = [
+        [name, one["population"] or "-", one["faults"], Share(one["fault_coverage"]), wording.interval(one)]
+        for name, one in [("All", estimate), *estimate["by_layer"].items()]
+    ]
+    interval = f"{100 * estimate['confidence']:g}% interval"
+    return section(
+        "Fresh faults",
+        "The list is a sample, and a set that was made for a sample does better on it than on the rest. "
+        "These estimates come from other faults of the same population.",
+        table(["Layer", "Population", "Simulated", "Fault coverage", interval], rows),
+    )
+
+
+def _groups(summary: Summary) -> Section:
+    others = "The last columns are the fault coverage of the other sets." * (len(summary["sets"]) > 1)
+    tables = (table(*wording.group_table(summary, by)) for by in ("layer", "kind"))
+    return section("By layer and by kind", others, *tables)
+
+
+def _missed(result: "Result", statuses: pd.DataFrame) -> Section:
+    missed = statuses[statuses["status"] != DETECTED]
+    if missed.empty:
+        return section("Missed faults", "None: every fault of the list is detected.")
+    shown = missed.groupby("status").head(_MOST_FAULTS).sort_values("status", kind="stable")
+    rows = [
+        [str(fault), describe(result.faults, position), status, reason]
+        for position, fault, status, reason in shown[["fault", "status", "reason"]].itertuples()
+    ]
+    no_range = " No input range was stated, so no proof was tried." * (result.patterns.space is None)
+    return section(
+        "Missed faults",
+        f"An undetected fault is not proved untestable: another pattern may detect it.{no_range}",
+        f"These are {len(shown):,} of {len(missed):,}. faults.csv has them all." * (len(shown) < len(missed)),
+        table(["Id", "Fault", "Status", "Proof"], rows, text_columns=4),
+    )
+
+
+def _matrix(result: "Result", statuses: pd.DataFrame) -> Section | None:
+    if not len(result.patterns):
+        return None
+    drop = result.summary["drop"]
+    return section(
+        "Detection matrix",
+        "Dark where a pattern detects a fault. In a large matrix, the shade is the share of detections."
+        + (f" Each fault was dropped after {count_of(drop, 'detection')}." if drop else ""),
+        plot(plots.matrix_picture(result.matrix, statuses["layer"].to_numpy()), "The detection matrix"),
+    )
+
+
+def _patterns(result: "Result", statuses: pd.DataFrame) -> Section | None:
+    patterns, space = result.patterns, result.patterns.space
+    if not len(patterns):
+        return None
+    low, high = (
+        (space.low, space.high) if space else (float(patterns.inputs.min()), float(patterns.inputs.max()))
+    )
+    added = np.bincount(statuses["first_pattern"].to_numpy() + 1, minlength=len(patterns) + 1)[1:]
+    shown = []
+    for number, pattern in enumerate(patterns.inputs[:_MOST_PICTURES]):
+        label = [f"label {patterns.expected[number]}"] * isinstance(patterns.observe, Label)
+        lines = [*label, f"adds {count_of(added[number], 'fault')}"]
+        shown.append((png_address(picture(pattern, low, high)), f"Pattern {number}", lines))
+    which = f"The first {len(shown)} of {len(patterns):,}, in" if len(shown) < len(patterns) else "In"
+    return section(
+        "Patterns",
+        f"{which} the order in which to apply them. Each has the shape {patterns.inputs.shape[1:]}, and "
+        f"is drawn from black at {low:g} to white at {high:g}. "
+        f"The set takes {result.summary['bytes']:,} bytes.",
+        render("report/templates/gallery.html", {"patterns": shown}),
+    )
+
+
+def _structure(result: "Result", statuses: pd.DataFrame) -> list[Section]:
+    if result.structural is None:
+        return []
+    from atpg.structural import network_section
+
+    profile = result.structural.profile
+    ranges = (
+        [f"The neurons' ranges come from {count_of(profile.inputs, 'input')} of the data."] if profile else []
+    )
+    overview = section(
+        "Structural coverage",
+        " ".join(["Which states of the neurons each set reaches.", *ranges, *result.structural.notes]),
+        table(*wording.structural_table(result.summary)),
+    )
+    undetected = (statuses["status"] == UNDETECTED).to_numpy()
+    return [
+        overview,
+        network_section(result.model, result.structural, faults=result.faults, undetected=undetected),
+    ]
+
+
+def _record(summary: Summary) -> dict[str, str]:
+    model, space = summary["model"], summary["input_space"]
+    kinds = ", ".join(
+        f"{one['faults']:,} {kind}" for kind, one in wording.delivered(summary)["by_kind"].items()
+    )
+    inputs = "no range stated"
+    if space:
+        inputs = f"{space['low']:g} to {space['high']:g}, " + (
+            f"{space['levels']:,} levels" if space["levels"] else "no grid"
+        )
+    return {
+        "Model": f"{model['name']} ({model['format']})",
+        "SHA-256": model["id"],
+        "Fault model": f"{summary['fault_list']}: {kinds}",
+        "Observation": wording.observation_text(summary),
+        "Inputs": inputs,
+        "Arithmetic": summary["arithmetic"],
+        "Seed": str(summary["seed"]),
+        "Command": summary["command"],
+    }
