@@ -33,7 +33,8 @@ ACTIVATIONS = {
     "hard_swish": (-0.375, INF),
 }
 UNARY = (*ACTIVATIONS, "abs", "neg", "exp", "log", "sqrt", "erf", "round", "floor")
-BINARY = ("add", "sub", "mul", "div", "max", "min", "pow", "greater")  # greater gives 0 or 1
+# greater gives 0 or 1. mask gives x where y is not 0, and 0 elsewhere, even where x is not finite.
+BINARY = ("add", "sub", "mul", "div", "max", "min", "pow", "greater", "mask")
 
 
 def require(condition: bool, message: str) -> None:

@@ -119,6 +119,8 @@ def _unary(call: Call) -> Tensor:
 def _binary(call: Call) -> Tensor:
     x, y = call.aligned()
     fn = call.attrs["fn"]
+    if fn == "mask":
+        return torch.where(y != 0, x, 0.0)
     return getattr(torch, {"max": "maximum", "min": "minimum"}.get(fn, fn))(x, y).to(x.dtype)
 
 
