@@ -4,6 +4,7 @@ from faultsim.errors import LimitError
 
 MODEL_BYTES = 2**31 - 1  # protobuf's own limit
 MODEL_LAYERS = 4096  # of a Keras, TFLite or .nnet file
+MODEL_NODES = 20_000  # operators of an ONNX file or a torch module
 TENSOR_ELEMENTS = 2**28  # one weight, or one activation of one pattern
 ACTIVATION_ELEMENTS = 2**26  # all the activations of one pattern: 4 GiB for a block of 16
 FAULT_ROWS = 50_000_000
@@ -12,6 +13,8 @@ TABLE_BYTES = 2**31  # a CSV file
 TABLE_CELLS = 2**28
 ARRAY_BYTES = 2**33  # the arrays of one file, unpacked
 MATRIX_CELLS = 2**35
+STIL_VECTORS = 20_000_000
+BUS_PINS = 4096
 COVERAGE_OBLIGATIONS = 2**27  # of all the criteria of one request
 MCDC_INPUTS = 200_000
 

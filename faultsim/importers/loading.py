@@ -2,11 +2,17 @@
 
 import importlib
 import os
+import re
+import stat
 from pathlib import Path
 from typing import Any
 
 from faultsim import limits
-from faultsim.errors import ModelError
+from faultsim.errors import InputError, ModelError
+from faultsim.files import PathLike
+from faultsim.graph import archive
+from faultsim.graph.builder import require
+from faultsim.importers import examples, outputs, self_check
 from faultsim.model import Model
 
 # Each format's module and its function from bytes to a graph. They are imported only when needed.
@@ -27,18 +33,88 @@ SUFFIXES = {
     ".nnet": "nnet",
     ".graph": "graph",
 }
+_FACTORY = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+_PICKLES = (".pt", ".pth", ".pt2", ".ckpt", ".pkl", ".bin", ".safetensors")
 
 
 def load_model(
-    source: Any, *, example_input: Any = None, weights: Any = None, output: str | int | None = None
+    source: Any,
+    *,
+    example_input: Any = None,
+    weights: PathLike | None = None,
+    output: str | int | None = None,
 ) -> Model:
-    """Load a model file."""
-    path = Path(os.fspath(source))
+    """Load a model file, a torch module, or the module that "package.module:factory" builds.
+
+    example_input: a batch of inputs, or the shape of one pattern; a tuple or a dict of them for several
+        inputs. A torch module needs it, and so does an ONNX file that leaves sizes free.
+    weights: a state dict or a safetensors file, for a factory.
+    output: the name or the position of the one output to keep.
+
+    The result is compared with the module, or with the file's own runtime if that is installed.
+    """
+    if _is_factory(source):
+        from faultsim.importers.torch import build_module
+
+        source = build_module(source, weights)
+    elif weights is not None:
+        raise ModelError("weights (--weights) go with a model that is given as package.module:factory")
+    if isinstance(source, str | os.PathLike):
+        return _load_file(Path(source), example_input, output)
+    from faultsim.importers.torch import load_module
+
+    return load_module(source, example_input, output=output)
+
+
+def is_model_source(text: str) -> bool:
+    """Whether the text names a file or a factory, as opposed to a model on a server."""
+    return os.path.exists(text) or _is_factory(text)
+
+
+def _is_factory(source: Any) -> bool:
+    if not isinstance(source, str) or os.path.exists(source):
+        return False
+    return bool(_FACTORY.fullmatch(source)) and Path(source).suffix.lower() not in SUFFIXES
+
+
+def _load_file(path: Path, example: Any, output: str | int | None) -> Model:
+    data = _read(path)
+    format, shapes = SUFFIXES[path.suffix.lower()], None if example is None else examples.shapes(example)
     try:
-        data = path.read_bytes()
+        if format == "onnx":
+            from faultsim.importers.onnx.proto import prepare
+
+            data, shapes = prepare(data, path.parent, shapes=shapes, output=output), None
+            output = None
+        model = load_bytes(data, format, name=path.stem)
+        if shapes not in (None, declared := [port.shape for port in model.inputs]):
+            raise ModelError(f"its inputs have the shapes {declared}, not {shapes}")
+        self_check.check_file(model)
+        graph = model.graph if output is None else outputs.pick(model.graph, output)
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from error
+    if graph is model.graph:
+        return model
+    return Model.from_graph(graph, source=archive.to_bytes(graph), format="graph", name=path.stem)
+
+
+def _read(path: Path) -> bytes:
+    suffix = path.suffix.lower()
+    try:
+        status = path.stat()
+        require(stat.S_ISREG(status.st_mode), f"{path} is not a file")
+        require(
+            suffix not in _PICKLES,
+            f"{path} is not opened as a model, as a saved module can run code and a state dict has no layers: "
+            "give package.module:factory with its weights (--weights), or export to ONNX",
+        )
+        require(
+            suffix in SUFFIXES, f"{path} is not a model file, whose name ends in one of {', '.join(SUFFIXES)}"
+        )
+        limits.check(status.st_size, limits.MODEL_BYTES, f"bytes in {path}")
+        return path.read_bytes()
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
-    return load_bytes(data, SUFFIXES.get(path.suffix.lower(), "onnx"), name=path.stem)
 
 
 def load_bytes(data: bytes, format: str, *, name: str) -> Model:
@@ -46,6 +122,7 @@ def load_bytes(data: bytes, format: str, *, name: str) -> Model:
     if format not in READERS:
         raise ModelError(f"unknown model format {format!r}: the formats are {', '.join(READERS)}")
     limits.check(len(data), limits.MODEL_BYTES, "bytes in the model")
+    require(len(data) > 0, "the model file is empty")
     module, function = READERS[format]
     graph = getattr(importlib.import_module(module), function)(data)
     return Model.from_graph(graph, source=data, format=format, name=name)

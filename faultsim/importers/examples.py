@@ -1,0 +1,37 @@
+"""The `example_input` of `load_model`: arrays with the batch axis first, or shapes without it."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+from faultsim.arrays import Shape
+from faultsim.graph.builder import require
+
+
+def is_shape(part: Any) -> bool:
+    return isinstance(part, tuple | list) and all(isinstance(size, Integral) for size in part)
+
+
+def parts(example: Any) -> list[Any]:
+    """One array, tensor or shape for each input."""
+    if isinstance(example, Mapping):
+        found = list(example.values())
+    else:
+        found = list(example) if isinstance(example, tuple | list) and not is_shape(example) else [example]
+    require(bool(found), "example_input is empty")
+    for part in found:
+        require(
+            is_shape(part) or hasattr(part, "shape"),
+            f"example_input must be tensors, arrays or shapes, not a {type(part).__name__}",
+        )
+        shape = (1, *part) if is_shape(part) else tuple(part.shape)
+        require(
+            len(shape) > 1 and min(shape) > 0,
+            f"example_input needs the batch axis first, and at least one element after it, not the shape {shape}",
+        )
+    return found
+
+
+def shapes(example: Any) -> list[Shape]:
+    """The shape of each input, without the batch axis."""
+    return [tuple(map(int, part if is_shape(part) else part.shape[1:])) for part in parts(example)]

@@ -1,0 +1,302 @@
+"""The tensors of a source network, and how each maps to a tensor of the graph.
+
+A source computes on a batch, and may move its batch axis or merge it with others, as attention does.
+The graph computes on one pattern. So every value records where the batch is, and an operator that
+would combine two patterns is refused. Whatever does not depend on the input is worked out at once.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from faultsim import dtypes, limits
+from faultsim.arrays import Array, Shape
+from faultsim.errors import InputError, ModelError
+from faultsim.graph import Graph, GraphBuilder, Param, Port, Quant
+from faultsim.graph.builder import require
+from faultsim.importers.malformed import refusing
+
+
+class MixesPatterns(ModelError):
+    """One pattern's result depends on the others in its batch, or on its place among them."""
+
+    def __init__(self, why: str = "it works along the batch axis, so it mixes patterns") -> None:
+        super().__init__(why)
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Turn a failure into an input error that starts with `what`."""
+    with refusing(what, locate=True), np.errstate(all="ignore"):
+        yield
+
+
+class Batch(NamedTuple):
+    """Along `axis`, the patterns take turns, with `inner` positions each."""
+
+    axis: int
+    inner: int = 1
+
+
+class Curve(NamedTuple):
+    """An elementwise function of some tensor: its `points` on a fixed grid, and the tensors on the way."""
+
+    points: Array
+    inner: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor of the source. It varies with the input, or comes from weights, or is plain numbers.
+
+    shape: as in the source, with the batch.
+    tensor: the graph's tensor, of `own_shape`. Plain numbers and views of a weight need none.
+    array: the contents, where they do not vary and are known.
+    param: set when the value is a view of one weight.
+    origins: the weights that a constant comes from.
+    label: the source's name for a constant.
+    curves: how the value follows from earlier tensors, to tell when it is an activation function of one.
+    """
+
+    net: "Lowering"
+    shape: Shape
+    dtype: str
+    varies: bool = False
+    batch: Batch | None = None
+    tensor: str | None = None
+    array: Array | None = None
+    param: Param | None = None
+    origins: frozenset[str] = frozenset()
+    label: str | None = None
+    curves: Mapping[str, Curve] = field(default_factory=dict)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def plain(self) -> bool:
+        return not self.varies and not self.origins
+
+    @property
+    def floating(self) -> bool:
+        return "float" in self.dtype
+
+    @property
+    def local(self) -> Shape:
+        """The shape for a batch of one."""
+        return self.net.local(self.shape, self.batch)
+
+    @property
+    def dropped(self) -> int | None:
+        """The axis that counts patterns and nothing else. The graph's tensor lacks it."""
+        return self.batch.axis if self.batch and self.local[self.batch.axis] == 1 else None
+
+    @property
+    def own_shape(self) -> Shape:
+        return without(self.local, self.dropped)
+
+    def axis(self, axis: int) -> int:
+        require(-self.rank <= axis < self.rank, f"the shape {self.shape} has no axis {axis}")
+        return int(axis) % self.rank
+
+    def own(self, axis: int) -> int:
+        """The axis of the graph's tensor for one of the source's."""
+        return axis - (self.dropped is not None and axis > self.dropped)
+
+    def emit(self) -> str:
+        """The graph's tensor, made now for a constant that has none."""
+        if self.tensor is not None:
+            return self.tensor
+        return self.net.builder.constant(self.as_param(), dtype=self.dtype if self.floating else "float32")
+
+    def shaped(self, shape: Shape) -> str:
+        """The graph's tensor in another shape of the same size."""
+        if self.tensor is None:
+            return self.net.builder.constant(replace(self.as_param(), shape=shape))
+        return self.net.reshaped(self.tensor, shape)
+
+    def apart(self, axes: Iterable[int]) -> "Value":
+        """This value, for an operator that combines the elements along `axes`."""
+        if self.batch is None or self.batch.axis not in axes:
+            return self
+        if self.net.size > 1:
+            raise MixesPatterns
+        return replace(self, tensor=self.shaped(self.shape), batch=None)
+
+    def numbers(self) -> Array:
+        """The contents, for use as a setting. A fault could not reach those, so their weights are no sites."""
+        if self.array is None:
+            raise ModelError("a weight, a shape, an index or a setting is not a constant")
+        self.net.withdrawn |= self.origins
+        return self.array
+
+    def integers(self) -> list[int]:
+        limits.check(self.size, 2**20, "numbers in a shape or a list of settings")
+        return [int(n) for n in self.numbers().ravel()]
+
+    def as_param(self) -> Param:
+        """The value as an operator's weight. One that is computed from weights takes their place as a site."""
+        if self.param is not None:
+            return self.param
+        array, name = self.numbers(), self.label if self.origins else None
+        array = array.astype(dtypes.STORED[self.dtype] if name else np.float32)
+        return self.net.builder.param(name, array)
+
+
+class Lowering:
+    """One pass over a source at a batch of `size` patterns.
+
+    probing: the source claims to take any batch size, and that claim is being tried.
+    """
+
+    def __init__(self, size: int, *, probing: bool = False) -> None:
+        self.size, self.probing = size, probing
+        self.builder = GraphBuilder()
+        self.withdrawn: set[str] = set()
+        self._published: set[str] = set()
+        self._spent = 0
+
+    def inputs(self, ports: Sequence[Port], *, batched: bool = True) -> list[Value]:
+        for port in ports:
+            require(port.dtype in dtypes.STORED, f"the input {port.name!r} has the type {port.dtype}")
+            _check_name(port.name)
+        limits.check(sum(port.size for port in ports), limits.ACTIVATION_ELEMENTS, "elements in one pattern")
+        lead, batch = ((self.size,), Batch(0)) if batched else ((), None)
+        return [
+            Value(self, (*lead, *port.shape), port.dtype, True, batch, tensor)
+            for port, tensor in zip(ports, self.builder.inputs(ports), strict=True)
+        ]
+
+    def plain(self, array: Array | float) -> Value:
+        values = np.asarray(array)
+        return Value(self, values.shape, values.dtype.name, array=values)
+
+    def weight(self, name: str, stored: Array, quant: Quant | None = None) -> Value:
+        """A weight that is a fault site. With `quant`, the value is the real number that it stands for."""
+        _check_name(name)
+        param = self.builder.param(name, stored, quant=quant)
+        array = stored if quant is None else self.builder.weights[name].decode(stored).astype(np.float32)
+        return replace(self.plain(array), param=param, origins=frozenset([name]), label=name)
+
+    def spend(self, shape: Iterable[int]) -> None:
+        """Call before making an array: a small file can ask for a huge one, or for very many."""
+        count = math.prod(max(int(n), 1) for n in shape)
+        self._spent += count
+        limits.check(count, limits.ACTIVATION_ELEMENTS, "elements in one computed tensor")
+        limits.check(self._spent, limits.TENSOR_ELEMENTS, "elements computed while importing")
+
+    def derive(
+        self,
+        sources: Sequence[Value],
+        shape: Sequence[int],
+        batch: Batch | None,
+        emit: Callable[[], str],
+        fold: Callable[..., Array] | None = None,
+        *,
+        dtype: str | None = None,
+    ) -> Value:
+        """An operator's result. `emit` adds it to the graph, and `fold` computes it from the sources' arrays."""
+        shape, varies = tuple(int(n) for n in shape), any(source.varies for source in sources)
+        dtype = dtype or promoted(sources)
+        array = None
+        if fold and all(source.array is not None for source in sources):
+            self.spend(shape)
+            array = np.asarray(fold(*(source.array for source in sources))).astype(dtype).reshape(shape)
+            if "float" not in dtype or not array.size or all(source.plain for source in sources):
+                self.withdrawn.update(*(source.origins for source in sources))
+                return self.plain(array)
+        if self.size == 1 and varies and shape[:1] == (1,) and (batch is None or shape[batch.axis] > 1):
+            batch = Batch(0)  # with one pattern any axis of 1 will do, and users expect the first
+        origins = frozenset() if varies else frozenset().union(*(source.origins for source in sources))
+        value = Value(self, shape, dtype, varies, batch, array=array, origins=origins)
+        tensor = self.reshaped(emit(), value.own_shape)
+        if value.floating and tensor not in [source.tensor for source in sources]:
+            self.builder.tensors[tensor] = replace(self.builder.tensors[tensor], dtype=dtype)
+        return replace(value, tensor=tensor)
+
+    def local(self, shape: Shape, batch: Batch | None) -> Shape:
+        return tuple(n // self.size if batch and i == batch.axis else n for i, n in enumerate(shape))
+
+    def reshaped(self, tensor: str, shape: Shape) -> str:
+        """The tensor in this shape. Its channel axis is kept wherever that axis survives."""
+        old = self.builder.tensors[tensor]
+        if old.shape == shape:
+            return tensor
+        new = self.builder.reshape(tensor, shape)
+        tail = old.shape[old.channel_axis :]
+        for axis, size in reversed(list(enumerate(shape))):
+            if tail and size == tail[0] and math.prod(shape[axis:]) == math.prod(tail):
+                self.set_channel_axis(new, axis)
+        return new
+
+    def set_channel_axis(self, tensor: str, axis: int) -> None:
+        self.builder.tensors[tensor] = replace(self.builder.tensors[tensor], channel_axis=axis)
+
+    def publish(self, value: Value, name: str | None) -> Value:
+        """Hand a result to the rest of the network: with a name, as a fault site if it is an activation."""
+        if not value.varies or value.tensor is None:
+            return value if value.param or name is None else replace(value, label=name)
+        tensor = value.tensor
+        if name is not None and value.dtype in dtypes.STORED:
+            _check_name(name)
+            if tensor in self._published:  # its other readers must not see this site's faults
+                tensor = self.builder.reshape(tensor, value.own_shape)
+            tensor = self.builder.name(tensor, name)
+        self._published.add(tensor)
+        return replace(value, tensor=tensor)
+
+    def finish(self, outputs: Mapping[str, Value], *, keyed: bool = False) -> Graph:
+        tensors = {}
+        for name, value in outputs.items():
+            require(value.varies, f"the output {name!r} does not depend on the input: pick another output")
+            require(value.dtype in dtypes.STORED, f"the output {name!r} has the type {value.dtype}")
+            if self.size > 1 and value.batch:
+                before = math.prod(value.local[: value.batch.axis + 1]) // value.batch.inner
+                require(before == 1, f"the output {name!r} does not have the batch axis first")
+            tensors[name] = value.emit()
+        kinds = {"float" if value.floating else value.dtype for value in outputs.values()}
+        require(len(kinds) <= 1, f"the outputs mix the types {sorted(kinds)}: pick one output")
+        for name in self.withdrawn & self.builder.weights.keys():
+            self.builder.weights[name] = replace(self.builder.weights[name], site=False)
+        return self.builder.finish(tensors, keyed_outputs=keyed)
+
+
+def lower_at_any(sizes: Sequence[int], lower: Callable[[int], Graph]) -> Graph:
+    """The graph at the first batch size that works. Mixing patterns is final: one pattern would hide it."""
+    for size in sizes[:-1]:
+        try:
+            return lower(size)
+        except MixesPatterns:
+            raise
+        except InputError:
+            continue
+    return lower(sizes[-1])
+
+
+def refuse_operators(names: Iterable[str], hint: str = "") -> None:
+    """Name all the unsupported operators in one error, if there are any."""
+    if found := sorted(set(names)):
+        raise ModelError(f"unsupported operator{'s' * (len(found) > 1)}: {', '.join(found)}{hint}")
+
+
+def promoted(values: Sequence[Value]) -> str:
+    """The type of a result: floats win over integers, and those over booleans."""
+    return max(values, key=lambda one: (one.floating, one.dtype != "bool", one.varies, one.rank > 0)).dtype
+
+
+def without(shape: Sequence[int], axis: int | None) -> Shape:
+    return tuple(n for i, n in enumerate(shape) if i != axis)
+
+
+def _check_name(name: object) -> None:
+    # The builder's private names start with "#".
+    require(isinstance(name, str) and name[:1] not in ("", "#"), f"a tensor cannot be named {name!r}")

@@ -1,0 +1,165 @@
+"""Operators that slide over [N, C, L] or [N, C, H, W]: convolutions, pools and resizes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from faultsim import limits
+from faultsim.arrays import Array
+from faultsim.graph.builder import require
+from faultsim.importers.lowering import arithmetic, layers, movement
+from faultsim.importers.lowering.values import Value
+
+_SAMPLES = 256  # images of one pattern that pass through one layer, such as the frames of a clip
+
+
+class Window(NamedTuple):
+    """One number per spatial axis, but for `pads`, which has the starts and then the ends."""
+
+    kernel: Sequence[int]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    pads: Sequence[int]
+
+    @property
+    def reach(self) -> list[int]:
+        return [(size - 1) * step + 1 for size, step in zip(self.kernel, self.dilations, strict=True)]
+
+    def same(self, sizes: Sequence[int], *, extra_first: bool = False) -> "Window":
+        """Padded so that each output size is the input's over the stride, rounded up."""
+        totals = [
+            max((-(-size // stride) - 1) * stride + reach - size, 0)
+            for size, stride, reach in zip(sizes, self.strides, self.reach, strict=True)
+        ]
+        starts = [(total + extra_first) // 2 for total in totals]
+        return self._replace(
+            pads=starts + [total - start for total, start in zip(totals, starts, strict=True)]
+        )
+
+
+def _slide(x: Value, window: Window, emit: Callable[[str], str], dtype: str) -> Value:
+    """Apply a graph operator, which takes one image, to each image that a pattern has in `x`."""
+    require(
+        x.rank in (3, 4), f"only 1-D and 2-D convolutions and pools are supported, not the shape {x.shape}"
+    )
+    x, builder = x.apart(range(1, x.rank)), x.net.builder
+    count, *image = x.local
+    padded = [n + sum(window.pads[i :: x.rank - 2]) for i, n in enumerate(image[1:])]
+    limits.check(
+        image[0] * math.prod(padded), limits.ACTIVATION_ELEMENTS, "elements in one padded activation"
+    )
+    limits.check(count, _SAMPLES, "images per pattern in one layer")
+    if count == 1:
+        tensor = emit(x.shaped(tuple(image)))
+        shape = builder.shape(tensor)
+    else:
+        parts = [emit(builder.reshape(builder.take(x.emit(), 0, [n]), image)) for n in range(count)]
+        tensor, shape = builder.concat(parts, 0), builder.shape(parts[0])
+        tensor = builder.reshape(tensor, (count, *shape))
+        x.net.set_channel_axis(tensor, 1)
+    return x.net.derive([x], (x.shape[0], *shape), x.batch, lambda: tensor, dtype=dtype)
+
+
+def conv(
+    x: Value, weight: Value, bias: Value | None, window: Window, *, groups: int, input_zero: int | None = None
+) -> Value:
+    """With `input_zero`, `x` holds stored integers and the result is their int32 sums."""
+    require(x.varies, "a convolution of a constant is not supported")
+
+    def emit(image: str) -> str:
+        return x.net.builder.conv(
+            image,
+            weight.as_param(),
+            bias and bias.as_param(),
+            strides=window.strides,
+            pads=window.pads,
+            dilations=window.dilations,
+            groups=groups,
+            input_zero=input_zero or 0,
+        )
+
+    if input_zero is None:
+        return _slide(arithmetic.real(x), window, emit, x.dtype)
+    return _slide(x, window, emit, "int32")
+
+
+def conv_transpose(
+    x: Value, weight: Value, bias: Value | None, window: Window, *, groups: int, extra: Sequence[int]
+) -> Value:
+    """A convolution over the input with zeros between its elements. `extra` lengthens the output's ends.
+
+    The kernel should be mirrored. Mirroring the input and the output instead keeps it a view of the weight.
+    """
+    rank = x.rank - 2
+    if groups == 1:
+        kernel = movement.swap(weight, 0, 1)
+    else:
+        require(groups == weight.shape[0], "a transposed convolution needs one group, or one per channel")
+        kernel = movement.reshape(weight, (-1, 1, *weight.shape[2:]))
+    for axis, reach in enumerate(window.reach):
+        size, stride = x.shape[axis + 2], window.strides[axis]
+        x.net.spend([size, stride])
+        spread = np.full((size - 1) * stride + 1, -1)
+        spread[::stride] = np.arange(size)[::-1]
+        before, after = reach - 1 - window.pads[rank + axis] + extra[axis], reach - 1 - window.pads[axis]
+        x = movement.pad(movement.take(x, axis + 2, spread), axis + 2, before, after)
+    x = conv(x, kernel, bias, window._replace(strides=[1] * rank, pads=[0] * 2 * rank), groups=groups)
+    for axis in range(2, x.rank):
+        x = movement.cut(x, axis, slice(None, None, -1))
+    return x
+
+
+def pool(x: Value, fn: str, window: Window, *, ceil_mode: bool = False, count_pads: bool = False) -> Value:
+    require(x.varies, "a pool of a constant is not supported")
+
+    def emit(image: str) -> str:
+        return x.net.builder.pool(
+            image,
+            fn,
+            window.kernel,
+            strides=window.strides,
+            pads=window.pads,
+            dilations=window.dilations,
+            ceil_mode=ceil_mode,
+            count_pads=count_pads,
+        )
+
+    return _slide(x, window, emit, x.dtype)
+
+
+def adaptive_pool(x: Value, fn: str, sizes: Sequence[int]) -> Value:
+    """torch's adaptive pool over the last axes."""
+    axes = range(x.rank - len(sizes), x.rank)
+    if all(size == 1 for size in sizes):
+        return arithmetic.reduce(x, fn, axes, keepdims=True)
+    steps = [divmod(x.shape[axis], size) for axis, size in zip(axes, sizes, strict=True)]
+    if x.rank == len(sizes) + 2 and not any(rest for _, rest in steps):
+        kernel = [step for step, _ in steps]
+        return pool(x, fn, Window(kernel, kernel, [1] * len(sizes), [0] * 2 * len(sizes)))
+    for axis, size in zip(axes, sizes, strict=True):
+        edges = [slice(n * x.shape[axis] // size, -(-(n + 1) * x.shape[axis] // size)) for n in range(size)]
+        parts = [arithmetic.reduce(movement.cut(x, axis, edge), fn, [axis], keepdims=True) for edge in edges]
+        x = movement.concat(parts, axis)
+    return x
+
+
+def resample(x: Value, axis: int, places: Array) -> Value:
+    """The values at fractional `places` along an axis, by linear interpolation."""
+    places = np.clip(places, 0, x.shape[axis] - 1)
+    low, high = np.floor(places).astype(np.int64), np.ceil(places).astype(np.int64)
+    if np.array_equal(low, high):
+        return movement.take(x, axis, low)
+    share = (places - low).astype(np.float32).reshape(-1, *(1,) * (x.rank - axis - 1))
+    below = arithmetic.binary(movement.take(x, axis, low), x.net.plain(1 - share), "mul")
+    return layers.affine(movement.take(x, axis, high), x.net.plain(share), below)
+
+
+def depth_to_space(x: Value, block: int, *, channels_first: bool) -> Value:
+    """With `channels_first`, the channels of one block of pixels lie together, as in torch's pixel shuffle."""
+    count, _, height, width = x.shape
+    split = (-1, block, block) if channels_first else (block, block, -1)
+    order = (0, 1, 4, 2, 5, 3) if channels_first else (0, 3, 4, 1, 5, 2)
+    moved = movement.transpose(movement.reshape(x, (count, *split, height, width)), order)
+    return movement.reshape(moved, (count, -1, height * block, width * block))

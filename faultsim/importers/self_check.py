@@ -1,0 +1,69 @@
+"""Compares an imported model with its source on a few patterns, so that a misreading is never silent."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from faultsim import dtypes
+from faultsim.arrays import Array
+from faultsim.errors import ModelError
+from faultsim.model import Model
+from faultsim.runtimes import LiteRT, OnnxRuntime, RuntimeUnavailable
+
+_PATTERNS = 4
+# The largest difference allowed, over the largest output. Where the source computes in a coarse type it
+# rounds every tensor and we do not; and with integers, one step's difference in a layer grows downstream.
+_TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1, "int8": 1e-1, "uint8": 1e-1, "int16": 1e-2}
+_FLOOR = 1e-2  # outputs smaller than this are compared as if they were this large
+
+Reference = Callable[[list[Array]], Sequence[Array]]
+"""From one array [pattern, ...] per input to one per output."""
+
+
+def check(model: Model, reference: Reference, name: str, *, tolerance: float = 0.0) -> None:
+    """Raise a ModelError unless the model's outputs are those of `reference`, which is called `name`."""
+    from faultsim.simulator import Simulator
+
+    patterns = _patterns(model)
+    parts = reference(list(model.split_inputs(patterns).values()))
+    expected = np.concatenate(
+        [np.reshape(part, (_PATTERNS, -1)).astype(np.float64) for part in parts], axis=1
+    )
+    found = Simulator(model, threads=1).good_responses(patterns).reshape(_PATTERNS, -1)
+    if found.shape != expected.shape:
+        raise ModelError(f"the import has {found.shape[1]} outputs, and {name} gives {expected.shape[1]}")
+    types = {tensor.dtype for tensor in model.graph.tensors.values()}
+    tolerance = max(tolerance, *(_TOLERANCES.get(dtype, 1e-3) for dtype in types))
+    finite = np.isfinite(expected)
+    expected, found = np.where(finite, expected, 0), np.where(finite, found, 0)
+    allowed = max(tolerance * max(abs(expected).max(), _FLOOR), 2 * (model.output_step or 0))
+    # One pattern may fall on the edge of a step function, such as a sign or a rounding.
+    error = np.sort(np.nan_to_num(abs(found - expected), nan=np.inf).max(axis=1))[-2]
+    if error > allowed:
+        raise ModelError(
+            f"the import failed its own check: its outputs differ from those of {name} by {error:.3g}, "
+            f"and rounding explains {allowed:.3g}. The model is random, keeps state or is misread"
+        )
+
+
+def check_file(model: Model) -> None:
+    """Check against ONNX Runtime or LiteRT, if the format's runtime is installed and can run the file."""
+    if model.format not in ("onnx", "tflite"):
+        return
+    with contextlib.suppress(RuntimeUnavailable):
+        runtime = (
+            OnnxRuntime(model.source, optimize=False) if model.format == "onnx" else LiteRT(model.source)
+        )
+        check(model, lambda inputs: list(runtime.run(inputs).values()), runtime.name)
+
+
+def _patterns(model: Model) -> Array:
+    """Half of them in 0..1 and half around zero, as the model's units are not known."""
+    random, shape = np.random.default_rng(0), (_PATTERNS, *model.input_shape)
+    if model.input_dtype != "float32":
+        low, high = dtypes.integer_range(model.input_dtype)
+        return random.integers(max(low, -128), min(high, 255), shape, endpoint=True).astype(model.input_dtype)
+    patterns = random.random(shape)
+    patterns[::2] = 4 * patterns[::2] - 2
+    return patterns.astype(dtypes.STORED[model.inputs[0].dtype]).astype(np.float32)

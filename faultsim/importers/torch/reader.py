@@ -1,0 +1,160 @@
+"""Traces a module, lowers the steps that its outputs need, and checks the result against the module."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from faultsim.arrays import Array
+from faultsim.errors import ModelError
+from faultsim.graph import Graph, archive
+from faultsim.graph.builder import require
+from faultsim.importers import outputs, self_check
+from faultsim.importers.lowering.values import Lowering, Value, blaming, lower_at_any, refuse_operators
+from faultsim.importers.torch.operators import OPERATORS
+from faultsim.importers.torch.running import Caller, evaluating, flatten, to_numpy
+from faultsim.importers.torch.slots import Slot, Step
+from faultsim.importers.torch.tracing import Tracer
+from faultsim.importers.torch.views import VIEWS, Call
+from faultsim.model import Model
+
+_GPU_TOLERANCE = 2e-2  # torch's convolutions use TF32 there
+
+
+def load_module(module: Any, example: Any, *, output: str | int | None = None) -> Model:
+    """The model of a module in evaluation mode."""
+    require(
+        isinstance(module, torch.nn.Module),
+        f"a model is a path, a torch module or 'package.module:factory', not a {type(module).__name__}",
+    )
+    require(example is not None, "a torch module needs example_input (--input-shape)")
+    module = _unwrapped(module)
+    caller, used = Caller(module, example), []
+
+    def lower(size: int) -> Graph:
+        used.append(size)
+        return _read(caller, size, output)
+
+    def reference(inputs: list[Array]) -> list[Array]:
+        rows = []
+        for pattern in zip(*inputs, strict=True):
+            with evaluating(module):
+                tensors = flatten(caller(caller.batch_of(pattern, used[-1])))
+                rows.append(
+                    [to_numpy(tensors[port.name]).reshape(used[-1], -1)[0] for port in graph.output_ports]
+                )
+        return [np.array(column) for column in zip(*rows, strict=True)]
+
+    # Two patterns show whether the batch is ever mixed. A module that bakes in another size fails there.
+    graph = lower_at_any([2, *{caller.example_size} - {2}], lower)
+    model = Model.from_graph(
+        graph, source=archive.to_bytes(graph), format="graph", name=type(module).__name__
+    )
+    tolerance = 0.0 if caller.device.type == "cpu" else _GPU_TOLERANCE
+    self_check.check(model, reference, "the module", tolerance=tolerance)
+    return model
+
+
+def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    """The module inside the wrappers that only change how it is run."""
+    while True:
+        if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+            module = module.module
+        elif isinstance(inner := getattr(module, "_orig_mod", None), torch.nn.Module):
+            module = inner
+        elif any(isinstance(one, torch.jit.ScriptModule) for one in module.modules()):
+            raise ModelError("TorchScript hides a module's layers: give the Python module, or an ONNX export")
+        else:
+            return module
+
+
+def _read(caller: Caller, size: int, output: str | int | None) -> Graph:
+    with evaluating(caller.module):
+        tracer, tensors = Tracer(caller.module, OPERATORS, VIEWS), caller.example(size)
+        inputs = [
+            tracer.declare(tensor, port.name) for tensor, port in zip(tensors, caller.ports, strict=True)
+        ]
+        with tracer.watching():
+            result = caller(tensors)
+        results = {name: tracer.memory.slot(tensor) for name, tensor in flatten(result).items()}
+    require(bool(results), f"the module returns no tensor, but a {type(result).__name__}")
+    if output is not None:
+        name = list(results)[outputs.position(list(results), output)]
+        results = {name: results[name]}
+    steps = _needed(tracer.memory.steps, list(results.values()))
+    refuse_operators(step.source for step in steps if step.op not in OPERATORS and step.outputs[0].varies)
+
+    net = Lowering(size, probing=size != caller.example_size)
+    ports = [
+        replace(port, name=slot.name or port.name) for port, slot in zip(caller.ports, inputs, strict=True)
+    ]
+    walk = _Walk(net, dict(zip(inputs, net.inputs(ports), strict=True)))
+    for step in steps:
+        with blaming(f"{step.source or 'a write in place'} in {step.scope or 'forward'}"):
+            walk.lower(step)
+    values = {name: walk.value(slot) for name, slot in results.items()}
+    net.withdrawn |= tracer.escaped
+    return net.finish(values, keyed=isinstance(result, Mapping) and output is None)
+
+
+def _needed(steps: Sequence[Step], results: Sequence[Slot]) -> list[Step]:
+    wanted, needed = set(results), []
+    for step in reversed(steps):
+        if not wanted.isdisjoint(step.outputs):
+            wanted.update(step.reads)
+            needed.append(step)
+    return needed[::-1]
+
+
+class _Walk:
+    """The value of each slot, filled in step by step."""
+
+    def __init__(self, net: Lowering, values: dict[Slot, Value]) -> None:
+        self._net, self._values = net, values
+
+    def value(self, slot: Slot) -> Value:
+        if slot not in self._values:
+            if slot.array is None:
+                raise ModelError("it uses the positions that a maximum was found at, which is not supported")
+            stored = slot.weights and slot.name
+            self._values[slot] = (
+                self._net.weight(stored, slot.array) if stored else self._net.plain(slot.array)
+            )
+        return self._values[slot]
+
+    def lower(self, step: Step) -> None:
+        if step.outputs[0].varies:
+            results = self._results(step)
+        else:
+            results = self._constants(step)
+        for slot, value in zip(step.outputs, results, strict=False):
+            require(value.shape == slot.shape, f"its result was read as {value.shape}, not {slot.shape}")
+            if not slot.varies:
+                value = replace(value, array=slot.array)
+            self._values[slot] = self._net.publish(value, slot.name)
+
+    def _results(self, step: Step) -> Sequence[Value]:
+        arguments = pytree.tree_map_only(Slot, self.value, step.arguments)
+        result = OPERATORS[step.op](Call(self._net, arguments, step.outputs))
+        return [result] if isinstance(result, Value) else result
+
+    def _constants(self, step: Step) -> Sequence[Value]:
+        """What a step makes of weights. If it cannot be lowered, its results replace them as sites."""
+        try:
+            with blaming(step.op):
+                results = self._results(step) if step.op in OPERATORS else []
+        except ModelError:
+            results = []
+        if len(results) == len(step.outputs):
+            return results
+        self._net.withdrawn |= step.outputs[0].weights
+        return [
+            self._net.weight(slot.name, array)
+            if slot.name and "float" in slot.dtype
+            else self._net.plain(array)
+            for slot in step.outputs
+            if (array := slot.array) is not None
+        ]

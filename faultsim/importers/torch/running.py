@@ -1,0 +1,141 @@
+"""Calls the user's module, and leaves it as it was found."""
+
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from faultsim import dtypes, limits
+from faultsim.arrays import Array
+from faultsim.errors import InputError, ModelError
+from faultsim.graph import Port
+from faultsim.graph.builder import require
+from faultsim.importers import examples
+
+
+def type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def to_numpy(tensor: torch.Tensor) -> Array:
+    """A copy, in the tensor's own type."""
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(dtypes.STORED["bfloat16"]).copy()
+    require(
+        type_name(tensor.dtype) in (*dtypes.STORED, "bool") and tensor.layout == torch.strided,
+        f"only dense tensors of real numbers are supported, not {tensor.layout} ones of {tensor.dtype}",
+    )
+    return tensor.numpy().copy()
+
+
+@contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Evaluation mode. Each module's own mode, attributes, parameters and buffers are put back after it."""
+    members = [
+        (table, dict(table))
+        for one in module.modules()
+        for table in (vars(one), one._parameters, one._buffers)
+    ]
+    state = [(one, one.detach().clone()) for one in itertools.chain(module.parameters(), module.buffers())]
+    try:
+        module.eval()
+        with torch.inference_mode():
+            yield
+    finally:
+        for table, content in members:
+            table.clear()
+            table.update(content)  # type: ignore[arg-type]
+        with torch.inference_mode():
+            for tensor, before in state:
+                if not torch.equal(tensor, before):
+                    tensor.data.copy_(before)
+
+
+class Caller:
+    """Knows how the module takes its inputs, from an example of them."""
+
+    def __init__(self, module: torch.nn.Module, example: Any) -> None:
+        state = list(itertools.chain(module.parameters(), module.buffers()))
+        require(
+            not any(torch.nn.parameter.is_lazy(one) or one.is_meta for one in state),
+            "the module has parameters with no values yet: run it once, or load its weights",
+        )
+        floats = [one.dtype for one in state if one.is_floating_point()]
+        self.module, self.device = module, state[0].device if state else torch.device("cpu")
+        self._examples = [
+            _tensor(part, floats[0] if floats else torch.float32) for part in examples.parts(example)
+        ]
+        self.example_size = len(self._examples[0])
+
+        positional = [
+            one.name
+            for one in inspect.signature(module.forward).parameters.values()
+            if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
+        ]
+        self._keys = list(example) if isinstance(example, Mapping) else None
+        self._as_one = len(positional) == 1 and (
+            self._keys != positional if self._keys else len(self._examples) > 1
+        )
+        count = len(self._examples)
+        names = self._keys or (
+            positional if len(positional) >= count else [f"input_{n}" for n in range(count)]
+        )
+        self.ports = [
+            Port(str(name), tuple(one.shape[1:]), type_name(one.dtype))
+            for name, one in zip(names, self._examples, strict=False)
+        ]
+
+    def example(self, size: int) -> list[torch.Tensor]:
+        """A fresh batch of this size."""
+        return [one[torch.arange(size) % len(one)].to(self.device).contiguous() for one in self._examples]
+
+    def batch_of(self, pattern: Sequence[Array], size: int) -> list[torch.Tensor]:
+        """One pattern, `size` times over."""
+        return [
+            torch.from_numpy(np.repeat(part[None], size, 0)).to(self.device, like.dtype)
+            for part, like in zip(pattern, self._examples, strict=True)
+        ]
+
+    def __call__(self, inputs: Sequence[torch.Tensor]) -> Any:
+        try:
+            if self._keys is None:
+                return self.module(tuple(inputs)) if self._as_one else self.module(*inputs)
+            named = dict(zip(self._keys, inputs, strict=True))
+            return self.module(named) if self._as_one else self.module(**named)
+        except InputError:
+            raise
+        except Exception as error:  # the user's code can raise anything
+            shapes = ", ".join(str(tuple(one.shape)) for one in inputs)
+            raise ModelError(f"the module fails on inputs of the shape {shapes}: {error}") from error
+
+
+def _tensor(part: Any, floating: torch.dtype) -> torch.Tensor:
+    """A tensor keeps its type. Shapes and arrays of floats take the module's."""
+    if examples.is_shape(part):
+        limits.check(int(np.prod(part, dtype=object)), limits.ACTIVATION_ELEMENTS, "elements in one pattern")
+        part = np.random.default_rng(0).random((1, *part), np.float32)
+    if not isinstance(part, torch.Tensor):
+        part = torch.tensor(part)
+        part = part.to(floating) if part.is_floating_point() else part
+    return part.detach()
+
+
+def flatten(result: Any, name: str = "") -> dict[str, torch.Tensor]:
+    """The tensors in what a module returns, by key or position. Nested names are joined with dots."""
+    if isinstance(result, torch.Tensor):
+        return {name or "output": result}
+    if is_dataclass(result) and not isinstance(result, Mapping):
+        result = {field.name: getattr(result, field.name) for field in fields(result)}
+    if isinstance(result, tuple | list):
+        keys = getattr(result, "_fields", None) or [n if name else f"output_{n}" for n in range(len(result))]
+        result = dict(zip(keys, result, strict=True))
+    if not isinstance(result, Mapping):
+        return {}
+    parts = [flatten(item, f"{name}.{key}" if name else str(key)) for key, item in result.items()]
+    return {key: tensor for part in parts for key, tensor in part.items()}

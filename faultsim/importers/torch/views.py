@@ -1,0 +1,164 @@
+"""torch's operators that move elements, and the call that every lowering is given."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from faultsim.arrays import Array, Shape
+from faultsim.graph.builder import require
+from faultsim.importers.lowering import arithmetic, movement, windows
+from faultsim.importers.lowering.values import Batch, Lowering, MixesPatterns, Value
+from faultsim.importers.torch.slots import OVERWRITE, Slot
+
+
+@dataclass(frozen=True)
+class Call:
+    """An operator's arguments by the names in its schema, and the slots that torch computed from them."""
+
+    net: Lowering
+    arguments: Mapping[str, Any]
+    outputs: Sequence[Slot]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = self.arguments.get(name)
+        return default if value is None else value
+
+    @property
+    def x(self) -> Value:
+        return next(iter(self.arguments.values()))
+
+    @property
+    def shape(self) -> Shape:
+        return self.outputs[0].shape
+
+    def value(self, name: str) -> Value:
+        """An argument that may be a tensor or a number, as a value."""
+        found = self[name]
+        return found if isinstance(found, Value) else self.net.plain(np.asarray(found, self.outputs[0].dtype))
+
+    def each(self, name: str, count: int, default: Sequence[int] = ()) -> list[int]:
+        """An argument with one number per axis, where one number stands for all."""
+        numbers = [int(n) for n in np.ravel(self.get(name) or default)]
+        return numbers * count if len(numbers) == 1 else numbers
+
+
+Operator = Callable[[Call], Value | Sequence[Value]]
+
+
+def _pad(call: Call) -> Value:
+    x, pads, mode = call.x, call["pad"], call.get("mode", "constant")
+    mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    for n in range(len(pads) // 2):
+        x = movement.pad(x, -1 - n, pads[2 * n], pads[2 * n + 1], mode=mode, fill=call.get("value", 0.0))
+    return x
+
+
+def _split(call: Call) -> list[Value]:
+    require(not isinstance(call.get("tensor_indices_or_sections"), Value), "its sizes must be Python numbers")
+    return movement.split(call.x, call["dim"], [part.shape[call["dim"]] for part in call.outputs])
+
+
+def _index(call: Call) -> Value:
+    chosen = [(axis, one) for axis, one in enumerate(call["indices"]) if one is not None]
+    require(len(chosen) == 1, "only indexing by one tensor or list at a time is supported")
+    axis, indices = chosen[0][0], chosen[0][1].numbers()
+    if indices.dtype == bool:
+        require(indices.ndim == 1, "only masks of one axis are supported as indices")
+        indices = np.flatnonzero(indices)
+    return movement.gather(call.x, axis, indices)
+
+
+def _flip(call: Call) -> Value:
+    x = call.x
+    for axis in call["dims"]:
+        x = movement.cut(x, axis, slice(None, None, -1))
+    return x
+
+
+def _roll(call: Call) -> Value:
+    x = call.x
+    for shift, axis in zip(call["shifts"], call["dims"], strict=True):
+        x = movement.take(x, axis, np.roll(movement.positions(x, axis), shift))
+    return x
+
+
+def _overwrite(call: Call) -> Value:
+    old, new, size = call["old"], call["new"], call.net.size
+    sources: Array = call["sources"].ravel()
+    picks = np.where(sources < 0, np.arange(old.size), old.size + sources)
+    rows = size if old.varies or new.varies else 1
+    # Each pattern is one row of both tensors, and must pick from its own rows alone.
+    require(old.size % rows == new.size % rows == 0, "it writes to some patterns of a batch and not others")
+    parts = [movement.reshape(one, (rows, -1)) for one in (old, new)]
+    if rows > 1 and any(part.varies and part.batch != Batch(0) for part in parts):
+        raise MixesPatterns("it writes in place to part of a tensor whose batch axis is not first")
+    owner = np.arange(rows)[:, None]
+    widths = [part.shape[1] for part in parts]
+    picks = picks.reshape(rows, -1)
+    picks = np.where(
+        picks < old.size, picks - owner * widths[0], picks - old.size - owner * widths[1] + widths[0]
+    )
+    if (picks != picks[0]).any():
+        raise MixesPatterns
+    return movement.reshape(movement.take(movement.concat(parts, 1), 1, picks[0]), old.shape)
+
+
+def _converted(call: Call, x: Value) -> Value:
+    return arithmetic.cast(x, call.outputs[0].dtype)
+
+
+def _dropout(call: Call) -> Value:
+    require(not (call["train"] and call["p"]), "it is random in evaluation too: pass training=self.training")
+    return call.x
+
+
+_RESHAPES = (
+    "view",
+    "reshape",
+    "unsafe_view",
+    "reshape_alias",
+    "flatten",
+    "unflatten",
+    "squeeze",
+    "unsqueeze",
+)
+_DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+
+# A result of these is a fault site only as a module's output, since it holds no new numbers.
+VIEWS: dict[str, Operator] = {
+    **dict.fromkeys(_RESHAPES, lambda c: movement.reshape(c.x, c.shape)),
+    **dict.fromkeys(("alias", "clone", "contiguous", "detach", "lift_fresh"), lambda c: c.x),
+    **dict.fromkeys(_DROPOUTS, _dropout),
+    **dict.fromkeys(("split", "split_with_sizes", "unsafe_split", "chunk", "unsafe_chunk"), _split),
+    **dict.fromkeys(("to", "to_copy", "type_as"), lambda c: _converted(c, c.x)),
+    OVERWRITE: _overwrite,
+    "copy": lambda c: movement.expand(_converted(c, c["src"]), c.shape),
+    "expand": lambda c: movement.expand(c.x, c.shape),
+    "fill": lambda c: movement.expand(c.value("value"), c.shape),
+    "flip": _flip,
+    "index": _index,
+    "index_select": lambda c: movement.gather(c.x, c["dim"], c["index"].numbers().ravel()),
+    "embedding": lambda c: movement.gather(c.x, 0, c["indices"].numbers()),
+    "permute": lambda c: movement.transpose(c.x, c["dims"]),
+    "pixel_shuffle": lambda c: windows.depth_to_space(c.x, c["upscale_factor"], channels_first=True),
+    "repeat": lambda c: movement.tile(c.x, c["repeats"]),
+    "roll": _roll,
+    "select": lambda c: movement.gather(c.x, c["dim"], np.array(c["index"])),
+    "slice": lambda c: movement.cut(c.x, c["dim"], slice(c["start"], c["end"], c["step"])),
+    "t": lambda c: movement.transpose(c.x, range(c.x.rank)[::-1]),
+    "transpose": lambda c: movement.swap(c.x, c["dim0"], c["dim1"]),
+    "unbind": lambda c: [movement.reshape(part, c.shape) for part in movement.chunks(c.x, c["dim"], 1)],
+    "zero": lambda c: c.net.plain(np.zeros(c.shape, c.x.dtype)),
+}
+
+JOINS: dict[str, Operator] = {
+    "cat": lambda c: movement.concat(c["tensors"], c["dim"]),
+    "constant_pad_nd": _pad,
+    "pad": _pad,
+    "stack": lambda c: movement.concat([movement.unsqueeze(x, [c["dim"]]) for x in c["tensors"]], c["dim"]),
+}
