@@ -1,13 +1,17 @@
 """The budgets that a delivered set must keep, and the coverage that it should reach."""
 
+import bisect
 import math
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from atpg.pattern_set import PatternSet
 from faultsim.errors import InputError
 
 _SEARCH_SHARE = 0.8  # of a time limit. The rest is for compaction and grading.
+_WORD, _CRC_TABLE = 4, 64  # bytes, as the C export has them
+_ENDLESS = 2**40
 
 
 @dataclass(frozen=True)
@@ -40,16 +44,27 @@ class Requirements:
 
     def most_patterns(self, like: PatternSet, *, already: int = 0) -> int | None:
         """How many patterns of this kind fit both budgets. A set that is topped up holds `already`."""
-        most, each = self.max_patterns, pattern_bytes(like)
+        most = self.max_patterns
         if self.max_bytes is not None:
-            if self.max_bytes < each:
-                raise InputError(f"one pattern takes {each:,} bytes, so none fits in {self.max_bytes:,}")
-            most = min(self.max_bytes // each, most or self.max_bytes)
+            counts = range(1, min(most or _ENDLESS, _ENDLESS) + 1)
+            most = bisect.bisect(counts, self.max_bytes, key=partial(device_bytes, like))
+            if not most:
+                raise InputError(
+                    f"a set of one pattern takes {device_bytes(like, 1):,} bytes, "
+                    f"and the budget is {self.max_bytes:,}"
+                )
         if most is not None and most < already:
             raise InputError(f"the set to top up has {already} patterns, and the budget allows only {most}")
         return most
 
 
-def pattern_bytes(patterns: PatternSet) -> int:
-    """What one pattern takes on a device, with its expected response."""
-    return sum(math.prod(part.shape[1:]) * part.itemsize for part in (patterns.inputs, patterns.expected))
+def device_bytes(like: PatternSet, count: int) -> int:
+    """The most that `count` patterns of this kind take as firmware tables, with their responses and CRCs."""
+    elements, levels = count * math.prod(like.inputs.shape[1:]), like.space and like.space.levels
+    inputs = elements * like.inputs.itemsize
+    if levels and levels <= 256:  # one byte for each element, and a table of the values that they stand for
+        inputs = min(inputs, elements + levels * like.inputs.itemsize)
+    response = math.prod(like.expected.shape[1:]) * (
+        _WORD if like.expected.ndim == 1 else like.expected.itemsize
+    )
+    return inputs + count * (response + _WORD) + _CRC_TABLE if count else 0

@@ -12,7 +12,7 @@ from atpg.cli.data_options import add_data_options, read_inputs
 from atpg.cli.main import DONE, INTERRUPTED, NOT_MET
 from atpg.cli.options import whole_number
 from atpg.compaction.methods import METHODS, NO_COMPACTION
-from atpg.data.loading import _is_pattern_set as is_pattern_set
+from atpg.data.loading import is_pattern_set as is_pattern_set
 from atpg.given import own_set
 from atpg.pattern_set import PatternSet
 from faultsim.arrays import Array

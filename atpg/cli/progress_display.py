@@ -39,6 +39,6 @@ class LogLines:
 
     def show(self, stage: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if now - self._shown >= _SECONDS_BETWEEN_LINES:
+        if stage and now - self._shown >= _SECONDS_BETWEEN_LINES:
             self._shown = now
             print(f"[{now - self._started:4.0f} s] {stage}: {done / max(total, 1):.0%}", file=sys.stderr)

@@ -35,7 +35,7 @@ def baselines(job: Job, problem: Problem, size: int) -> list[GradedSet]:
 
     def adversarial() -> GradedSet:
         bench = Bench(problem, Budget(model), rng, math.inf, None, None, None)
-        starts = (noise if real is None else real[:size]).astype(np.float32)
+        starts = (noise if real is None else real[:size]).astype(np.float32).reshape(-1, bench.size)
         moved = [fgsm.perturb(bench, starts[part]) for part in bench.batches(len(starts))]
         return graded("FGSM", problem.deliverable(np.concatenate(moved)))
 

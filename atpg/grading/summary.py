@@ -12,7 +12,7 @@ from atpg.grading.structure import measure_sets
 from atpg.grading.tables import Ledger
 from atpg.job import Job
 from atpg.pattern_set import PatternSet
-from atpg.requirements import Requirements, pattern_bytes
+from atpg.requirements import Requirements, device_bytes
 from atpg.result import Result
 from atpg.run_folder import FORMAT_VERSION
 from faultsim import observation
@@ -48,7 +48,7 @@ def conclude(
     summary = {
         "format_version": FORMAT_VERSION,
         **{key: delivered[key] for key in _HEADLINE},
-        "bytes": len(patterns) * pattern_bytes(patterns),
+        "bytes": device_bytes(patterns, len(patterns)),
         "min_coverage": wanted,
         "requirement_met": wanted is None or delivered["test_coverage"] >= wanted - 1e-12,
         "stopped": job.stopped,

@@ -64,10 +64,16 @@ def matrix_picture(matrix: DetectionMatrix, layers: Sequence[str]) -> Figure:
     figure, axes = _figure(min(1.7 + 0.16 * patterns, 4.6))
     span = (0, faults, patterns - 0.5, -0.5)
     axes.imshow(
-        _shares(matrix), cmap="Blues", vmin=0, vmax=1.25, aspect="auto", extent=span, interpolation="none"
+        detection_shares(matrix),
+        cmap="Blues",
+        vmin=0,
+        vmax=1.25,
+        aspect="auto",
+        extent=span,
+        interpolation="none",
     )
     strip = axes.inset_axes((0, -0.14 / figure.get_figheight() * 1.8, 1, 0.14 / figure.get_figheight()))
-    missed = _shares(DetectionMatrix.from_numpy(~matrix.detected()[None]))
+    missed = detection_shares(DetectionMatrix.from_numpy(~matrix.detected()[None]))
     strip.imshow(missed, cmap="Oranges", vmin=0, vmax=1.25, aspect="auto", extent=(0, faults, 0, 1))
     strip.set(xlabel="Faults, in the order of the list")
     strip.set_yticks([0.5], ["missed"], color=_ALERT)
@@ -104,7 +110,7 @@ def _mark_layers(axes: Axes, layers: Array) -> None:
             )
 
 
-def _shares(matrix: DetectionMatrix) -> Array:
+def detection_shares(matrix: DetectionMatrix) -> Array:
     """[row, column]: the share of detections in each cell of a grid that is small enough to draw."""
     patterns, faults = matrix.shape
     rows, columns = min(patterns, _MOST_ROWS), min(faults, _MOST_COLUMNS)

@@ -157,7 +157,7 @@ def _patterns(result: "Result", statuses: pd.DataFrame) -> Section | None:
         "Patterns",
         f"{which} the order in which to apply them. Each has the shape {patterns.inputs.shape[1:]}, and "
         f"is drawn from black at {low:g} to white at {high:g}. "
-        f"The set takes {result.summary['bytes']:,} bytes.",
+        f"As firmware tables, the set takes at most {result.summary['bytes']:,} bytes.",
         render("report/templates/gallery.html", {"patterns": shown}),
     )
 

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from atpg.compaction.clustering import cluster
+from atpg.compaction.methods import METHODS, Compactor
+from faultsim import DetectionMatrix, InputError
+
+# Three tight groups of four. Each pattern detects its group's fault, and the last one also a fault of its own.
+GROUPS = np.repeat(np.arange(3), 4)
+INPUTS = (10 * np.eye(3)[GROUPS] + np.tile([0.0, 0.1, -0.1, 0.3], 3)[:, None]).astype(np.float32)
+MATRIX = DetectionMatrix.from_numpy(np.column_stack([np.eye(3, dtype=bool)[GROUPS], np.arange(12) == 11]))
+
+
+def test_the_silhouette_finds_the_groups():
+    found = cluster(INPUTS)
+    assert found.picks.tolist() == [1, 5, 9]  # the nearest to each group's mean, which is at 0.075
+    assert found.silhouette > 0.9
+
+
+@pytest.mark.parametrize(("inputs", "kept"), [(INPUTS[:0], 0), (INPUTS[:2], 2), (np.ones((9, 2, 2)), 1)])
+def test_too_few_different_patterns_are_all_kept(inputs, kept):
+    assert len(cluster(inputs).picks) == kept
+
+
+@pytest.mark.parametrize(("repair", "patterns", "detected"), [(False, 3, 3), (True, 4, 4)])
+def test_kmeans_shows_its_loss_and_repairs_it_unless_asked_not_to(repair, patterns, detected):
+    chosen = Compactor(INPUTS, MATRIX, repair=repair).select("kmeans")
+    assert (chosen.facts["clusters"], chosen.facts["lost_faults"]) == (3, 1)
+    assert chosen.facts["repair_patterns"] == patterns - 3
+    assert (len(chosen.picks), MATRIX.select(chosen.picks).detected().sum()) == (patterns, detected)
+
+
+@pytest.mark.parametrize("method", [*METHODS, "none"])
+def test_every_method_keeps_a_set_that_is_topped_up_in_front(method):
+    picks = Compactor(INPUTS, MATRIX, fixed=3).select(method).picks
+    assert picks[:3].tolist() == [0, 1, 2]
+    assert len(set(picks)) == len(picks)
+    assert MATRIX.select(picks).detected().all()
+
+
+def test_an_unknown_method_is_refused():
+    with pytest.raises(InputError, match="not 'best'"):
+        Compactor(INPUTS, MATRIX).select("best")
