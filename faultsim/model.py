@@ -196,7 +196,9 @@ def _sites(graph: Graph) -> dict[str, Site]:
         for role, param in node.params.items():
             weight = graph.weights[param.weight]
             if weight.site and param.weight not in sites:
-                kind = "norm" if node.op == "batchnorm" else {"weight": "kernel", "value": "constant"}.get(role)
+                kind = (
+                    "norm" if node.op == "batchnorm" else {"weight": "kernel", "value": "constant"}.get(role)
+                )
                 shape, layer = weight.values.shape, home.get(node.output, node.output)
                 axis = next((a for a in param.axes if shape[a] > 1), 0) if param.shape[:1] > (1,) else 0
                 sites[param.weight] = Site(
@@ -220,7 +222,9 @@ def _zero_points(graph: Graph) -> dict[str, int]:
         elif node.op == "qsoftmax":
             zeros[node.output] = dtypes.integer_range(tensor.dtype)[0]
         else:
-            zeros[node.output] = attrs["zeros"][2] if node.op == "qadd" else attrs.get("zero", zeros[node.inputs[0]])
+            zeros[node.output] = (
+                attrs["zeros"][2] if node.op == "qadd" else attrs.get("zero", zeros[node.inputs[0]])
+            )
     return zeros
 
 

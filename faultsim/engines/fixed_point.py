@@ -20,7 +20,9 @@ def split_multiplier(multiplier: Array) -> tuple[Array, Array]:
     fraction, shift = np.frexp(np.asarray(multiplier, np.float64))
     mantissa = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
     carry, tiny = mantissa == 2**31, shift < -31
-    return np.where(tiny, 0, mantissa >> carry), np.where(tiny, 0, np.minimum(shift + carry, 30)).astype(np.int64)
+    return np.where(tiny, 0, mantissa >> carry), np.where(tiny, 0, np.minimum(shift + carry, 30)).astype(
+        np.int64
+    )
 
 
 def add_multipliers(scales: Sequence[float]) -> tuple[Array, Array]:

@@ -79,7 +79,9 @@ def _checked(graph: Graph) -> Graph:
             and tensor.pre_activation in (None, *graph.tensors),
             f"the tensor {name!r} is damaged",
         )
-    limits.check(sum(t.size for t in graph.tensors.values()), limits.ACTIVATION_ELEMENTS, "activation elements")
+    limits.check(
+        sum(t.size for t in graph.tensors.values()), limits.ACTIVATION_ELEMENTS, "activation elements"
+    )
     for weight in graph.weights.values():
         weight.decode(weight.values)
     builder, nodes = GraphBuilder(), []

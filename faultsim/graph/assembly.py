@@ -143,7 +143,9 @@ class Assembly:
         if node is None:
             return output
         tensor = self.tensors[node.output]
-        softmax = node.op in ("softmax", "qsoftmax") and tensor.size == tensor.shape[node.attrs.get("axis", -1)]
+        softmax = (
+            node.op in ("softmax", "qsoftmax") and tensor.size == tensor.shape[node.attrs.get("axis", -1)]
+        )
         if not softmax and not (node.attrs.get("fn") == "sigmoid" and tensor.size == 1):
             return output
         self.mark_activation(node.output, None)

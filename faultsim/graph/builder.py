@@ -261,7 +261,14 @@ class GraphBuilder(Assembly):
         return self._like(x, "qsoftmax", (x,), {"scale": float(scale)})
 
     def _linear(
-        self, op: str, x: str, shape: Shape, weight: Param, bias: Param | None, attrs: dict[str, Any], axis: int
+        self,
+        op: str,
+        x: str,
+        shape: Shape,
+        weight: Param,
+        bias: Param | None,
+        attrs: dict[str, Any],
+        axis: int,
     ) -> str:
         integer = self.tensors[x].integer
         require(
@@ -269,7 +276,9 @@ class GraphBuilder(Assembly):
             f"the bias does not fit the weights {weight.shape}",
         )
         params = {"weight": weight, **({"bias": bias} if bias else {})}
-        return self._add(op, (x,), shape, params, attrs, dtype="int32" if integer else None, channel_axis=axis)
+        return self._add(
+            op, (x,), shape, params, attrs, dtype="int32" if integer else None, channel_axis=axis
+        )
 
     def _axis(self, x: str, axis: int) -> int:
         rank = len(self.shape(x))

@@ -40,7 +40,9 @@ class Weight:
             values = stored.astype(np.float64)
         if self.quant is None:
             return values
-        scale, zero = (np.broadcast_to(part, self.values.shape) for part in (self.quant.scale, self.quant.zero))
+        scale, zero = (
+            np.broadcast_to(part, self.values.shape) for part in (self.quant.scale, self.quant.zero)
+        )
         if at is not None:
             scale, zero = scale.flat[at], zero.flat[at]
         return values - zero if integer else (values - zero) * scale

@@ -29,7 +29,9 @@ class TensorEngine:
             self._device = torch.device(device)
             torch.zeros(1, device=self._device).item()
         except (RuntimeError, AssertionError, ImportError) as error:
-            raise InputError(f"torch cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
+            raise InputError(
+                f"torch cannot use the device {device!r}: {str(error).splitlines()[0]}"
+            ) from None
         self._graph, self._threads = graph, threads
         self._params = {
             node.output: {
@@ -43,7 +45,9 @@ class TensorEngine:
         elements = sum(tensor.size for tensor in graph.tensors.values())
         self._batch = max(_BATCH_ELEMENTS.get(self._device.type, 2**24) // elements, 1)
 
-    def activations(self, patterns: Array, names: Sequence[str], arithmetic: str | None = None) -> list[Array]:
+    def activations(
+        self, patterns: Array, names: Sequence[str], arithmetic: str | None = None
+    ) -> list[Array]:
         """Good tensors [pattern, element], in the graph's layout."""
         results = [np.empty((len(patterns), self._graph.tensors[name].size), np.float32) for name in names]
         with self._settings(), torch.no_grad():
@@ -97,10 +101,14 @@ class TensorEngine:
                 return np.zeros(patterns.shape, np.float32)
             with self._settings():
                 outputs, cotangents = zip(*seeds, strict=True)
-                (gradient,) = torch.autograd.grad(outputs, x, cotangents, retain_graph=True, materialize_grads=True)
+                (gradient,) = torch.autograd.grad(
+                    outputs, x, cotangents, retain_graph=True, materialize_grads=True
+                )
             return torch.nan_to_num(gradient, 0.0, 0.0, 0.0).cpu().numpy()
 
-        return {name: probe.detach().cpu().numpy().astype(np.float32) for name, probe in probes.items()}, pullback
+        return {
+            name: probe.detach().cpu().numpy().astype(np.float32) for name, probe in probes.items()
+        }, pullback
 
     def _campaign(
         self, patterns: Array, faults: FaultList, names: Sequence[str]
@@ -116,7 +124,9 @@ class TensorEngine:
             for first in range(0, len(faults), step):
                 which = order[first : first + step]
                 values = self._forward(x, names, injection=Injection(self._graph, faults[which]), good=good)
-                faulty = [_flat(values[name], len(which) * len(x)).reshape(len(which), len(x), -1) for name in names]
+                faulty = [
+                    _flat(values[name], len(which) * len(x)).reshape(len(which), len(x), -1) for name in names
+                ]
                 yield (which, slice(start, start + width)), flat, faulty
 
     def _forward(
@@ -178,7 +188,9 @@ class TensorEngine:
     @contextmanager
     def _settings(self) -> Iterator[None]:
         """Our thread count, and true float32: by default a GPU multiplies in TF32."""
-        switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv) if self._device.type == "cuda" else ()
+        switches = (
+            (torch.backends.cuda.matmul, torch.backends.cudnn.conv) if self._device.type == "cuda" else ()
+        )
         threads, precisions = torch.get_num_threads(), [switch.fp32_precision for switch in switches]
         torch.set_num_threads(self._threads)
         for switch in switches:

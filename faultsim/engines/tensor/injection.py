@@ -32,7 +32,9 @@ class Injection:
         params = node.params.values() if node else ()
         return name in self._activations or any(param.weight in self._weights for param in params)
 
-    def faulty_params(self, node: Node, good: Mapping[str, Tensor]) -> Iterator[tuple[int, dict[str, Tensor]]]:
+    def faulty_params(
+        self, node: Node, good: Mapping[str, Tensor]
+    ) -> Iterator[tuple[int, dict[str, Tensor]]]:
         """Each fault that changes this node's parameters, with the parameters that it leaves."""
         found = {
             role: (changes.fault, *changes.seen_by(self._graph, node, role))

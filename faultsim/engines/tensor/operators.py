@@ -76,7 +76,8 @@ def _dense(call: Call) -> Tensor:
 
 def _batchnorm(call: Call) -> Tensor:
     scale, bias, mean, var = (
-        call.params[role].reshape(-1, *(1,) * (len(call.shape) - 1)) for role in ("scale", "bias", "mean", "var")
+        call.params[role].reshape(-1, *(1,) * (len(call.shape) - 1))
+        for role in ("scale", "bias", "mean", "var")
     )
     return torch.addcmul(bias, call.x - mean, scale / torch.sqrt(var + call.attrs["eps"]))
 
@@ -89,7 +90,9 @@ def _pool(call: Call) -> Tensor:
     if dilations == (1, 1):
         sums = functional.avg_pool2d(x, kernel, strides, divisor_override=1)
     else:
-        sums = functional.conv2d(x, x.new_ones(x.shape[1], 1, *kernel), None, strides, 0, dilations, x.shape[1])
+        sums = functional.conv2d(
+            x, x.new_ones(x.shape[1], 1, *kernel), None, strides, 0, dilations, x.shape[1]
+        )
     return _mean(call, sums / x.new_tensor(geometry.divisors(call.attrs, call.x.shape[1:], call.shape)))
 
 
@@ -171,9 +174,13 @@ def _requantize(call: Call) -> Tensor:
         elif attrs["rounding"] == "float64":
             scaled = _round_away(total * multiplier)
         else:
-            parts = (total.new_tensor(p).reshape(along) for p in fixed_point.split_multiplier(attrs["multiplier"]))
+            parts = (
+                total.new_tensor(p).reshape(along) for p in fixed_point.split_multiplier(attrs["multiplier"])
+            )
             twice = attrs["rounding"] == "double"
-            scaled = (fixed_point.scale_twice_rounded if twice else fixed_point.scale_once_rounded)(total, *parts)
+            scaled = (fixed_point.scale_twice_rounded if twice else fixed_point.scale_once_rounded)(
+                total, *parts
+            )
     return call.clip(scaled.float() + attrs["zero"], attrs["low"], attrs["high"])
 
 
@@ -198,7 +205,9 @@ def _qsoftmax(call: Call) -> Tensor:
         return torch.softmax(x * call.attrs["scale"], -1) * 256 + low
     table = torch.tensor(fixed_point.softmax_exponentials(call.attrs["scale"]), device=x.device)
     exps = table[(x.amax(-1, keepdim=True) - x).long().clamp(0, 255)]
-    mantissa, shift = fixed_point.softmax_reciprocal(fixed_point.rounded_shift(exps, 12).sum(-1, keepdim=True))
+    mantissa, shift = fixed_point.softmax_reciprocal(
+        fixed_point.rounded_shift(exps, 12).sum(-1, keepdim=True)
+    )
     steps = fixed_point.rounded_shift(fixed_point.high_product(mantissa, exps), shift)
     return (steps + low).clamp(low, high).float()
 

@@ -1,0 +1,133 @@
+"""Turns faults into the events that kernels apply, with equivalent faults merged."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from faultsim.arrays import Array, offsets, ranges
+from faultsim.engines import edits
+from faultsim.engines.native import tables
+from faultsim.engines.native.kernels.records import ACTIVATION, EVENT, Op
+from faultsim.engines.native.program import ParamUse, Program
+from faultsim.faults.fault_list import FaultList, spread
+from faultsim.graph import Graph, Tensor
+
+_CHUNK_ELEMENTS = 2**18
+
+
+class Events(NamedTuple):
+    """Distinct faults: number n is `events[starts[n] : starts[n + 1]]`. Fault m of the list is `same_as[m]`."""
+
+    events: Array
+    starts: Array
+    same_as: Array
+
+
+def chunks(faults: FaultList, most: int) -> Iterator[slice]:
+    """Runs of at most `most` faults whose events take little memory, however many `*` they hold."""
+    for start in range(0, len(faults), most):
+        stop = min(start + most, len(faults))
+        starts = faults.starts[start : stop + 1]
+        rows = faults.rows[starts[0] : starts[-1]]
+        kinds, kind = np.unique(
+            rows["site"].astype(np.int64)[rows["stars"] != 0] << 8 | rows["stars"][rows["stars"] != 0],
+            return_inverse=True,
+        )
+        reach = np.ones(len(rows), np.int64)
+        reach[rows["stars"] != 0] = np.array([_reach(faults, key) for key in kinds.tolist()], np.int64)[kind]
+        chunk = offsets(reach)[starts[:-1] - starts[0]] // _CHUNK_ELEMENTS
+        bounds = [start, *(start + 1 + np.flatnonzero(np.diff(chunk))).tolist(), stop]
+        yield from map(slice, bounds[:-1], bounds[1:])
+
+
+def _reach(faults: FaultList, key: int) -> int:
+    """How many events a row with whole axes makes, roughly: an activation's come in runs."""
+    site = faults.sites[key >> 8]
+    count = len(spread(site.shape, key & 255))
+    return count if site.kind == "weight" else count // 16 + 1
+
+
+def compile_faults(graph: Graph, program: Program, faults: FaultList) -> Events:
+    owners, parts = faults.owners(), []
+    for site, group in edits.by_site(faults):
+        rows = faults.rows[group]
+        if site.kind == "weight":
+            changes = edits.weight_edits(graph.weights[site.name].values, rows, owners[group])
+            parts += [
+                (changes.fault, _weight_events(graph, program, use, changes))
+                for use in program.uses[site.name]
+            ]
+        else:
+            row, events = _activation_events(graph.tensors[site.name], program.places[site.name], rows)
+            parts.append((owners[group][row], events))
+    fault = np.concatenate([part[0] for part in parts])
+    events = np.concatenate([part[1].view(np.int64) for part in parts]).view(EVENT)
+    order = np.argsort(
+        (fault * len(program.steps) + events["step"]) * 2 + (events["channel"] == ACTIVATION), kind="stable"
+    )
+    return _merged(events.take(order), np.bincount(fault, minlength=len(faults)))
+
+
+def _weight_events(graph: Graph, program: Program, use: ParamUse, changes: edits.WeightEdits) -> Array:
+    position, values = changes.seen_by(graph, use.node, use.role)
+    step, events = program.steps[use.step], np.zeros(len(position), EVENT)
+    events["step"], events["channel"], events["start"] = use.step, position, use.offset + position
+    if use.role == "weight":
+        channel, tap = np.divmod(position, np.prod(use.node.params["weight"].shape[1:]))
+        events["channel"], events["count"] = channel, tap
+        events["start"] = tables.packed_positions(step.fields, channel, tap)
+    with np.errstate(over="ignore", invalid="ignore"):
+        whole = step.op == Op.requantize
+        events["toggle"] = values.astype(np.int64) if whole else values.astype(np.float32).view(np.int32)
+    return events
+
+
+def _activation_events(tensor: Tensor, step: int, rows: Array) -> tuple[Array, Array]:
+    """Each row as runs of neighbouring elements, in row order: (row, event)."""
+    origins, found = edits.graph_positions(tensor, rows["offset"]), []
+    for stars in np.unique(rows["stars"]).tolist():
+        group = np.flatnonzero(rows["stars"] == stars)
+        reach = np.sort(edits.graph_positions(tensor, spread(tensor.file_shape, stars)))
+        firsts = np.flatnonzero(np.diff(reach, prepend=-2) > 1)
+        starts, lengths = origins[group, None] + reach[firsts], np.diff(firsts, append=len(reach))
+        found.append([np.repeat(group, len(firsts)), starts.ravel(), np.tile(lengths, len(group))])
+    runs = np.concatenate(found, axis=1)
+    row, start, count = runs[:, np.argsort(runs[0], kind="stable")]
+    events = np.zeros(len(row), EVENT)
+    events["step"], events["channel"], events["start"], events["count"] = step, ACTIVATION, start, count
+    events["keep"], events["toggle"] = (
+        mask[row].astype(np.int64) for mask in edits.masks(rows, tensor.dtype)
+    )
+    return row, events
+
+
+def _merged(events: Array, sizes: Array) -> Events:
+    """Faults with the same events become one: a stuck bit and the flip of that bit, or all that change nothing.
+
+    Single faults come out in the order of their places, so that neighbours share cached data.
+    """
+    starts, same_as = offsets(sizes), np.zeros(len(sizes), np.int64)
+    singles = np.flatnonzero(sizes == 1)
+    theirs = events.take(starts[singles])
+    place = (theirs["step"].astype(np.int64) << 44) + (theirs["start"].astype(np.int64) << 16)
+    mixed = (theirs["toggle"] * 31 + theirs["keep"] * 17 + theirs["count"]) % 65521
+    order = np.argsort(place + mixed)
+    words = theirs.take(order).view(np.int64).reshape(-1, EVENT.itemsize // 8)
+    fresh = np.ones(len(order), bool)
+    fresh[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in words.T])
+
+    # Multiple faults, the dearest, go first. Number 0 is the fault that changes nothing.
+    seen: dict[bytes, int] = {b"": 0}
+    kept = []
+    for fault in np.flatnonzero(sizes > 1).tolist():
+        same_as[fault] = seen.setdefault(events[starts[fault] : starts[fault + 1]].tobytes(), len(seen))
+        if same_as[fault] > len(kept):
+            kept.append(fault)
+    same_as[singles[order]] = len(kept) + np.cumsum(fresh)
+    distinct = np.concatenate([np.array(kept, np.int64), singles[order[fresh]]])
+    return Events(
+        events.take(ranges(starts[distinct], sizes[distinct])),
+        offsets(np.append(0, sizes[distinct])),
+        same_as,
+    )

@@ -1,0 +1,118 @@
+"""Keeps track of which part of a step's output has changed."""
+
+from faultsim.engines.native.kernels.compiler import helper, inlined
+from faultsim.engines.native.kernels.lanes import Lanes, load, splat, store
+from faultsim.engines.native.kernels.machine import ints
+from faultsim.engines.native.kernels.records import Step, Worker
+
+
+@inlined
+def span(step: Step, channel: int) -> range:
+    """The changed elements of a channel."""
+    start = channel * step.plane
+    return range(start + step.top * step.width, start + step.bottom * step.width)
+
+
+@inlined
+def value(step: Step, index: int) -> Lanes:
+    """An element of the faulty network, which must lie in the changed part."""
+    return load(step.base, index) + load(step.data, index)
+
+
+@inlined
+def put(step: Step, index: int, faulty: Lanes) -> Lanes:
+    """Set an element of the faulty network, and give its difference."""
+    difference = faulty - load(step.base, index)
+    store(step.data, index, difference)
+    return difference
+
+
+@inlined
+def clear(data: int, start: int, stop: int) -> None:
+    for index in range(start, stop):
+        store(data, index, splat(0))
+
+
+@helper
+def mark_all(step: Step) -> None:
+    """For an operator that is about to write its whole output."""
+    changed = ints(step.changed)
+    for channel in range(step.channels):
+        changed[channel] = channel
+    step.count, step.top, step.bottom = step.channels, 0, step.rows
+
+
+@inlined
+def begin(step: Step, top: int, bottom: int) -> None:
+    """For an operator that is about to write these rows, and to `keep` the channels that differ."""
+    step.count, step.top, step.bottom = 0, top, bottom
+
+
+@inlined
+def keep(step: Step, channel: int, differs: int) -> None:
+    """Leaving out a channel whose difference is zero is what stops a masked fault."""
+    if differs | step.plain:
+        ints(step.changed)[step.count] = channel
+        step.count += 1
+
+
+@helper
+def widen(step: Step, channels: int, count: int, top: int, bottom: int) -> None:
+    """Make `data` valid on these ascending channels and these rows too, by writing zeros where needed."""
+    changed, wanted, data, width, plane = (
+        ints(step.changed),
+        ints(channels),
+        step.data,
+        step.width,
+        step.plane,
+    )
+    held = step.count
+    if held:
+        top, bottom = min(top, step.top), max(bottom, step.bottom)
+        if top < step.top or bottom > step.bottom:
+            for n in range(held):
+                start = changed[n] * plane
+                clear(data, start + top * width, start + step.top * width)
+                clear(data, start + step.bottom * width, start + bottom * width)
+    step.top, step.bottom = top, bottom
+    if held == step.channels:
+        return
+    total, old = held, 0
+    for n in range(count):
+        while old < held and changed[old] < wanted[n]:
+            old += 1
+        if old == held or changed[old] != wanted[n]:
+            clear(data, wanted[n] * plane + top * width, wanted[n] * plane + bottom * width)
+            total += 1
+    step.count = total
+    while total > held:  # merge from the end, in place
+        total -= 1
+        if held and changed[held - 1] >= wanted[count - 1]:
+            count -= changed[held - 1] == wanted[count - 1]
+            held -= 1
+            changed[total] = changed[held]
+        else:
+            count -= 1
+            changed[total] = wanted[count]
+
+
+@helper
+def widen_range(step: Step, worker: Worker, first: int, stop: int, top: int, bottom: int) -> None:
+    wanted = ints(worker.list_a)
+    for n in range(stop - first):
+        wanted[n] = first + n
+    widen(step, worker.list_a, stop - first, top, bottom)
+
+
+@inlined
+def widen_all(step: Step, worker: Worker) -> None:
+    if step.count < step.channels or step.bottom - step.top < step.rows:
+        widen_range(step, worker, 0, step.channels, 0, step.rows)
+
+
+@helper
+def widen_both(a: Step, b: Step) -> None:
+    """Give two tensors of one shape the same changed part."""
+    if b.count:
+        widen(a, b.changed, b.count, b.top, b.bottom)
+    widen(b, a.changed, a.count, a.top, a.bottom)

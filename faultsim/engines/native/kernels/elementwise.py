@@ -1,0 +1,114 @@
+"""Operators whose output changes only where their input has."""
+
+import numpy as np
+
+from faultsim.engines.native.kernels import functions
+from faultsim.engines.native.kernels.changes import begin, keep, mark_all, put, span, value, widen, widen_both
+from faultsim.engines.native.kernels.compiler import Routine, inlined
+from faultsim.engines.native.kernels.functions import clamp
+from faultsim.engines.native.kernels.lanes import as_i32, bitmask, load, splat, store
+from faultsim.engines.native.kernels.machine import floats, ints
+from faultsim.engines.native.kernels.records import Step, Worker, step_at
+
+
+@Routine
+def constant(step: Step, worker: Worker, params: int) -> None:
+    mark_all(step)
+    for index in range(step.channels * step.plane):
+        put(step, index, splat(floats(params)[index]))
+
+
+@Routine
+def copy(step: Step, worker: Worker, params: int) -> None:
+    _copy(step)
+
+
+@inlined
+def _copy(step: Step) -> None:
+    a = step_at(step.a)
+    source, data = a.data, step.data
+    step.count, step.top, step.bottom = a.count, a.top, a.bottom
+    for n in range(a.count):
+        ints(step.changed)[n] = ints(a.changed)[n]
+        if source != data:
+            for index in span(a, ints(a.changed)[n]):
+                store(data, index, load(source, index))
+
+
+@Routine
+def add(step: Step, worker: Worker, params: int) -> None:
+    """a + p * b, where p is 1 or -1."""
+    b = step_at(step.b)
+    _copy(step)
+    if b.count:
+        widen(step, b.changed, b.count, b.top, b.bottom)
+    source, data, sign = b.data, step.data, step.p
+    for n in range(b.count):
+        for index in span(b, ints(b.changed)[n]):
+            store(data, index, load(data, index) + sign * load(source, index))
+
+
+@Routine
+def batchnorm(step: Step, worker: Worker, params: int) -> None:
+    """`params` is the scales, biases, means and variances. A faulty channel must have been widened."""
+    a, size = step_at(step.a), step.channels
+    source, data, faulty, good = a.data, step.data, floats(params), floats(step.params)
+    begin(step, a.top, a.bottom)
+    for n in range(a.count):
+        channel = ints(a.changed)[n]
+        scale, bias, mean = faulty[channel], faulty[size + channel], faulty[2 * size + channel]
+        scale /= np.sqrt(faulty[3 * size + channel] + step.p)
+        whole = step.plain
+        for index in range(channel, 4 * size, size):
+            whole |= faulty[index] != good[index]
+        if whole:
+            for index in span(a, channel):
+                put(step, index, (value(a, index) - mean) * scale + bias)
+        else:
+            for index in span(a, channel):
+                store(data, index, load(source, index) * scale)
+        keep(step, channel, 1)
+
+
+@Routine
+def clip(step: Step, worker: Worker, params: int) -> None:
+    """Shifts the limits, not the difference, so that rounding can never make the difference larger."""
+    a = step_at(step.a)
+    base, source, data = a.base, a.data, step.data
+    low, high, share = splat(step.p), splat(step.q), splat(1 - step.plain)
+    begin(step, a.top, a.bottom)
+    for n in range(a.count):
+        channel, seen = ints(a.changed)[n], as_i32(splat(0))
+        for index in span(a, channel):
+            good = load(base, index)
+            clipped = clamp(good, low, high) * share
+            difference = clamp(good - clipped + load(source, index), low - clipped, high - clipped)
+            store(data, index, difference)
+            seen |= as_i32(difference)
+        keep(step, channel, bitmask(seen << 1 != 0))
+
+
+@Routine
+def unary(step: Step, worker: Worker, params: int) -> None:
+    a = step_at(step.a)
+    begin(step, a.top, a.bottom)
+    for n in range(a.count):
+        channel, differs = ints(a.changed)[n], 0
+        for index in span(a, channel):
+            differs |= bitmask(
+                put(step, index, functions.unary(step.fn, value(a, index), step.p, step.q)) != 0
+            )
+        keep(step, channel, differs)
+
+
+@Routine
+def binary(step: Step, worker: Worker, params: int) -> None:
+    a, b = step_at(step.a), step_at(step.b)
+    widen_both(a, b)
+    begin(step, a.top, a.bottom)
+    for n in range(a.count):
+        channel, differs = ints(a.changed)[n], 0
+        for index in span(a, channel):
+            result = functions.binary(step.fn, value(a, index), value(b, index))
+            differs |= bitmask(put(step, index, result) != 0)
+        keep(step, channel, differs)

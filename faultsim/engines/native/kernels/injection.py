@@ -1,0 +1,75 @@
+"""Faults on activations, in the bits of the type that the model stores them in."""
+
+from faultsim.engines.native.kernels.changes import put, value, widen_range
+from faultsim.engines.native.kernels.compiler import helper, inlined
+from faultsim.engines.native.kernels.lanes import (
+    Lanes,
+    absolute,
+    as_f32,
+    as_f64,
+    as_i32,
+    as_i64,
+    rint,
+    splat,
+    to_f32,
+    to_f64,
+    to_i32,
+    to_i64,
+    where,
+)
+from faultsim.engines.native.kernels.records import Event, Step, Stored, Worker
+
+
+@helper
+def inject(step: Step, worker: Worker, event: Event) -> None:
+    start, stop = event.start + 0, event.start + event.count
+    if step.plane == 1:
+        widen_range(step, worker, start, stop, 0, 1)
+    else:
+        first, last = start // step.plane, (stop - 1) // step.plane
+        top, bottom = start % step.plane // step.width, (stop - 1) % step.plane // step.width + 1
+        widen_range(
+            step, worker, first, last + 1, top * (first == last), bottom if first == last else step.rows
+        )
+    if event.keep:
+        for index in range(start, stop):
+            put(step, index, _decode(step, _encode(step, value(step, index)) & event.keep ^ event.toggle))
+    else:
+        stuck = _decode(step, to_i64(as_i32(splat(0))) + event.toggle)
+        for index in range(start, stop):
+            put(step, index, stuck)
+
+
+@inlined
+def _encode(step: Step, x: Lanes) -> Lanes:
+    bits = to_i64(as_i32(x))
+    if step.stored == Stored.float32:
+        return bits
+    if step.stored == Stored.float64:
+        return as_i64(to_f64(x))
+    if step.stored == Stored.bfloat16:
+        return where(x == x, bits + 0x7FFF + (bits >> 16 & 1) >> 16, 0x7FC0)
+    if step.stored == Stored.float16:
+        normal = (bits & 0x7FFFFFFF) - (112 << 23) + 0xFFF + (bits >> 13 & 1) >> 13
+        half = where(absolute(x) < 2.0**-14, to_i64(rint(absolute(x) * 2.0**24)), normal)
+        return where(x == x, where(half > 0x7C00, 0x7C00, half), 0x7E00) | bits >> 16 & 0x8000
+    return to_i64(rint(x))
+
+
+@inlined
+def _decode(step: Step, bits: Lanes) -> Lanes:
+    if step.stored == Stored.float32:
+        return as_f32(to_i32(bits))
+    if step.stored == Stored.float64:
+        return to_f32(as_f64(bits))
+    if step.stored == Stored.bfloat16:
+        return as_f32(to_i32(bits << 16))
+    if step.stored == Stored.float16:
+        half = bits & 0x7FFF
+        normal = as_f32(
+            to_i32((half << 13) + (112 << 23)) | to_i32(where(half >= 0x7C00, half * 0 + 0x7F800000, 0))
+        )
+        size = where(half < 0x400, to_f32(half) * 2.0**-24, normal)
+        return where(bits & 0x8000 != 0, 0 - size, size)
+    spare = 64 - step.bits
+    return to_f32(bits << spare >> spare if step.stored == Stored.signed else bits & (1 << step.bits) - 1)

@@ -1,0 +1,97 @@
+"""Operators that read a table of sources for each element: pools, reductions, and every move of data."""
+
+import math
+
+from faultsim.engines.native.kernels.changes import begin, keep, mark_all, put, span, value, widen
+from faultsim.engines.native.kernels.compiler import Routine, helper, inlined
+from faultsim.engines.native.kernels.functions import maximum, round_away
+from faultsim.engines.native.kernels.lanes import Lanes, bitmask, load, splat, store
+from faultsim.engines.native.kernels.machine import floats, ints
+from faultsim.engines.native.kernels.records import Op, Step, Worker, step_at
+
+
+@Routine
+def window(step: Step, worker: Worker, params: int) -> None:
+    if step.plain:
+        mark_all(step)
+    else:
+        _find_changes(step, worker)
+    a, count, op = step_at(step.a), step.count, step.op
+    begin(step, step.top, step.bottom)
+    for n in range(count):
+        channel, differs = ints(step.changed)[n], 0
+        if op == Op.window_max:
+            for index in span(step, channel):
+                differs |= bitmask(_largest(step, a, index) != 0)
+        elif op == Op.window_sum:
+            for index in span(step, channel):
+                differs |= bitmask(_sum(step, a, index) != 0)
+        else:
+            for index in span(step, channel):
+                differs |= bitmask(_rounded_mean(step, a, index) != 0)
+        keep(step, channel, differs)
+
+
+@inlined
+def _sum(step: Step, a: Step, index: int) -> Lanes:
+    total, sources = splat(0), ints(step.sources)
+    for tap in range(index * step.taps, (index + 1) * step.taps):
+        total += load(a.data, sources[tap]) if sources[tap] >= 0 else splat(step.p if step.plain else 0)
+    if step.divisors:
+        total /= floats(step.divisors)[index]
+    store(step.data, index, total)
+    return total
+
+
+@inlined
+def _largest(step: Step, a: Step, index: int) -> Lanes:
+    """Measured from the good maximum, so that rounding can never make the difference larger."""
+    best, good, sources = splat(-math.inf), load(step.base, index), ints(step.sources)
+    for tap in range(index * step.taps, (index + 1) * step.taps):
+        if sources[tap] >= 0:
+            best = maximum(best, load(a.base, sources[tap]) - good + load(a.data, sources[tap]))
+    store(step.data, index, best)
+    return best
+
+
+@inlined
+def _rounded_mean(step: Step, a: Step, index: int) -> Lanes:
+    total, sources = splat(0), ints(step.sources)
+    for tap in range(index * step.taps, (index + 1) * step.taps):
+        if sources[tap] >= 0:
+            total += value(a, sources[tap])
+    return put(step, index, round_away(total / floats(step.divisors)[index]))
+
+
+@helper
+def _find_changes(step: Step, worker: Worker) -> None:
+    """Mark what the input's changes reach, and make all that this reads valid."""
+    a, reads = step_at(step.a), ints(step.row_sources)
+    top, bottom, read_top, read_bottom = step.rows, 0, a.top, a.bottom
+    for row in range(step.rows):
+        if reads[2 * row] < a.bottom and reads[2 * row + 1] > a.top:
+            top, bottom = min(top, row), row + 1
+    for row in range(top, bottom):
+        read_top, read_bottom = min(read_top, reads[2 * row]), max(read_bottom, reads[2 * row + 1])
+    begin(step, top, bottom)
+    if top < bottom:
+        step.count = _follow(worker, step.feeds, a.changed, a.count, step.changed)
+        needed = _follow(worker, step.needs, step.changed, step.count, worker.list_b)
+        widen(a, worker.list_b, needed, read_top, read_bottom)
+
+
+@helper
+def _follow(worker: Worker, links: int, channels: int, count: int, found: int) -> int:
+    """List the channels that some channels link to. Channel c's links are `links[links[c] : links[c + 1]]`."""
+    table, marks, first, last = ints(links), ints(worker.marks), 2**31, -1
+    for n in range(count):
+        channel = ints(channels)[n]
+        for link in range(table[channel], table[channel + 1]):
+            marks[table[link]] = 1
+            first, last = min(first, table[link]), max(last, table[link])
+    total = 0
+    for channel in range(first, last + 1):
+        if marks[channel]:
+            marks[channel], ints(found)[total] = 0, channel
+            total += 1
+    return total

@@ -1,0 +1,214 @@
+"""Turns each operator of the graph into steps."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from faultsim import dtypes, limits
+from faultsim.arrays import Array, Shape
+from faultsim.engines import fixed_point, geometry
+from faultsim.engines.native import tables
+from faultsim.engines.native.kernels.records import Binary, Op, Rounding, Unary
+from faultsim.engines.native.program import ParamUse, Program, Step
+from faultsim.graph import Graph, Node
+
+
+def lower(graph: Graph) -> Program:
+    return _Lowering(graph).program
+
+
+class _Lowering:
+    """A method named after an operator takes its node and its inputs' steps, and gives its last step."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self.program = graph, Program()
+        self._steps, places = self.program.steps, self.program.places
+        self._dtype = graph.tensors[graph.input].dtype
+        places[graph.input] = self._add(Op.input, (), graph.tensors[graph.input].shape)
+        for node in graph.nodes:
+            tensor, first_new = graph.tensors[node.output], len(self._steps)
+            inputs = [places[x] if node.op == "requantize" else self._floats(places[x]) for x in node.inputs]
+            self._shape, self._dtype = tensor.shape, tensor.dtype
+            place = getattr(self, node.op)(node, *inputs)
+            if tensor.site or node.output in (graph.scores, graph.output):
+                place = (
+                    self._floats(place) if place >= first_new else self._add(Op.copy, (place,), tensor.shape)
+                )
+            places[node.output] = place
+        self.program.scores, self.program.output = places[graph.scores], places[graph.output]
+
+    def constant(self, node: Node) -> int:
+        with np.errstate(over="ignore"):
+            values = self._graph.param(node, "value").astype(np.float32)
+        place = self._add(Op.constant, (), self._shape, params=values.ravel())
+        self._steps[place].weights = values
+        return self._uses(node, place, value=0)
+
+    def conv(self, node: Node, x: int) -> int:
+        return self._linear(node, x, self._shape, node.attrs)
+
+    def dense(self, node: Node, x: int) -> int:
+        attrs, (*rest, outputs) = {**tables.POINTWISE, **node.attrs}, self._shape
+        if not rest:
+            return self._linear(node, x, self._shape, attrs)
+        x = self._move(x, self._index(x).reshape(math.prod(rest), -1).T)
+        y = self._floats(self._linear(node, x, (outputs, math.prod(rest)), attrs))
+        return self._move(y, self._index(y).T.reshape(self._shape))
+
+    def batchnorm(self, node: Node, x: int) -> int:
+        roles = ("scale", "bias", "mean", "var")
+        params = np.concatenate([self._graph.param(node, role) for role in roles], dtype=np.float32)
+        place = self._add(Op.batchnorm, (x,), self._shape, params=params, p=node.attrs["eps"])
+        return self._uses(node, place, **{role: n * self._shape[0] for n, role in enumerate(roles)})
+
+    def pool(self, node: Node, x: int) -> int:
+        shape = self._steps[x].shape
+        reads = math.prod((*self._shape, *node.attrs["kernel"]))
+        limits.check(reads, limits.TENSOR_ELEMENTS, f"elements in the windows of {node.output!r}")
+        divisors = np.tile(geometry.divisors(node.attrs, shape, self._shape).ravel(), shape[0])
+        return self._reduction(node, x, tables.pool_sources(shape, self._shape, node.attrs), divisors)
+
+    def reduce(self, node: Node, x: int) -> int:
+        axes = node.attrs["axes"]
+        sources = np.moveaxis(self._index(x), axes, range(-len(axes), 0)).reshape(*self._shape, -1)
+        return self._reduction(node, x, sources, np.full(self._shape, sources.shape[-1]))
+
+    def unary(self, node: Node, x: int) -> int:
+        fn = node.attrs["fn"]
+        op = Op.clip if fn == "clip" else Op.unary
+        return self._add(op, (x,), self._shape, fn=Unary[fn], p=node.attrs["a"], q=node.attrs["b"])
+
+    def binary(self, node: Node, x: int, y: int) -> int:
+        fn, inputs = node.attrs["fn"], self._broadcast(x, y)
+        if fn in ("add", "sub"):
+            return self._add(Op.add, inputs, self._shape, p=1 if fn == "add" else -1)
+        return self._add(Op.binary, inputs, self._shape, fn=Binary[fn])
+
+    def matmul(self, node: Node, x: int, y: int) -> int:
+        starts = np.broadcast_arrays(self._index(x)[..., 0], self._index(y)[..., :1, 0])
+        sources, length = np.stack(starts, axis=-1).astype(np.int32).ravel(), self._steps[x].shape[-1]
+        return self._add(
+            Op.matmul, (x, y), self._shape, sources=sources, length=length, inner=self._shape[-1]
+        )
+
+    def softmax(self, node: Node, x: int) -> int:
+        length, *inner = self._shape[node.attrs["axis"] :]
+        return self._add(
+            Op.softmax, (x,), self._shape, fn=node.attrs["log"], length=length, inner=math.prod(inner)
+        )
+
+    def normalize(self, node: Node, x: int) -> int:
+        length = math.prod(self._shape[node.attrs["axis"] :])
+        return self._add(Op.normalize, (x,), self._shape, length=length, p=node.attrs["eps"])
+
+    def reshape(self, node: Node, x: int) -> int:
+        return self._move(x, self._index(x).reshape(self._shape))
+
+    def transpose(self, node: Node, x: int) -> int:
+        return self._move(x, self._index(x).transpose(node.attrs["axes"]))
+
+    def take(self, node: Node, x: int) -> int:
+        return self._take(x, node.attrs["axis"], node.attrs["indices"], node.attrs["fill"])
+
+    def concat(self, node: Node, *parts: int) -> int:
+        """As a sum of padded parts: differences skip the padding."""
+        axis, start, total = node.attrs["axis"], 0, None
+        for part in parts:
+            picks = np.arange(self._shape[axis]) - start
+            start += (length := self._steps[part].shape[axis])
+            padded = self._take(part, axis, np.where((picks >= 0) & (picks < length), picks, -1), 0.0)
+            total = padded if total is None else self._add(Op.add, (total, padded), self._shape, p=1)
+        return total or 0
+
+    def quantize(self, node: Node, x: int) -> int:
+        low, high = dtypes.integer_range(self._dtype)
+        fields = {"p": node.attrs["scale"], "zero": node.attrs["zero"], "fn": node.attrs["half_even"]}
+        return self._add(Op.quantize, (x,), self._shape, low=low, high=high, **fields)
+
+    def dequantize(self, node: Node, x: int) -> int:
+        return self._add(Op.dequantize, (x,), self._shape, p=node.attrs["scale"], zero=node.attrs["zero"])
+
+    def requantize(self, node: Node, x: int) -> int:
+        attrs, axis = node.attrs, node.attrs["axis"]
+        if axis:
+            x = self._move(self._floats(x), np.moveaxis(self._index(x), axis, 0))
+        multiplier = attrs["multiplier"]
+        constants = np.stack([*fixed_point.split_multiplier(multiplier), multiplier.view(np.int64)], axis=1)
+        bias = self._graph.param(node, "bias") if node.params else np.zeros(len(multiplier))
+        fields = {key: attrs[key] for key in ("zero", "low", "high")}
+        fields.update(params=bias.astype(np.int64).astype(np.int32), constants=constants)
+        place = self._add(Op.requantize, (x,), self._steps[x].shape, fn=Rounding[attrs["rounding"]], **fields)
+        self._uses(node, place, bias=0)
+        return self._move(place, np.moveaxis(self._index(place), 0, axis))
+
+    def qadd(self, node: Node, x: int, y: int) -> int:
+        fields = dict(zip(("p", "q", "zero"), node.attrs["zeros"], strict=True))
+        fields.update(low=node.attrs["low"], high=node.attrs["high"])
+        constants = np.concatenate(fixed_point.add_multipliers(node.attrs["scales"]))
+        return self._add(Op.qadd, self._broadcast(x, y), self._shape, constants=constants, **fields)
+
+    def qsoftmax(self, node: Node, x: int) -> int:
+        low, high = dtypes.integer_range(self._dtype)
+        fields = {
+            "constants": fixed_point.softmax_exponentials(node.attrs["scale"]),
+            "length": self._shape[-1],
+        }
+        return self._add(Op.qsoftmax, (x,), self._shape, zero=low, low=low, high=high, **fields)
+
+    def _add(self, op: Op, inputs: tuple[int, ...], shape: Shape, **fields: Any) -> int:
+        self._steps.append(Step(op, inputs, shape, fields, self._dtype))
+        return len(self._steps) - 1
+
+    def _uses(self, node: Node, place: int, **starts: int) -> int:
+        for role, param in node.params.items():
+            self.program.uses.setdefault(param.weight, []).append(ParamUse(node, role, place, starts[role]))
+        return place
+
+    def _linear(self, node: Node, x: int, shape: Shape, attrs: Any) -> int:
+        weight = self._graph.param(node, "weight").astype(np.float32)
+        bias = self._graph.param(node, "bias") if "bias" in node.params else None
+        fields = tables.convolution_fields(self._steps[x], shape, weight, bias, attrs)
+        limits.check(
+            tables.packed_vectors(fields), limits.ACTIVATION_ELEMENTS, f"padded inputs of {node.output!r}"
+        )
+        place = self._add(Op.conv, (x,), shape, raw=self._graph.is_integer(node), **fields)
+        self._steps[place].weights = (
+            np.abs(weight).reshape(*weight.shape[:2], -1).sum(axis=2, dtype=np.float64)
+        )
+        return self._uses(node, place, weight=0, bias=fields["bias"])
+
+    def _floats(self, x: int) -> int:
+        step = self._steps[x]
+        return self._add(Op.from_raw, (x,), step.shape) if step.fields.get("raw") else x
+
+    def _index(self, x: int) -> Array:
+        return np.arange(self._steps[x].size).reshape(self._steps[x].shape)
+
+    def _broadcast(self, *parts: int) -> tuple[int, ...]:
+        return tuple(self._move(part, np.broadcast_to(self._index(part), self._shape)) for part in parts)
+
+    def _take(self, x: int, axis: int, picks: Array, fill: float) -> int:
+        index = np.moveaxis(self._index(x), axis, -1)
+        return self._move(x, np.moveaxis(np.where(picks < 0, -1, index[..., picks]), -1, axis), fill)
+
+    def _move(self, x: int, index: Array, fill: float = 0.0) -> int:
+        """The elements of step x at `index`, with -1 for `fill`."""
+        source = self._steps[x]
+        if index.shape == source.shape and np.array_equal(index, self._index(x)):
+            return x
+        place = self._window(Op.window_sum, x, index[..., None], p=fill)
+        if source.op == Op.constant and source.weights is not None:
+            self._steps[place].weights = np.append(source.weights, fill)[index]
+        return place
+
+    def _reduction(self, node: Node, x: int, sources: Array, divisors: Array) -> int:
+        if node.attrs["fn"] != "mean":
+            return self._window(Op.window_max if node.attrs["fn"] == "max" else Op.window_sum, x, sources)
+        op = Op.window_rounded_mean if self._graph.is_integer(node) else Op.window_sum
+        return self._window(op, x, sources, divisors=divisors.astype(np.float32).ravel())
+
+    def _window(self, op: Op, x: int, sources: Array, **fields: Any) -> int:
+        place = self._add(op, (x,), sources.shape[:-1], **fields)
+        self._steps[place].fields.update(tables.window_fields(self._steps[x], self._steps[place], sources))
+        return place

@@ -1,0 +1,103 @@
+"""One thread's memory: a block's good values, the differences, and the records that point at them."""
+
+import numpy as np
+
+from faultsim import dtypes
+from faultsim.arrays import Array, offsets
+from faultsim.engines.native import tables
+from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES
+from faultsim.engines.native.kernels.machine import TILE_CHANNELS, TILE_POSITIONS
+from faultsim.engines.native.kernels.propagation import ROUTINES, propagate
+from faultsim.engines.native.kernels.records import STEP, WORKER, Op, Stored
+from faultsim.engines.native.program import Program, Step
+
+_IN_PLACE = (Op.copy, Op.add, Op.batchnorm, Op.clip, Op.unary, Op.binary, Op.requantize, Op.qadd)
+
+
+class Worker:
+    """`address` is that of its `WORKER` record. The program's arrays must outlive it."""
+
+    def __init__(self, program: Program) -> None:
+        self._arrays: list[Array] = []
+        steps, last_uses = program.steps, program.last_uses()
+        sizes, channels = np.array([s.size for s in steps]), np.array([s.channels for s in steps])
+        # A spare record at the end is the input of steps that have none, and what follows the last one.
+        template = np.zeros(len(steps) + 1, STEP)
+        for number, step in enumerate(steps):
+            for name, value in {**_common_fields(step), **step.fields, "last_use": last_uses[number]}.items():
+                with np.errstate(over="ignore"):
+                    template[name][number] = value.ctypes.data if isinstance(value, np.ndarray) else value
+        inputs = np.array([(*step.inputs, len(steps), len(steps))[:2] for step in steps])
+
+        good = self._memory(sizes.sum() * VECTOR_BYTES) + offsets(sizes)[:-1] * VECTOR_BYTES
+        places, extent = _shared_places(steps, last_uses)
+        faulty = self._memory(extent * VECTOR_BYTES) + places * VECTOR_BYTES
+        zeros = self._memory(sizes.max() * VECTOR_BYTES)
+
+        self._record = record = np.zeros(1, WORKER)
+        for name, base, data in (
+            ("good", zeros, good),
+            ("difference", good, faulty),
+            ("plain", zeros, faulty),
+        ):
+            self._arrays.append(table := template.copy())
+            record[name] = table.ctypes.data
+            table["a"][:-1], table["b"][:-1] = table.ctypes.data + inputs.T * STEP.itemsize
+            table["base"][:-1], table["data"][:-1], table["plain"] = base, data, name != "difference"
+            table["changed"][:-1] = self._memory(4 * channels.sum()) + 4 * offsets(channels)[:-1]
+        convolutions = [step.fields for step in steps if step.op == Op.conv]
+        scratch = {
+            "packed": max(map(tables.packed_vectors, convolutions), default=0) * VECTOR_BYTES,
+            "table": 16
+            * max((f["group_inputs"] * f["kernel_y"] * f["kernel_x"] for f in convolutions), default=0),
+            "tile": max(TILE_CHANNELS * TILE_POSITIONS, LANES) * VECTOR_BYTES,
+            "patched": 4 * template["param_count"].max(),
+            **dict.fromkeys(("marks", "list_a", "list_b"), 4 * channels.max() + 8 * TILE_POSITIONS),
+            **dict.fromkeys(("top_class", "magnitude", "limit"), VECTOR_BYTES),
+        }
+        for name, size in scratch.items():
+            record[name] = self._memory(size)
+        record["steps"], record["scores"], record["output"] = len(steps), program.scores, program.output
+        record["propagate"] = propagate.address
+        self.address = record.ctypes.data
+
+    def _memory(self, size: int) -> int:
+        """The address of zeroed bytes that start a cache line."""
+        self._arrays.append(block := np.zeros(size + VECTOR_BYTES, np.uint8))
+        return block.ctypes.data + -block.ctypes.data % VECTOR_BYTES
+
+
+def _common_fields(step: Step) -> dict[str, int]:
+    integer = "int" in step.dtype
+    return {
+        "op": step.op,
+        "run": ROUTINES[step.op].address if step.op != Op.input else 0,
+        "channels": step.channels,
+        "plane": step.plane,
+        "width": step.width,
+        "rows": step.plane // step.width,
+        "stored": Stored[("unsigned" if step.dtype[0] == "u" else "signed") if integer else step.dtype],
+        "bits": dtypes.bit_width(step.dtype),
+        "exact": integer,
+        "param_count": np.size(step.fields.get("params", ())),
+    }
+
+
+def _shared_places(steps: list[Step], last_uses: list[int]) -> tuple[Array, int]:
+    """Where each step's differences go, in vectors, and the room for all. Reuse keeps them in the cache."""
+    places, live = np.zeros(len(steps), np.int64), set[int]()
+    for number, step in enumerate(steps):
+        live = {other for other in live if last_uses[other] >= number}
+        if (
+            step.op in _IN_PLACE
+            and last_uses[step.inputs[0]] == number
+            and step.inputs[0] not in step.inputs[1:]
+        ):
+            places[number] = places[step.inputs[0]]
+        else:
+            for other in sorted(live, key=places.__getitem__):
+                if places[other] >= places[number] + step.size:
+                    break
+                places[number] = max(places[number], places[other] + steps[other].size)
+        live.add(number)
+    return places, max(int(place) + step.size for place, step in zip(places, steps, strict=True))
