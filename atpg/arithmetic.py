@@ -143,9 +143,13 @@ def _passes(simulator: BaseSimulator, observe: Observation, arithmetic: str, pat
         return ~checker.failing(simulator.good_responses(patterns))
     outputs, guard = simulator.rounded_responses(patterns, arithmetic), getattr(observe, "guard", 0.0)
     if checker.by_label:
-        _, leads = observation.labels_and_leads(simulator.rounded_responses(patterns, arithmetic, scores=True))
+        _, leads = observation.labels_and_leads(
+            simulator.rounded_responses(patterns, arithmetic, scores=True)
+        )
         return ~checker.failing(outputs) & (leads >= guard / 2)
-    return checker.differences(outputs).max(axis=1) <= getattr(observe, "tolerance", 0.0) + guard / _OUTPUT_ROOM
+    return (
+        checker.differences(outputs).max(axis=1) <= getattr(observe, "tolerance", 0.0) + guard / _OUTPUT_ROOM
+    )
 
 
 def _measured_guard(simulator: BaseSimulator, observe: Observation, arithmetic: str, probes: Array) -> float:

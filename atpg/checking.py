@@ -81,11 +81,15 @@ class Checker:
             raise InputError(f"responses must be an array of real numbers, not {array.dtype} {array.shape}")
         if count == 1 and array.shape == (self.width,) and self.width > 1:
             array = array[None]
+        if not count:
+            raise InputError("the pattern set is empty")
         if len(array) != count:
             raise InputError(f"there are {len(array)} responses, and the set has {count} patterns")
         binary_labels = array.ndim == 1 and np.isin(array, (0, 1)).all()
         if self.by_label and array.size == count and (self.width > 1 or binary_labels):
-            return self._check_labels(array.ravel())
+            if problem := self.first_bad_label(array.ravel()):
+                raise InputError(f"the response to pattern {problem[0]}: {problem[1]}")
+            return array.ravel().astype(np.int64)
         if array.size != count * self.width:
             wanted = f"{self.width} outputs" + (" or one label" if self.by_label else "")
             raise InputError(f"each response has {array[0].size} value(s), and this set needs {wanted}")
@@ -132,13 +136,12 @@ class Checker:
             for n in failing
         }
 
-    def _check_labels(self, labels: Array) -> Array:
-        if (bad := ~np.isin(labels, np.arange(NO_LABEL, self.classes))).any():
-            raise InputError(
-                f"the response to pattern {bad.argmax()} is {labels[bad.argmax()]:g}, and labels are whole "
-                f"numbers from 0 to {self.classes - 1}, or {NO_LABEL} for none"
-            )
-        return labels.astype(np.int64)
+    def first_bad_label(self, labels: Array) -> tuple[int, str] | None:
+        """The position of the first number that is no label, and why."""
+        if not (bad := ~np.isin(labels, np.arange(NO_LABEL, self.classes))).any():
+            return None
+        rule = f"labels are whole numbers from 0 to {self.classes - 1}, or {NO_LABEL} for none"
+        return int(bad.argmax()), f"{rule}, not {float(labels[bad.argmax()]):g}"
 
     def _check_integers(self, outputs: Array) -> None:
         spans = np.array([dtypes.integer_range(port.dtype) for port in self.model.outputs])

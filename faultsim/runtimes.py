@@ -50,7 +50,7 @@ class Runtime(ABC):
         rows = []
         for pattern in zip(*inputs, strict=True):
             try:
-                feeds = [_batch_of(one, slot) for one, slot in zip(pattern, self.inputs, strict=True)]
+                feeds = [batch_of(one, slot) for one, slot in zip(pattern, self.inputs, strict=True)]
                 copies = feeds[0].size // pattern[0].size
                 rows.append([np.array(output).reshape(copies, -1)[0] for output in self._invoke(feeds)])
             except Exception as error:  # neither runtime has a base class for its errors
@@ -128,7 +128,7 @@ def _litert_slot(port: Any) -> Slot:
     return Slot(port["name"], tuple(map(int, port["shape"])), np.dtype(port["dtype"]).name, scale, zero)
 
 
-def _batch_of(pattern: Array, slot: Slot) -> Array:
+def batch_of(pattern: Array, slot: Slot) -> Array:
     """One pattern in the slot's shape and type, repeated where the file fixes a larger batch."""
     shape = (slot.shape[0] or 1, *slot.shape[1:]) if slot.shape else (0,)
     if 0 in shape:

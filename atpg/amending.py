@@ -1,0 +1,62 @@
+"""Changing a delivered set under the rules that it was made by, as verification and diagnosis do."""
+
+from dataclasses import dataclass, field
+
+from atpg import arithmetic
+from atpg.generators import Problem
+from atpg.input_space import InputSpace
+from atpg.pattern_set import PatternSet
+from atpg.progress import StageProgress
+from atpg.result import Result
+from atpg.run_folder import RunFolder
+from atpg.stages import grade
+from faultsim.arrays import Array
+from faultsim.faults.fault_list import FaultList
+from faultsim.interface import BaseSimulator
+
+
+@dataclass(frozen=True, eq=False)
+class Amendment:
+    """A run's set and its faults. data: real inputs for new patterns to start from."""
+
+    folder: RunFolder
+    simulator: BaseSimulator
+    patterns: PatternSet
+    faults: FaultList
+    data: Array | None = field(default=None, repr=False)
+    seed: int = 0
+
+    def problem(self) -> Problem:
+        """The rules for new patterns: the set's own observation, inputs, arithmetic and activation ranges."""
+        simulator, patterns = self.simulator, self.patterns
+        ranges = arithmetic.ActivationRanges(simulator, self.data, seed=self.seed) if self._in_range else None
+        admit = arithmetic.admission(simulator, patterns.observe, patterns.arithmetic, ranges)
+        space = patterns.space or InputSpace.for_model(simulator.model, data=patterns.inputs)
+        return Problem(simulator, self.faults, patterns.observe, space, self.data, self._detections, admit)
+
+    def regrade(self, inputs: Array, *, progress: StageProgress | None = None) -> Result:
+        """Grade these inputs as the set's successor."""
+        old = self.patterns
+        patterns = PatternSet.from_inputs(
+            self.simulator, inputs, observe=old.observe, space=old.space, arithmetic=old.arithmetic
+        )
+        result = grade(
+            self.simulator,
+            patterns,
+            faults=self.faults,
+            data=self.data,
+            detections=self._detections,
+            compare=False,
+            seed=self.seed,
+            progress=progress,
+        )
+        result.summary["stay_in_range"] = self._in_range
+        return result
+
+    @property
+    def _in_range(self) -> bool:
+        return bool(self.folder.summary().get("stay_in_range"))
+
+    @property
+    def _detections(self) -> int:
+        return int(self.folder.summary().get("detections", 1))

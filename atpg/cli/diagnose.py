@@ -1,0 +1,131 @@
+"""`atpg diagnose`: pass or fail for a device's responses, and the suspect faults."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import faultsim
+from atpg.checking import Checker
+from atpg.cli import options
+from atpg.cli.folder_options import add_folder_options, add_new_pattern_options, open_amendment, open_folder
+from atpg.cli.main import DONE, NOT_MET
+from atpg.diagnosis import Diagnosis, diagnose
+from atpg.diagnosis.responses import read_responses
+from faultsim.errors import InputError
+from faultsim.faults.describe import describe
+from faultsim.faults.fault_list import FaultList
+from faultsim.files import write_file
+
+if TYPE_CHECKING:
+    from atpg.amending import Amendment
+
+_LINES_SHOWN = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder_options(parser)
+    add = parser.add_argument
+    add("--responses", required=True, metavar="FILE", help="the device's labels or outputs, as CSV or .npy")
+    add(
+        "--faults",
+        metavar="F.csv",
+        help="the faults to suspect (default: the list that the set was graded on)",
+    )
+    add("--top", type=options.whole_number(1), default=5, metavar="N", help="groups of suspects (default: 5)")
+    add(
+        "--noise",
+        type=float,
+        metavar="D",
+        help="how far the device's values may be off (default: half the guard)",
+    )
+    add("--json", metavar="FILE", help="write the whole diagnosis to this file")
+    add("--separate", action="store_true", help="add patterns that tell the suspects apart")
+    add("--out", metavar="DIR2", help="the folder for the longer set that --separate writes")
+    add_new_pattern_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.out and not args.separate:
+        raise InputError("--out is for the set that --separate writes: use --json for the diagnosis")
+    folder, simulator = open_folder(args)
+    model, patterns = simulator.model, folder.patterns()
+    responses = read_responses(args.responses, Checker.of(simulator, patterns))
+    faults = faultsim.read_faults(args.faults, model) if args.faults else folder.faults(model)
+    amendment = open_amendment(args, folder, simulator, faults, "--separate") if args.separate else None
+    with options.progress_bar("ranking suspects") as progress:
+        found = diagnose(
+            simulator, patterns, faults, responses, top=args.top, noise=args.noise, progress=progress
+        )
+    if args.json:
+        write_file(args.json, json.dumps(found.to_dict(), indent=2) + "\n")
+    if found.passed:
+        print(f"PASS: all {found.patterns:,} patterns pass.")
+        return DONE
+    print(f"FAIL: {len(found.failing):,} of {found.patterns:,} patterns fail.")
+    _print_some([f"pattern {n}: {reason}" for n, reason in found.failing.items()], len(found.failing))
+    _print_suspects(found, faults)
+    if amendment:
+        _separate(args, amendment, found)
+    elif len(found.explaining) > 1:
+        outputs = "The device's outputs would say more than its labels. " * (found.observed == "labels")
+        print(f"\n{outputs}--separate looks for patterns that tell these faults apart.")
+    return NOT_MET
+
+
+def _print_suspects(found: Diagnosis, faults: FaultList) -> None:
+    if found.explained:
+        print(
+            f"\n{len(found.explaining):,} of the {len(faults):,} listed faults can explain these {found.observed}."
+        )
+    else:
+        print(
+            f"\nNo listed fault explains these {found.observed}. The device may have another fault or several, "
+            "or round more than the set allows (see --noise)."
+            + " The nearest are below."
+            * bool(found.groups)
+        )
+    for rank, group in enumerate(found.groups, 1):
+        verdict = "explains all" if group.explains else f"explains only {group.matched} of"
+        difference = (
+            "" if group.difference is None else f", with outputs off by at most {group.difference:.3g}"
+        )
+        size = len(group.positions)
+        alike = f" These {size:,} faults cannot be told apart." * (size > 1)
+        print(f"{rank}. {verdict.capitalize()} {found.patterns} responses{difference}.{alike}")
+        _print_some(
+            [f"fault {faults.ids[n]}: {describe(faults, n)}" for n in group.positions[:_LINES_SHOWN]], size
+        )
+
+
+def _print_some(lines: list[str], total: int) -> None:
+    for line in lines[:_LINES_SHOWN]:
+        print(f"   {line}")
+    if total > _LINES_SHOWN:
+        print(f"   and {total - _LINES_SHOWN:,} more")
+
+
+def _separate(args: argparse.Namespace, amendment: "Amendment", found: Diagnosis) -> None:
+    from atpg.cli.job_options import finish
+    from atpg.diagnosis.separation import separate
+
+    patterns = amendment.patterns
+    with options.progress_bars() as progress:
+        new = separate(
+            amendment.problem(), patterns, found, noise=args.noise, seed=args.seed, progress=progress
+        )
+        if not len(new.inputs):
+            cause = (
+                "No pattern was found that separates the suspects"
+                if new.pairs
+                else "There is nothing to separate"
+            )
+            print(f"\n{cause}, so no set was written.")
+            return
+        result = amendment.regrade(np.concatenate([patterns.inputs, new.inputs]), progress=progress)
+    print(
+        f"\nAdded {len(new.inputs)} pattern(s). They separate {new.pairs - len(new.left):,} of the {new.pairs:,} "
+        f"open pairs among the first {new.suspects} suspects. Apply the new set, and diagnose again.\n"
+    )
+    finish(args, result)

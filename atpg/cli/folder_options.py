@@ -1,0 +1,46 @@
+"""The options of the commands that start from a run's folder."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from atpg.cli import options
+from atpg.cli.data_options import add_data_options, read_inputs
+from atpg.run_folder import RunFolder, check_writable
+from faultsim.errors import InputError
+from faultsim.faults.fault_list import FaultList
+from faultsim.interface import BaseSimulator
+
+if TYPE_CHECKING:
+    from atpg.amending import Amendment
+
+
+def add_folder_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="the --out folder of run, demo, compact or grade")
+    options.add_simulator_options(parser)
+
+
+def add_new_pattern_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", metavar="FILE", help="real inputs for new patterns to start from")
+    options.add_seed_option(parser)
+    add_data_options(parser)
+
+
+def open_folder(args: argparse.Namespace) -> tuple[RunFolder, BaseSimulator]:
+    """The folder, and the simulator of the model in it or, with --server, of that model on the server."""
+    folder = RunFolder(args.folder)
+    if folder.has_model() or not args.server:
+        return folder, options.simulator_for(args, folder.model())
+    return folder, options.simulator_for(args, folder.patterns().model_id)
+
+
+def open_amendment(
+    args: argparse.Namespace, folder: RunFolder, simulator: BaseSimulator, faults: FaultList, option: str
+) -> "Amendment":
+    """What `option` needs to write a changed set to --out."""
+    from atpg.amending import Amendment
+
+    if not args.out:
+        raise InputError(f"{option} writes a new set: give its folder with --out")
+    check_writable(args.out)
+    data = read_inputs(args, args.data, simulator.model) if args.data else None
+    return Amendment(folder, simulator, folder.patterns(), faults, data, args.seed)

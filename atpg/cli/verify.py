@@ -1,0 +1,87 @@
+"""`atpg verify`: a pattern set on an independent runtime."""
+
+import argparse
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from atpg.cli import options
+from atpg.cli.folder_options import add_folder_options, add_new_pattern_options, open_amendment, open_folder
+from atpg.cli.main import DONE, NOT_MET
+from faultsim.errors import InputError
+
+if TYPE_CHECKING:
+    from atpg.amending import Amendment
+    from atpg.verification import Verification
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder_options(parser)
+    parser.add_argument(
+        "--runtime",
+        metavar="NAME",
+        help="onnxruntime, litert (reference kernels), litert-default, or package.module:function "
+        "(default: by the model's format)",
+    )
+    parser.add_argument(
+        "--deployed", metavar="FILE", help="an ONNX or TFLite file to run in the model's place"
+    )
+    mending = parser.add_mutually_exclusive_group()
+    mending.add_argument(
+        "--drop", action="store_true", help="write the set without its false fails, regraded"
+    )
+    mending.add_argument(
+        "--replace", action="store_true", help="also generate patterns for what they detected"
+    )
+    parser.add_argument(
+        "--out", metavar="DIR2", help="the folder for the set that --drop or --replace writes"
+    )
+    add_new_pattern_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from atpg.verification import verify
+
+    option = "--drop" if args.drop else "--replace" if args.replace else None
+    if args.out and not option:
+        raise InputError("--out is for the set that --drop or --replace writes")
+    folder, simulator = open_folder(args)
+    amendment = option and open_amendment(args, folder, simulator, folder.faults(simulator.model), option)
+    if ":" in (args.runtime or ""):
+        sys.path.append(os.getcwd())  # a console script does not look here for the user's module
+    patterns = folder.patterns()
+    found = verify(simulator, patterns, runtime=args.runtime, deployed=args.deployed)
+    for number, reason in found.false_fails.items():
+        print(f"false fail: pattern {number}: {reason}")
+    count = "no" if found.passed else len(found.false_fails)
+    print(
+        f"{'PASS' if found.passed else 'FAIL'}: {count} false fail(s) in {len(patterns):,} patterns on {found.runner.name}."
+    )
+    if found.deviation is not None:
+        print(f"Its outputs differ from the simulator's by at most {found.deviation:.3g}.")
+    if amendment:
+        return _mend(args, amendment, found)
+    if not found.passed:
+        print("Every good device that computes like this runtime would be rejected: use --drop or --replace.")
+    return DONE if found.passed else NOT_MET
+
+
+def _mend(args: argparse.Namespace, amendment: "Amendment", found: "Verification") -> int:
+    from atpg.cli.job_options import finish
+    from atpg.verification.false_fails import passing, replacements
+
+    kept = passing(amendment.patterns, found).inputs
+    with options.progress_bars() as progress:
+        added = kept[:0]
+        if args.replace and not found.passed:
+            added = replacements(
+                amendment.problem(), amendment.patterns, found, seed=args.seed, progress=progress
+            )
+        if not len(kept) + len(added):
+            print("No pattern passes, so nothing was written: make the set from the deployed model.")
+            return NOT_MET
+        result = amendment.regrade(np.concatenate([kept, added]), progress=progress)
+    print(f"Dropped {len(found.false_fails)} pattern(s) and added {len(added)}.\n")
+    return finish(args, result)

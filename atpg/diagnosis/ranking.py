@@ -1,0 +1,177 @@
+"""Pass or fail, and the listed faults ranked by how well they explain a failure."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from atpg.checking import Checker
+from atpg.diagnosis.dictionary import Dictionary, LabelDictionary, OutputDictionary
+from atpg.pattern_set import PatternSet
+from faultsim.arrays import Array, Progress
+from faultsim.errors import InputError
+from faultsim.faults.fault_list import FaultList
+from faultsim.interface import BaseSimulator
+from faultsim.observation import Output
+
+FORMAT_VERSION = 1
+_SLIGHT = 0.01  # of the noise: a fault that moves no failing pattern's output by more is no suspect
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Faults that the patterns cannot tell apart, the closest to the responses first.
+
+    positions, ids: where they are in the fault list, and what it calls them.
+    explains: a device with one of these faults could give every response.
+    matched: how many of the responses it could give.
+    difference: the largest difference from an output of the device. None for labels, or where not finite.
+    """
+
+    positions: Array = field(repr=False)
+    ids: Array
+    explains: bool
+    matched: int
+    difference: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """What a device's responses say.
+
+    observed: "labels" or "outputs".
+    failing: why each failing pattern fails, by its position.
+    groups: the best of the suspects, in order. Those that explain the responses come first.
+    explaining: the positions of all the faults that explain them, in order, whether in `groups` or not.
+    """
+
+    patterns: int
+    observed: str
+    failing: dict[int, str]
+    groups: tuple[Group, ...] = ()
+    explaining: Array = field(default_factory=lambda: np.zeros(0, np.int64), repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return not self.failing
+
+    @property
+    def explained(self) -> bool:
+        return bool(len(self.explaining))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "passed": self.passed,
+            "patterns": self.patterns,
+            "observed": self.observed,
+            "failing": [{"pattern": number, "reason": reason} for number, reason in self.failing.items()],
+            "explaining_faults": len(self.explaining),
+            "groups": [
+                {
+                    "faults": group.ids.tolist(),
+                    "explains": group.explains,
+                    "matched": group.matched,
+                    "difference": group.difference,
+                }
+                for group in self.groups
+            ],
+        }
+
+
+def diagnose(
+    simulator: BaseSimulator,
+    patterns: PatternSet,
+    faults: FaultList | None,
+    responses: Array,
+    *,
+    top: int = 10,
+    noise: float | None = None,
+    progress: Progress | None = None,
+) -> Diagnosis:
+    """Judge labels [pattern] or outputs [pattern, ...] and, if they fail, rank `faults` in `top` groups.
+
+    noise: how far the device's values may be from simulated ones; by default half of the set's guard.
+    """
+    if top < 1:
+        raise InputError(f"a diagnosis shows at least 1 group of suspects, not {top}")
+    checker = Checker.of(simulator, patterns)
+    responses = checker.check_responses(responses)
+    observed, failing = "labels" if responses.ndim == 1 else "outputs", checker.reasons(responses)
+    dictionary = dictionary_for(observed, simulator, patterns, noise)
+    if not failing or faults is None:
+        return Diagnosis(len(patterns), observed, failing)
+
+    slight = Output(guard=0.0 if simulator.model.output_step else _SLIGHT * dictionary.noise)
+    moved = simulator.detect(
+        patterns.inputs[list(failing)], faults, observe=slight, drop=1, progress=progress
+    )
+    case = _Case(dictionary, patterns.inputs, faults, responses)
+    ranked, explains, distances = case.rank(np.flatnonzero(moved.detected()), progress)
+    groups = case.group(ranked, explains, distances, top)
+    return Diagnosis(len(patterns), observed, failing, groups, ranked[explains])
+
+
+def dictionary_for(
+    observed: str, simulator: BaseSimulator, patterns: PatternSet, noise: float | None
+) -> Dictionary:
+    return (LabelDictionary if observed == "labels" else OutputDictionary)(simulator, patterns, noise)
+
+
+@dataclass
+class _Leader:
+    """The best fault of a group under construction, which the others are compared with."""
+
+    entry: Array
+    explains: bool
+    distance: float
+    members: list[Array]
+
+
+class _Case:
+    """One failing device. Ranking keeps two numbers per fault, so grouping simulates the best again."""
+
+    def __init__(self, dictionary: Dictionary, inputs: Array, faults: FaultList, responses: Array) -> None:
+        self._dictionary, self._inputs, self._faults, self._responses = dictionary, inputs, faults, responses
+        self._good = dictionary.simulator.good_responses(inputs)
+
+    def rank(self, suspects: Array, progress: Progress | None) -> tuple[Array, Array, Array]:
+        """The suspects in order, with whether each explains the responses, and its distance from them."""
+        explains, distances, done = np.zeros(len(suspects), bool), np.zeros(len(suspects)), 0
+        for part, entries in self._dictionary.slices(self._inputs, self._faults, suspects):
+            rows = slice(done, done + len(part))
+            fits, distances[rows] = self._dictionary.fit(entries, self._responses, self._good)
+            explains[rows], done = fits.all(axis=1), rows.stop
+            if progress:
+                progress(done, len(suspects))
+        order = np.lexsort((distances, ~explains))
+        return suspects[order], explains[order], distances[order]
+
+    def group(self, ranked: Array, explains: Array, distances: Array, top: int) -> tuple[Group, ...]:
+        leaders: list[_Leader] = []
+        done = 0
+        for part, entries in self._dictionary.slices(self._inputs, self._faults, ranked):
+            rows, free, turn = slice(done, done + len(part)), np.ones(len(part), bool), 0
+            while free.any() and turn < top:
+                if turn == len(leaders):
+                    first = int(free.argmax())
+                    best = entries[first].copy(), bool(explains[rows][first]), float(distances[rows][first])
+                    leaders.append(_Leader(*best, []))
+                leader, turn = leaders[turn], turn + 1
+                joins = free & (explains[rows] == leader.explains)
+                joins[joins] = self._dictionary.alike(entries[joins], leader.entry, self._good)
+                leader.members.append(part[joins])
+                free &= ~joins
+            done, last = rows.stop, leaders[-1]
+            reach = not last.explains, last.distance + self._dictionary.group_spread
+            if len(leaders) == top and (not explains[done - 1], distances[done - 1]) > reach:
+                break
+        return tuple(map(self._finished, leaders))
+
+    def _finished(self, leader: _Leader) -> Group:
+        positions = np.concatenate(leader.members)
+        fits, _ = self._dictionary.fit(leader.entry[None], self._responses, self._good)
+        difference = None
+        if self._responses.ndim > 1 and np.isfinite([leader.entry, self._responses]).all():
+            difference = float(np.abs(leader.entry.astype(np.float64) - self._responses).max())
+        return Group(positions, self._faults.ids[positions], leader.explains, int(fits.sum()), difference)

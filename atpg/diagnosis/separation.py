@@ -1,0 +1,160 @@
+"""Patterns on which suspects respond differently, so that a second test tells them apart."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from atpg.compaction.covers import greedy_cover
+from atpg.diagnosis.dictionary import Dictionary
+from atpg.diagnosis.ranking import Diagnosis, dictionary_for
+from atpg.generators import Problem
+from atpg.pattern_set import PatternSet
+from atpg.progress import StageProgress, silent
+from faultsim import observation
+from faultsim.arrays import Array
+from faultsim.matrix import DetectionMatrix
+
+MOST_SUSPECTS = 128
+_STARTS = 64  # of each kind: data, noise
+_ROUNDS = 6
+_PAIRS_PER_ROUND = 16
+_CLIMB_STEPS = 24
+_LINE_POINTS, _ZOOMS = 16, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """inputs: the patterns to add. pairs: how many pairs of suspects the set did not tell apart.
+
+    left: int [pair, 2]: the positions in the fault list of those for which no pattern was found.
+    """
+
+    inputs: Array = field(repr=False)
+    suspects: int
+    pairs: int
+    left: Array = field(repr=False)
+
+
+def separate(
+    problem: Problem,
+    patterns: PatternSet,
+    diagnosis: Diagnosis,
+    *,
+    noise: float | None = None,
+    seed: int = 0,
+    progress: StageProgress = silent,
+) -> Separation:
+    """Few usable patterns that separate the best MOST_SUSPECTS of the faults that explain the responses.
+
+    problem: holds the fault list that was diagnosed, and the rules for new patterns.
+    """
+    positions = diagnosis.explaining[:MOST_SUSPECTS]
+    if len(positions) < 2:
+        return Separation(patterns.inputs[:0], len(positions), 0, np.zeros((0, 2), np.int64))
+    dictionary = dictionary_for(diagnosis.observed, problem.simulator, patterns, noise)
+    search = _Search(replace(problem, faults=problem.faults[positions]), dictionary, patterns.inputs, seed)
+    total = len(search.pairs)
+    for _ in range(_ROUNDS):
+        progress("separating suspects", total - len(search.open_pairs()), total)
+        if len(search.open_pairs()):
+            search.improve()
+    return Separation(search.cover(), len(positions), total, positions[search.open_pairs()])
+
+
+class _Search:
+    """Proposes patterns, and keeps those that the simulator says tell a pair of the problem's faults apart."""
+
+    def __init__(self, problem: Problem, dictionary: Dictionary, applied: Array, seed: int) -> None:
+        self._problem, self._dictionary, self._rng = problem, dictionary, np.random.default_rng(seed)
+        self._simulator, self._suspects, self._space = problem.simulator, problem.faults, problem.space
+        self.pairs = np.column_stack(np.triu_indices(len(self._suspects), 1))
+        self.pairs = self.pairs[~self._apart(applied).any(axis=0)]
+        self._inputs, self._separates = applied[:0], np.zeros((0, len(self.pairs)), bool)
+        real = applied[:0] if problem.data is None else problem.data
+        real = real[self._rng.permutation(len(real))[:_STARTS]]
+        noise = self._space.random(_STARTS, applied.shape[1:], self._rng)
+        self._starts = self._space.snap(np.concatenate([applied[:_STARTS], real, noise]))
+        self._start_scores = self._simulator.responses(self._starts, self._suspects, scores=True)
+        self._offer(self._starts)
+
+    def open_pairs(self) -> Array:
+        return self.pairs[~self._separates.any(axis=0)]
+
+    def improve(self) -> None:
+        """Drive some pairs' scores apart and, for labels, look for a boundary that runs between them."""
+        pairs = self._rng.permutation(self.open_pairs())
+        pairs = pairs[np.arange(_PAIRS_PER_ROUND) % len(pairs)]
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = np.abs(self._start_scores[pairs[:, 0]] - self._start_scores[pairs[:, 1]]).max(axis=2)
+            # Random weights vary the starts from round to round, and still favour the largest gaps.
+            starts = (np.nan_to_num(gaps) + 1e-12) * self._rng.random(gaps.shape)
+        climbed = self._climb(self._starts[starts.argmax(axis=1)], pairs)
+        self._offer(climbed)
+        if self._dictionary.on_scores:
+            for pattern, pair in zip(climbed, pairs, strict=True):
+                if (self.open_pairs() == pair).all(axis=1).any():
+                    self._cross_boundary(pattern, pair)
+
+    def cover(self) -> Array:
+        if not len(self._inputs):
+            return self._inputs
+        return self._inputs[greedy_cover(DetectionMatrix.from_numpy(self._separates))]
+
+    def _climb(self, starts: Array, pairs: Array) -> Array:
+        """Signed gradient steps on the squared difference between the two faulty networks' scores."""
+        name, count, faults = self._simulator.model.scores, len(starts), self._suspects[pairs.T.ravel()]
+        patterns, span = starts.copy(), self._space.high - self._space.low
+        for step in np.geomspace(span / 8, span / 64, _CLIMB_STEPS):
+            values, pullback = self._simulator.linearize(
+                np.concatenate([patterns] * 2), [name], faults=faults, leak=0.1
+            )
+            with np.errstate(invalid="ignore", over="ignore"):
+                gap = np.nan_to_num(values[name][:count] - values[name][count:], posinf=0.0, neginf=0.0)
+                # Where neither fault is excited there is no gap to widen, and any direction will do.
+                gap += 1e-6 * self._rng.standard_normal(gap.shape, np.float32)
+                gradient = pullback({name: np.concatenate([gap, -gap])})
+                direction = np.sign(np.nan_to_num(gradient[:count] + gradient[count:]))
+            patterns = np.clip(patterns + np.float32(step) * direction, self._space.low, self._space.high)
+        return self._space.snap(patterns)
+
+    def _cross_boundary(self, pattern: Array, pair: Array) -> None:
+        """On a line to another class, two faulty networks change label at different places: look between."""
+        here = self._labels(pattern[None], pair)[0, 0]
+        others = np.flatnonzero(observation.labels_and_leads(self._start_scores[pair[0]])[0] != here)
+        if not len(others):
+            return
+        ends, tried = np.stack([pattern, self._starts[self._rng.choice(others)]]), []
+        for _ in range(_ZOOMS):
+            line = np.linspace(ends[0], ends[1], _LINE_POINTS)
+            # Rounding each point its own way also moves it off the line, by less than the grid would.
+            points = self._space.snap(line + self._space.step * self._rng.uniform(-0.5, 0.5, line.shape))
+            labels = self._labels(points, pair)
+            tried.append(points[labels[0] != labels[1]])
+            past = max(int((labels != here).all(axis=0).argmax()), 1)
+            ends = line[[max(int((labels != here).any(axis=0).argmax()) - 1, 0), past]]
+        self._offer(np.concatenate(tried))
+
+    def _labels(self, inputs: Array, pair: Array) -> Array:
+        return observation.labels_and_leads(self._dictionary.entries(inputs, self._suspects[pair]))[0]
+
+    def _offer(self, candidates: Array) -> None:
+        if not len(candidates):
+            return
+        inputs = self._problem.deliverable(candidates)
+        separates = self._apart(inputs)
+        keep = separates.any(axis=1)
+        keep[keep] = self._problem.usable(inputs[keep])
+        self._inputs = np.concatenate([self._inputs, inputs[keep]])
+        self._separates = np.concatenate([self._separates, separates[keep]])
+
+    def _apart(self, inputs: Array) -> Array:
+        """bool [pattern, pair]."""
+        entries, good = (
+            self._dictionary.entries(inputs, self._suspects),
+            self._simulator.good_responses(inputs),
+        )
+        apart = np.zeros((len(self.pairs), len(inputs)), bool)
+        for first in np.unique(self.pairs[:, 0]):
+            rows = self.pairs[:, 0] == first
+            apart[rows] = self._dictionary.apart(entries[self.pairs[rows, 1]], entries[first], good)
+        return apart.T

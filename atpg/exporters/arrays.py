@@ -1,0 +1,86 @@
+"""The formats that are plain arrays: raw binary, CSV, and ONNX test-data folders."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from atpg.exporters.parts import Shipment, Files
+from faultsim import dtypes
+from faultsim.arrays import Array
+from faultsim.graph import Port
+from faultsim.model import Model
+from faultsim.runtimes import Slot, batch_of
+from faultsim.tables import write_table
+
+
+def output_dtype(shipment: Shipment) -> str:
+    """One type for all the outputs: their own if that is one integer type, else float32."""
+    kinds = {port.dtype for port in shipment.checker.model.outputs}
+    return kinds.pop() if shipment.checker.integer and len(kinds) == 1 else "float32"
+
+
+def expected(shipment: Shipment) -> Array:
+    """int32 labels [pattern, 1], or outputs [pattern, output] of `output_dtype`."""
+    checker = shipment.checker
+    if checker.by_label:
+        return checker.patterns.expected.astype(np.int32).reshape(-1, 1)
+    return checker.expected_outputs.astype(output_dtype(shipment))
+
+
+def little_endian(values: Array) -> bytes:
+    return values.astype(values.dtype.newbyteorder("<")).tobytes()
+
+
+def binary(shipment: Shipment) -> Files:
+    parts = {"inputs.bin": shipment.inputs, "expected.bin": expected(shipment)}
+    layout = {
+        name: {"dtype": part.dtype.name, "shape": list(part.shape), "byte_order": "little"}
+        for name, part in parts.items()
+    }
+    return Files({name: little_endian(part) for name, part in parts.items()}, {"layout": layout})
+
+
+def tables(shipment: Shipment) -> Files:
+    wanted = expected(shipment)
+    titles = ["label"] if shipment.checker.by_label else [f"output_{n}" for n in range(wanted.shape[1])]
+    columns = {
+        "inputs.csv": {f"input_{n}": column for n, column in enumerate(shipment.inputs.T)},
+        "expected.csv": {"pattern": np.arange(len(wanted)), **dict(zip(titles, wanted.T, strict=True))},
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, table in columns.items():
+            write_table(Path(scratch, name), table)
+        return Files({name: Path(scratch, name).read_bytes() for name in columns})
+
+
+def onnx_test_data(shipment: Shipment) -> Files:
+    """test_data_set_N/input_I.pb and output_I.pb, as ONNX's own test runners read them."""
+    import onnx
+
+    model, contents = shipment.checker.model, dict[str, bytes]()
+    declared: dict[str, Any] = {}
+    notes = ["The folders hold the good outputs. An ONNX test runner compares them with its own tolerance."]
+    if isinstance(model, Model) and model.format == "onnx":
+        contents["model.onnx"], graph = model.source, onnx.load_from_string(model.source).graph
+        declared = {port.name: port.type.tensor_type.shape.dim for port in (*graph.input, *graph.output)}
+    else:
+        notes.append(
+            f"There is no ONNX file of {model.name} here: add the one that you deploy as model.onnx."
+        )
+
+    def add(kind: str, ports: Sequence[Port], joined: Array) -> None:
+        parts = np.split(joined, np.cumsum([port.size for port in ports])[:-1], axis=1)
+        for place, (port, part) in enumerate(zip(ports, parts, strict=True)):
+            shape = tuple(max(size.dim_value, 0) for size in declared.get(port.name, ()))
+            for number, values in enumerate(part.reshape(len(part), *port.shape)):
+                batch = batch_of(values, Slot(port.name, shape, "float64")).astype(dtypes.STORED[port.dtype])
+                tensor = onnx.numpy_helper.from_array(batch, port.name)
+                contents[f"test_data_set_{number}/{kind}_{place}.pb"] = tensor.SerializeToString()
+
+    add("input", model.inputs, shipment.inputs)
+    add("output", model.outputs, shipment.outputs)
+    facts = {"labels": shipment.checker.patterns.expected.tolist()} if shipment.checker.by_label else {}
+    return Files(contents, facts, tuple(notes))

@@ -1,0 +1,120 @@
+"""Patterns and responses as words on a bus, and what a tester's bit-for-bit compare can make of them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from atpg.exporters.parts import Shipment
+from atpg.exporters.pins import Bus
+from faultsim import dtypes
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.graph import Port
+
+MASKED = 2
+"""In an array of bits: one that is not compared."""
+
+
+def input_words(shipment: Shipment, bus: Bus) -> Array:
+    """uint8 [pattern, word, pin]: the bits to drive."""
+    if bus.input == "values":
+        parts = [_bits(values) for values in _typed(shipment.inputs, shipment.checker.model.inputs)]
+        return _words(parts, len(bus.data_in), bus.order, fill=0)
+    space = shipment.checker.patterns.space
+    if (
+        not space
+        or not space.levels
+        or space.levels > 2**16
+        or (space.snap(shipment.inputs) != shipment.inputs).any()
+    ):
+        raise InputError(
+            "the setting 'input' is 'levels', which needs a set made with --input-levels 65536 or fewer"
+        )
+    levels = np.rint((shipment.inputs.astype(np.float64) - space.low) / space.step)
+    return _words(
+        [_bits(levels.astype(np.uint8 if space.levels <= 256 else np.uint16))],
+        len(bus.data_in),
+        bus.order,
+        fill=0,
+    )
+
+
+def response_words(shipment: Shipment, bus: Bus) -> tuple[Array, bool, str]:
+    """uint8 [pattern, word, pin] of 0, 1 and MASKED, whether the graded coverage holds for them, and a note."""
+    checker, pins = shipment.checker, len(bus.data_out)
+    response = bus.response or ("label" if checker.by_label else "outputs")
+    if response == "label":
+        if not checker.by_label:
+            raise InputError("the setting 'response' is 'label', and this set observes outputs")
+        width = -(-(checker.classes - 1).bit_length() // pins) * pins
+        shifts = np.minimum(np.arange(width)[::-1], 63)
+        bits = (checker.patterns.expected.astype(np.int64)[:, None, None] >> shifts & 1).astype(np.uint8)
+        note = "The chip must put the label on the bus. The compare is exact, and the graded coverage holds"
+        caveat = (
+            " if the chip gives a wrong label for NaN or infinite outputs." if not checker.integer else ""
+        )
+        return (
+            _words([bits], pins, bus.order, fill=MASKED),
+            True,
+            note + (caveat or " if it gives a wrong label for a tie."),
+        )
+
+    # Under label observation nothing bounds the outputs, so the room is what diagnosis allows a good device.
+    room = checker.patterns.tolerance
+    if checker.by_label and checker.model.output_step is None:
+        room = getattr(checker.patterns.observe, "guard", 0.0) / 2
+    room = float(int(room)) if checker.integer else room
+    good, ports = shipment.outputs.astype(np.float64), checker.model.outputs
+    parts = []
+    for low, high in zip(_typed(good - room, ports), _typed(good + room, ports), strict=True):
+        # Every value from low to high shares the leading bits that those two share.
+        loose = np.maximum.accumulate(_bits(low) != _bits(high), axis=-1) | (response == "capture")
+        parts.append(np.where(loose, MASKED, _bits(low)).astype(np.uint8))
+    words = _words(parts, pins, bus.order, fill=MASKED)
+    compared, total = int((words != MASKED).sum()), sum(part.size for part in parts)
+    if compared == total:
+        return (
+            words,
+            True,
+            "Every output bit is compared, so the graded coverage holds, and the chip must be bit-exact.",
+        )
+    cause = (
+        "Nothing is compared"
+        if response == "capture"
+        else (
+            f"A tester compares bits, not ranges: only the {compared:,} of {total:,} output bits that no passing "
+            "value can change are compared"
+        )
+    )
+    return (
+        words,
+        False,
+        f"{cause}. The graded coverage holds only if you capture the outputs and judge them with `atpg diagnose`.",
+    )
+
+
+def _typed(joined: Array, ports: Sequence[Port]) -> list[Array]:
+    """Each port's share of [pattern, element], in its own type."""
+    parts = np.split(joined, np.cumsum([port.size for port in ports])[:-1], axis=1)
+    with np.errstate(over="ignore"):
+        return [
+            (np.clip(part, *dtypes.integer_range(port.dtype)) if "int" in port.dtype else part).astype(
+                dtypes.STORED[port.dtype]
+            )
+            for part, port in zip(parts, ports, strict=True)
+        ]
+
+
+def _bits(values: Array) -> Array:
+    """uint8 [pattern, element, bit], the most significant first."""
+    size = values.dtype.itemsize
+    stored = dtypes.as_bits(np.ascontiguousarray(values)).astype(f">u{size}")
+    return np.unpackbits(stored.view(np.uint8).reshape(*values.shape, size), axis=-1)
+
+
+def _words(parts: Sequence[Array], pins: int, order: str, *, fill: int) -> Array:
+    """Elements end to end as one stream of bits, cut into words that are listed from the highest pin down."""
+    turn = slice(None, None, -1 if order == "little" else 1)
+    stream = np.concatenate([part[..., turn].reshape(len(part), -1) for part in parts], axis=1)
+    stream = np.pad(stream, ((0, 0), (0, -stream.shape[1] % pins)), constant_values=fill)
+    return stream.reshape(len(stream), -1, pins)[..., turn]

@@ -1,0 +1,164 @@
+"""Checks a set, has one exporter make its files, and writes them with their manifest."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from atpg.checking import Checker
+from atpg.exporters import arrays, c_source, stil
+from atpg.exporters.parts import FORMAT_VERSION, Shipment, Files
+from atpg.exporters.pins import read_pins
+from atpg.fragility import fragile
+from atpg.pattern_set import PatternSet
+from atpg.run_folder import check_writable
+from faultsim import observation
+from faultsim.errors import InputError
+from faultsim.files import PathLike, write_file
+from faultsim.graph import Port
+from faultsim.interface import BaseSimulator
+
+FORMATS = ("c", "stil", "bin", "csv", "onnx")
+MANIFEST = "manifest.json"
+_KIND = "pattern export"
+
+
+def export(
+    simulator: BaseSimulator,
+    patterns: PatternSet,
+    folder: PathLike,
+    *,
+    format: str,
+    pins: PathLike | None = None,
+    prefix: str | None = None,
+) -> dict[str, Any]:
+    """Write the set in one of FORMATS, and give its manifest. Equal sets give equal files.
+
+    pins: the description of the pins and the bus, which STIL needs.
+    prefix: of the C files and of every name in them; "selftest" by default.
+    """
+    if format not in FORMATS:
+        raise InputError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
+    if (pins is None) == (format == "stil"):
+        raise InputError("the stil format, and no other, takes a description of the pins: --pins FILE")
+    if prefix is not None and format != "c":
+        raise InputError("only the c format takes a prefix")
+    bus = None if pins is None else read_pins(pins)
+    check_writable(folder)
+    shipment = _shipment(simulator, patterns)
+    if bus:
+        files = stil.files(shipment, bus)
+    elif format == "c":
+        files = c_source.files(shipment, "selftest" if prefix is None else prefix)
+    else:
+        files = {"bin": arrays.binary, "csv": arrays.tables, "onnx": arrays.onnx_test_data}[format](shipment)
+    contents = {
+        name: part.encode() if isinstance(part, str) else part for name, part in files.contents.items()
+    }
+    manifest = _manifest(shipment, format, files, contents, _warnings(simulator, patterns))
+    _replace(Path(folder), manifest, contents)
+    return manifest
+
+
+def _shipment(simulator: BaseSimulator, patterns: PatternSet) -> Shipment:
+    checker = Checker.of(simulator, patterns)
+    if not len(patterns):
+        raise InputError("the pattern set is empty")
+    inputs = simulator.model.check_patterns(patterns.inputs)
+    outputs = simulator.good_responses(inputs)
+    for number, reason in checker.reasons(outputs).items():
+        raise InputError(
+            f"the good network fails pattern {number} ({reason}), so every good device would: "
+            "remove it with `atpg verify --drop` or `atpg compact`"
+        )
+    return Shipment(checker, inputs.reshape(len(inputs), -1), outputs)
+
+
+def _warnings(simulator: BaseSimulator, patterns: PatternSet) -> list[str]:
+    weak = np.flatnonzero(fragile(simulator, patterns.inputs, patterns.observe))
+    if not len(weak):
+        return []
+    return [
+        f"In {len(weak)} pattern(s), the first of them pattern {weak[0]}, the label leads by less than the "
+        "guard. They detect nothing, and a good device may fail them: `atpg compact` removes them."
+    ]
+
+
+def _manifest(
+    shipment: Shipment, format: str, files: Files, contents: Mapping[str, bytes], warnings: list[str]
+) -> dict[str, Any]:
+    model, patterns = shipment.checker.model, shipment.checker.patterns
+    return {
+        "kind": _KIND,
+        "format": format,
+        "format_version": FORMAT_VERSION,
+        "model": model.name,
+        "model_sha256": model.id,
+        "patterns": len(patterns),
+        "patterns_sha256": shipment.patterns_hash,
+        "arithmetic": patterns.arithmetic,
+        "observe": observation.to_dict(patterns.observe),
+        "tolerance": patterns.tolerance,
+        "passes_when": shipment.rule,
+        "inputs": _ports(model.inputs),
+        "outputs": _ports(model.outputs),
+        **files.facts,
+        "notes": [*warnings, *files.notes],
+        "files": {
+            name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest(), "crc32": zlib.crc32(data)}
+            for name, data in contents.items()
+        },
+    }
+
+
+def _ports(ports: Sequence[Port]) -> list[dict[str, Any]]:
+    starts = np.cumsum([0, *(port.size for port in ports)]).tolist()
+    return [
+        {"name": port.name, "shape": list(port.shape), "dtype": port.dtype, "offset": start}
+        for port, start in zip(ports, starts, strict=False)
+    ]
+
+
+def _replace(folder: Path, manifest: Mapping[str, Any], contents: Mapping[str, bytes]) -> None:
+    """Take the place of an earlier export, whose patterns must not linger. No other file is touched."""
+    earlier = _earlier_files(folder, manifest["format"])
+    for name, data in contents.items():
+        if (path := folder / name).exists() and path not in earlier and path.read_bytes() != data:
+            raise InputError(
+                f"{path} is in the way, and is no unchanged file of an export: choose another folder"
+            )
+    # The manifest goes first and comes back last, so a folder that has one is whole.
+    (folder / MANIFEST).unlink(missing_ok=True)
+    for path in earlier - {folder / name for name in contents}:
+        path.unlink()
+        with suppress(OSError):
+            if path.parent != folder:
+                path.parent.rmdir()
+    for name, data in contents.items():
+        write_file(folder / name, data)
+    write_file(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+
+
+def _earlier_files(folder: Path, format: str) -> set[Path]:
+    """The files that an earlier export wrote here, and that nobody has changed since."""
+    if not (folder / MANIFEST).exists():
+        return set()
+    try:
+        old = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
+        digests = {folder / name: record["sha256"] for name, record in old["files"].items()}
+        same_kind = (old["kind"], old["format"]) == (_KIND, format)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        same_kind = False
+    if not same_kind:
+        raise InputError(
+            f"{folder / MANIFEST} is not that of a {format} export: give each format its own folder"
+        )
+    present = (
+        path for path in (*folder.glob("*"), *folder.glob("*/*")) if path in digests and path.is_file()
+    )
+    return {path for path in present if hashlib.sha256(path.read_bytes()).hexdigest() == digests[path]}

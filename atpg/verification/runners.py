@@ -1,0 +1,166 @@
+"""Stand-ins for a good device: each takes our patterns, and gives responses in our model's units."""
+
+import math
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from faultsim import dtypes, limits
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.files import PathLike
+from faultsim.graph import Port
+from faultsim.model import Model, ModelInfo
+from faultsim.runtimes import LiteRT, OnnxRuntime, Runtime, Slot
+
+RUNTIMES = {"onnxruntime": "onnx", "litert": "tflite", "litert-default": "tflite"}
+"""The format that each runs. The first for a format is its default."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    """respond: takes checked patterns, and gives [pattern, value]: flattened outputs, or one label."""
+
+    name: str
+    respond: Callable[[Array], Array]
+
+
+def open_runner(
+    model: ModelInfo, runtime: str | Callable[..., Any] | None, deployed: PathLike | None
+) -> Runner:
+    """See `verify` for the arguments."""
+    if callable(runtime) or (runtime and ":" in runtime):
+        if deployed is not None:
+            raise InputError("a Python callable runs its own model: leave out the deployed model's file")
+        function = runtime if callable(runtime) else _resolve(runtime)
+        name = runtime if isinstance(runtime, str) else getattr(runtime, "__name__", type(runtime).__name__)
+        return Runner(name, lambda patterns: _call(function, name, model, patterns))
+    if runtime is not None and runtime not in RUNTIMES:
+        raise InputError(
+            f"the runtime must be {', '.join(RUNTIMES)} or package.module:function, not {runtime!r}"
+        )
+    source, format = _model_file(model, deployed)
+    if runtime and RUNTIMES[runtime] != format:
+        raise InputError(
+            f"{runtime} runs .{RUNTIMES[runtime]} files, and {deployed or model.name} is not one"
+        )
+    if format == "onnx":
+        # By its path, so that weights in a side file are found.
+        loaded: Runtime = OnnxRuntime(source if deployed is None else deployed)
+    else:
+        loaded = LiteRT(source, reference=runtime != "litert-default")
+    return Runner(loaded.name, _Adapter(model, loaded).respond)
+
+
+def _model_file(model: ModelInfo, deployed: PathLike | None) -> tuple[bytes, str]:
+    if deployed is not None:
+        if not Path(deployed).is_file():
+            raise InputError(f"there is no model file {deployed}")
+        limits.check(Path(deployed).stat().st_size, limits.MODEL_BYTES, f"bytes in {deployed}")
+        source = Path(deployed).read_bytes()
+        return source, "tflite" if source[4:8] == b"TFL3" else "onnx"
+    if not isinstance(model, Model) or model.format not in RUNTIMES.values():
+        raise InputError(
+            f"there is no ONNX or TFLite file of {model.name} here to run: "
+            "name the deployed one with --deployed, or a Python callable with --runtime"
+        )
+    return model.source, model.format
+
+
+class _Adapter:
+    """Fits our ports to a runtime's, whose file may be a converted or quantised copy of our model."""
+
+    def __init__(self, model: ModelInfo, runtime: Runtime) -> None:
+        if len(runtime.inputs) != len(model.inputs):
+            raise InputError(
+                f"the deployed model has {len(runtime.inputs)} input(s), not {len(model.inputs)}"
+            )
+        self._model, self._runtime = model, runtime
+        self._inputs = dict(zip(_matched(model.inputs, runtime.inputs, "input"), model.inputs, strict=True))
+        self._outputs = dict(
+            zip(_matched(model.outputs, runtime.outputs, "output"), model.outputs, strict=True)
+        )
+
+    def respond(self, patterns: Array) -> Array:
+        parts = self._model.split_inputs(patterns)
+        outputs = self._runtime.run(
+            [_feed(parts[self._inputs[slot].name], slot) for slot in self._runtime.inputs]
+        )
+        columns = []
+        for slot, port in self._outputs.items():
+            values = outputs[slot.name]
+            if values.shape[1] != port.size:
+                raise InputError(f"the output {slot.name!r} has {values.shape[1]} values, not {port.size}")
+            quantised = "int" in slot.dtype and "int" not in port.dtype
+            columns.append((values.astype(np.float32) - slot.zero) * slot.scale if quantised else values)
+        return np.concatenate(columns, axis=1)
+
+
+def _matched(ports: Sequence[Port], slots: Sequence[Slot], what: str) -> list[Slot]:
+    """The slot for each port: by name, or else in order."""
+    by_name = {slot.name: slot for slot in slots}
+    named = all(port.name in by_name for port in ports)
+    if not named and len(ports) != len(slots):
+        raise InputError(
+            f"the deployed model's {what}s are {list(by_name)}, not {[port.name for port in ports]}"
+        )
+    matched = [by_name[port.name] for port in ports] if named else list(slots)
+    for port, slot in zip(ports, matched, strict=True):
+        whole, slot_whole = "int" in port.dtype, "int" in slot.dtype
+        if slot.dtype != port.dtype if whole else slot_whole and not slot.scale:
+            raise InputError(
+                f"the deployed model's {what} {slot.name!r} is {slot.dtype}, and the set's is {port.dtype}: "
+                "make the set from the deployed model"
+            )
+    return matched
+
+
+def _feed(values: Array, slot: Slot) -> Array:
+    """Patterns in the slot's layout and type. Converters often move the channels to the other end."""
+    wanted = [size for size in slot.shape[1:] if size != 1]
+    if wanted and all(wanted) and math.prod(wanted) == values[0].size:
+        layouts = (
+            [values, np.moveaxis(values, 1, -1), np.moveaxis(values, -1, 1)] if values.ndim > 1 else [values]
+        )
+        fitting = [one for one in layouts if [size for size in one.shape[1:] if size != 1] == wanted]
+        values = fitting[0] if fitting else values
+    elif all(slot.shape[1:]) and values[0].size not in (math.prod(slot.shape[1:]), math.prod(slot.shape)):
+        raise InputError(f"the deployed model takes {slot.shape[1:]}, and a pattern is {values.shape[1:]}")
+    if "int" in slot.dtype and values.dtype.kind == "f":
+        return np.clip(np.rint(values / slot.scale) + slot.zero, *dtypes.integer_range(slot.dtype))
+    return values
+
+
+def _resolve(spec: str) -> Callable[..., Any]:
+    try:
+        function = pkgutil.resolve_name(spec)
+    except Exception as error:  # importing runs the user's code
+        raise InputError(f"cannot load {spec}: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise InputError(f"{spec} is a {type(function).__name__}, which cannot be called")
+    return function
+
+
+def _call(function: Callable[..., Any], name: str, model: ModelInfo, patterns: Array) -> Array:
+    rows = []
+    for number in range(len(patterns)):
+        try:
+            result = function(*model.split_inputs(patterns[number : number + 1].copy()).values())
+            rows.append(_flattened(result, model))
+        except Exception as error:  # the user's code
+            raise InputError(f"{name} failed on pattern {number}: {type(error).__name__}: {error}") from error
+    if len({row.size for row in rows}) > 1:
+        raise InputError(f"{name} gave responses of different sizes")
+    return np.array(rows)
+
+
+def _flattened(result: Any, model: ModelInfo) -> Array:
+    if isinstance(result, Mapping):
+        result = [result[port.name] for port in model.outputs]
+    parts = result if isinstance(result, tuple | list) else [result]
+    arrays = [np.asarray(part.detach().cpu().float() if hasattr(part, "detach") else part) for part in parts]
+    return np.concatenate([array.astype(np.float64).ravel() for array in arrays])

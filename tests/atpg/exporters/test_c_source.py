@@ -1,0 +1,233 @@
+"""The C export, compiled and run against devices that share no code with the simulator."""
+
+import ctypes
+import json
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import atpg
+from atpg import InputSpace
+from atpg.checking import Checker
+from faultsim import Exact, InputError, Label, Output
+from tests.support import devices
+
+pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+
+GCC = ["gcc", "-std=c99", "-Wall", "-Wextra", "-Werror"]
+STRICTER = ["-pedantic", "-Wconversion", "-Wshadow", "-Wdouble-promotion", "-Wcast-qual"]
+RUNNING, PASS, FAIL, CORRUPT, ERROR = range(5)
+
+FIRMWARE = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "selftest.h"
+
+typedef struct { float w1[10][12], b1[10], w2[4][10], b2[4]; int stuck; float value; } chip_t;
+
+static int infer(void *context, const float *input, float *output)
+{
+    const chip_t *chip = context;
+    float act[10];
+    for (int n = 0; n < 10; n++) {
+        float sum = chip->b1[n];
+        for (int i = 0; i < 12; i++) sum += chip->w1[n][i] * input[i];
+        act[n] = n == chip->stuck ? chip->value : sum > 0 ? sum : 0;
+    }
+    for (int k = 0; k < 4; k++) {
+        output[k] = chip->b2[k];
+        for (int n = 0; n < 10; n++) output[k] += chip->w2[k][n] * act[n];
+    }
+    return 0;
+}
+
+int main(int count, char **words)
+{
+    static chip_t chip;
+    static selftest_state_t state;
+    unsigned steps = 1;
+    if (count != 3 || fread(&chip, sizeof(float), 174, stdin) != 174) return 99;
+    chip.stuck = atoi(words[1]);
+    chip.value = strtof(words[2], NULL);
+    selftest_start(&state);
+    while (selftest_step(&state, infer, &chip) == SELFTEST_RUNNING) steps++;
+    printf("%u %u %d", steps, (unsigned)sizeof state, selftest_tables_intact());
+    return state.status;
+}
+"""
+
+
+def test_firmware_passes_the_good_network_and_fails_every_detected_fault(tmp_path):
+    params = devices.weights()
+    simulator = devices.simulator_of(devices.mlp_file(params))
+    patterns, faults = devices.random_set(simulator, 60), devices.stuck_faults(simulator.model)
+    manifest = atpg.export(simulator, patterns, tmp_path, format="c")
+    (tmp_path / "main.c").write_text(FIRMWARE)
+    subprocess.run([*GCC, "main.c", "selftest.c", "-o", "firmware"], cwd=tmp_path, check=True)
+
+    def run(neuron, value):
+        blob = b"".join(array.tobytes() for array in params.values())
+        return subprocess.run(
+            [tmp_path / "firmware", str(neuron), str(value)], input=blob, capture_output=True
+        )
+
+    good = run(-1, 0)
+    assert (good.returncode, good.stdout.decode()) == (PASS, f"{len(patterns)} {manifest['ram_bytes']} 1")
+    detected = np.flatnonzero(simulator.detect(patterns.inputs, faults).detected())
+    assert len(detected) > 10
+    assert {run(fault // 2, 3 * (fault % 2)).returncode for fault in detected} == {FAIL}
+    assert run(0, "nan").returncode == run(0, "inf").returncode == FAIL
+
+
+class SelfTest:
+    """An export as a shared library, with a Python function as its callback."""
+
+    def __init__(self, simulator, patterns, folder, flags=("-O2",), edit=lambda source: source):
+        self.manifest = atpg.export(simulator, patterns, folder, format="c", prefix="bist")
+        (folder / "bist.c").write_text(edit((folder / "bist.c").read_text()))
+        subprocess.run([*GCC, *STRICTER, *flags, "-fPIC", "-c", "bist.c"], cwd=folder, check=True)
+        subprocess.run(["gcc", "-shared", "bist.o", "-o", "bist.so"], cwd=folder, check=True)
+        self.library, self.checker = ctypes.CDLL(str(folder / "bist.so")), Checker.of(simulator, patterns)
+
+    def run(self, respond, code=0):
+        """The status, and whether each step passed. `respond` takes and gives arrays [1, values]."""
+        inputs = self.checker.patterns.inputs
+        output_type = np.dtype(self.checker.model.outputs[0].dtype if self.checker.integer else "float32")
+        state, self.seen, passed = np.zeros(self.manifest["ram_bytes"] // 4, np.int32), [], []
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+        def infer(_, source, target):
+            self.seen.append(np.frombuffer(ctypes.string_at(source, inputs[0].nbytes), inputs.dtype))
+            if (response := respond(self.seen[-1][None])) is not None:
+                ctypes.memmove(
+                    target, response.astype(output_type).tobytes(), response.size * output_type.itemsize
+                )
+            return code
+
+        address, status = ctypes.c_void_p(state.ctypes.data), RUNNING
+        self.library.bist_start(address)
+        while status == RUNNING:
+            status = self.library.bist_step(address, infer, None)
+            passed.append(bool(state[4]))
+        assert self.library.bist_step(address, infer, None) == status
+        return status, np.array(passed)
+
+
+def onnx(outputs=4, **shape):
+    return "onnx", outputs, lambda params: devices.mlp_file(params, **shape), devices.onnx_device
+
+
+def tflite(dtype, outputs=4, last=None):
+    return (
+        "tflite",
+        outputs,
+        lambda params: devices.quantised_mlp(params, dtype, last=last),
+        devices.litert_device,
+    )
+
+
+CASES = {
+    "logits": (onnx(), Label()),
+    "no guard": (onnx(), Label(0.0)),
+    "softmax": (onnx(last="Softmax"), Label()),
+    "log softmax": (onnx(last="LogSoftmax"), Label()),
+    "single logit": (onnx(1), Label()),
+    "single sigmoid": (onnx(1, last="Sigmoid"), Label()),
+    "regression": (onnx(1), Output(0.1)),
+    "several inputs and outputs": (onnx(inputs=("a", "b"), hidden_output=True), Output()),
+    "int8 softmax": (tflite("int8", last="SOFTMAX"), Label()),
+    "int8 sigmoid": (tflite("int8", 1, last="LOGISTIC"), Label()),
+    "int8 exact": (tflite("int8"), Exact()),
+    "uint8 label": (tflite("uint8"), Label()),
+    "uint8 output": (tflite("uint8"), Output(1)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_kind_of_model_is_judged_as_the_simulator_says(case, tmp_path):
+    (format, outputs, build, device), observe = CASES[case]
+    params = devices.weights(outputs)
+    simulator = devices.simulator_of(build(params), format)
+    patterns = devices.random_set(simulator, 40, observe=observe)
+    test = SelfTest(simulator, patterns, tmp_path)
+    assert test.run(device(build(params)))[0] == PASS
+    assert np.array(test.seen).tobytes() == patterns.inputs.tobytes()
+    assert not test.run(lambda _: None)[1].any()
+
+    failures = 0
+    for neuron in range(4):
+        faulty = device(build(devices.stuck(params, neuron, 3.0 * (neuron % 2))))
+        status, passed = test.run(faulty)
+        assert (~passed == test.checker.failing(faulty(patterns.inputs).astype(np.float32))).all()
+        assert status == (PASS if passed.all() else FAIL)
+        failures += status == FAIL
+    assert failures
+
+
+@pytest.fixture(scope="module")
+def simulator():
+    return devices.simulator_of(devices.mlp_file(devices.weights()))
+
+
+@pytest.mark.parametrize("observe", [Label(), Output(1e30)])
+def test_nan_and_infinity_fail_under_fast_math_too(simulator, observe, tmp_path):
+    test = SelfTest(
+        simulator, devices.random_set(simulator, 4, observe=observe), tmp_path, ["-O2", "-ffast-math"]
+    )
+    good = devices.onnx_device(simulator.model.source)
+    assert test.run(good)[0] == PASS
+    for bad in (np.nan, np.inf, -np.inf):
+        assert not test.run(lambda x, bad=bad: good(x) + np.array([0, 0, 0, bad]))[1].any()
+
+
+def test_a_dead_device_and_a_failing_callback_do_not_pass(simulator, tmp_path):
+    patterns = devices.random_set(simulator, 60)
+    test = SelfTest(simulator, patterns[patterns.expected == 0], tmp_path)
+    assert test.run(lambda _: np.zeros(4))[0] == FAIL
+    assert test.run(devices.onnx_device(simulator.model.source), code=1)[0] == ERROR
+
+
+@pytest.mark.parametrize("table", ["levels", "codes", "expected", "crcs"])
+def test_a_damaged_table_is_not_blamed_on_the_network(simulator, table, tmp_path):
+    def damage(source):
+        return re.sub(rf"( {table}\[[^=]*=[\s{{]*)[^,]+", r"\g<1>77", source, count=1)
+
+    test = SelfTest(simulator, devices.random_set(simulator, 60), tmp_path, edit=damage)
+    assert test.run(devices.onnx_device(simulator.model.source))[0] == CORRUPT
+    assert test.library.bist_tables_intact() == 0
+
+
+@pytest.mark.parametrize("space", [InputSpace(-2.1, 2.7, 256), InputSpace(-1e-38, 1e-38), InputSpace(-3, 3)])
+def test_inputs_arrive_bit_for_bit_within_the_stated_flash(simulator, space, tmp_path):
+    patterns = devices.random_set(simulator, 80, observe=Output(), space=space)
+    test = SelfTest(simulator, patterns, tmp_path, ["-Os", "-fno-asynchronous-unwind-tables"])
+    assert test.run(devices.onnx_device(simulator.model.source))[0] == PASS
+    assert np.array(test.seen).tobytes() == patterns.inputs.tobytes()
+    assert test.manifest["compact_inputs"] == bool(space.levels)
+
+    sizes = subprocess.check_output(["size", "bist.o"], cwd=tmp_path, text=True).splitlines()[1].split()
+    assert test.manifest["table_bytes"] < int(sizes[0]) <= test.manifest["flash_bytes"]
+    assert sizes[1:3] == ["0", "0"]
+    needed = subprocess.check_output(["nm", "-u", "bist.o"], cwd=tmp_path, text=True).split()[1::2]
+    assert set(needed) <= {"_GLOBAL_OFFSET_TABLE_", "__stack_chk_fail"}
+
+
+def test_names_from_the_model_stay_text(tmp_path):
+    odd = 'in*/ #error "x" /*??/\n\\ é'
+    simulator = devices.simulator_of(devices.mlp_file(devices.weights(), inputs=(odd,)), name=odd)
+    test = SelfTest(simulator, devices.random_set(simulator, 4), tmp_path)
+    assert test.library.bist_tables_intact() == 1
+    assert json.loads((tmp_path / "manifest.json").read_text())["inputs"][0]["name"] == odd
+
+
+def test_a_set_that_the_good_network_fails_is_refused(simulator, tmp_path):
+    patterns = devices.random_set(simulator, 4)
+    with pytest.raises(InputError, match="the good network fails pattern 0"):
+        atpg.export(simulator, replace(patterns, expected=(patterns.expected + 1) % 4), tmp_path, format="c")
+    with pytest.raises(InputError, match="the prefix must be a letter"):
+        atpg.export(simulator, patterns, tmp_path, format="c", prefix="../up")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+
+import atpg
+from atpg import InputSpace, arithmetic
+from atpg.checking import Checker
+from faultsim import InputError, Label, Output
+from tests.support import devices
+
+PARAMS = {name: array * (6 if name[1] == "2" else 1) for name, array in devices.weights().items()}
+QUICK = {"effort": 0.2, "criteria": (), "compare": False, "input_levels": 256, "input_range": (0, 1)}
+
+
+@pytest.fixture(scope="module")
+def simulator():
+    return devices.simulator_of(devices.mlp_file(PARAMS))
+
+
+def in_torch(inputs, name):
+    w1, b1, w2, b2, x = (torch.tensor(array).to(getattr(torch, name)) for array in (*PARAMS.values(), inputs))
+    linear = torch.nn.functional.linear
+    return linear(linear(x, w1, b1).relu(), w2, b2).float().numpy()
+
+
+@pytest.mark.parametrize("observe", [Label(), Output()])
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_no_pattern_fails_the_good_network_in_torchs_own_half_precision(simulator, name, observe):
+    faults = devices.stuck_faults(simulator.model)
+    result = atpg.run(simulator, faults=faults, observe=observe, arithmetic=name, compaction="none", **QUICK)
+    patterns = result.patterns
+    assert patterns.arithmetic == name and patterns.observe.guard > 0.01
+    assert not Checker.of(simulator, patterns).failing(in_torch(patterns.inputs, name)).any()
+    assert result.summary["detected"] == len(faults)
+
+
+def test_the_guard_follows_the_arithmetic_and_a_stated_one_is_a_floor(simulator):
+    def guard(name, observe=None):
+        return arithmetic.for_device(simulator, observe, devices.GRID, None, arithmetic=name)[0].guard
+
+    assert 0.01 == guard(None) == guard("float32") < guard("tf32") < guard("bfloat16")
+    assert 4 < guard("bfloat16") / guard("float16") < 16  # three bits fewer
+    assert (guard("bfloat16", Label(50.0)), guard("bfloat16", Label(0.01))) == (50.0, guard("bfloat16"))
+
+
+def test_admission_refuses_the_patterns_that_rounding_flips(simulator):
+    inputs = devices.GRID.random(4000, (devices.INPUTS,), np.random.default_rng(0))
+    flipped = in_torch(inputs, "bfloat16").argmax(axis=1) != simulator.scores(inputs).argmax(axis=1)
+    admitted = arithmetic.admission(simulator, Label(0.01), "bfloat16")(inputs)
+    assert flipped.any() and not admitted[flipped].any() and admitted.mean() > 0.9
+
+
+def test_a_model_defaults_to_the_type_that_it_is_stored_in():
+    half = devices.simulator_of(devices.mlp_file(PARAMS, dtype=np.float16))
+    assert arithmetic.resolve(half.model, None) == "float16"
+    assert arithmetic.for_device(half, None, devices.GRID, None)[0].guard > 0.01
+    assert arithmetic.for_device(half, Label(0.01), devices.GRID, None)[0].guard == 0.01
+    quantised = devices.simulator_of(devices.quantised_mlp(PARAMS), "tflite").model
+    with pytest.raises(InputError, match="computes in integers, not in float16"):
+        arithmetic.resolve(quantised, "float16")
+
+
+def test_staying_in_range_keeps_every_layer_inside_what_the_data_reached(simulator):
+    data = InputSpace(0.2, 0.8).random(300, (devices.INPUTS,), np.random.default_rng(0))
+    faults = devices.stuck_faults(simulator.model)
+    result = atpg.run(simulator, data=data, faults=faults, stay_in_range=True, compaction="none", **QUICK)
+
+    def layers(x):
+        act = np.maximum(x @ PARAMS["w1"].T + PARAMS["b1"], 0)
+        return x, act, act @ PARAMS["w2"].T + PARAMS["b2"]
+
+    for ours, seen in zip(layers(result.patterns.inputs), layers(data), strict=True):
+        assert seen.min() - 1e-3 <= ours.min() and ours.max() <= seen.max() + 1e-3
+    assert result.patterns.observe.guard == pytest.approx(2 * np.ptp(layers(data)[-1]) / 255, rel=0.1)
+    assert result.summary["fault_coverage"] > 0.9
+    with pytest.raises(InputError, match="staying in range needs the data"):
+        atpg.run(simulator, stay_in_range=True, **QUICK)
