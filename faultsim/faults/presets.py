@@ -97,6 +97,12 @@ def stuck_at(source: Source, *, data: Patterns | None = None, high: float | None
     return make_faults(source, data=data, high=high)
 
 
+def sizes(model: ModelInfo) -> dict[str, int]:
+    """The number of faults in each preset that the model has tensors for."""
+    usable = [name for name in PRESETS if _sites(model, name, None)]
+    return {name: part.size for name, part in zip(usable, populations(model, usable, Scope()), strict=True)}
+
+
 def populations(source: Source, preset: str | Sequence[str], scope: Scope) -> list[Population]:
     """The faults of each preset, not yet enumerated."""
     model = source.model if isinstance(source, BaseSimulator) else source
@@ -123,12 +129,15 @@ def union(parts: Sequence[Population]) -> Population:
     return Population(parts[0].model, tuple(dict.fromkeys(block for part in parts for block in part.blocks)))
 
 
+def _sites(model: ModelInfo, preset: str, layers: Sequence[str] | None) -> list[Site]:
+    if preset not in WEIGHT_ROLES:
+        return targets.select(model, targets.neuron_sites(model), "activation", layers)
+    usual = [s for s in model.sites.values() if s.kind == "weight" and s.role == WEIGHT_ROLES[preset]]
+    return targets.select(model, usual, "weight", layers)
+
+
 def _blocks(source: Source, model: ModelInfo, preset: str, scope: Scope) -> tuple[Block, ...]:
-    if preset in WEIGHT_ROLES:
-        usual = [s for s in model.sites.values() if s.kind == "weight" and s.role == WEIGHT_ROLES[preset]]
-        sites = targets.select(model, usual, "weight", scope.layers)
-    else:
-        sites = targets.select(model, targets.neuron_sites(model), "activation", scope.layers)
+    sites = _sites(model, preset, scope.layers)
     if not sites:
         raise FaultError(f"{model.name} has no tensor for the preset {preset!r}")
     if preset not in STUCK_PRESETS:

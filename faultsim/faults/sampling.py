@@ -1,0 +1,170 @@
+"""Stratified samples of fault lists that are too large to enumerate, and the intervals that they give."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from faultsim import limits
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.faults.csv_file import read_with_table
+from faultsim.faults.fault_list import Effect, FaultList
+from faultsim.faults.population import Population, choose, place_count, place_offsets
+from faultsim.files import PathLike
+from faultsim.model import ModelInfo
+from faultsim.spelling import factorize
+
+_COLUMNS = ("stratum", "stratum_size", "weight", "confidence")
+
+
+class Estimate(NamedTuple):
+    """A share of the whole population, its interval, and the counts behind it."""
+
+    value: float
+    low: float
+    high: float
+    sampled: int
+    population: int
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Faults drawn from strata. One stratum is one tensor with one effect on one bit, or one stuck value.
+
+    strata: int [fault]: its stratum's number, counted from 0 without gaps.
+    sizes: int [stratum]: how many faults the stratum has in all.
+    """
+
+    faults: FaultList
+    strata: Array = field(repr=False)
+    sizes: Array = field(repr=False)
+    confidence: float = 0.95
+
+    @classmethod
+    def whole(cls, faults: FaultList) -> "Sample":
+        """A list that stands for nothing but itself, so that its intervals have no width."""
+        return cls(faults, np.zeros(len(faults), np.int64), np.array([len(faults)]))
+
+    @property
+    def weights(self) -> Array:
+        """float [fault]: how many faults of the population it stands for."""
+        return (self.sizes / np.bincount(self.strata))[self.strata]
+
+    def columns(self) -> dict[str, Array]:
+        """For `write_faults`, so that `read_sample` finds the sample again."""
+        parts = (
+            self.strata,
+            self.sizes[self.strata],
+            self.weights,
+            np.full(len(self.strata), self.confidence),
+        )
+        return dict(zip(_COLUMNS, parts, strict=True))
+
+    def estimate(self, outcomes: Array, where: Array | None = None) -> Estimate:
+        """The population's mean of `outcomes` [fault], which lie from 0 to 1. `where` picks whole strata.
+
+        The patterns must not have been chosen for these faults: see `redraw`. The interval is Wilson's, for
+        a simple random sample as thin as the thinnest stratum, whose variance ours cannot exceed. The usual
+        stratified variance would be 0 wherever a stratum's few draws agree.
+        """
+        picks = slice(None) if where is None else where
+        counts = np.bincount(self.strata[picks], minlength=len(self.sizes))
+        sums = np.bincount(self.strata[picks], np.asarray(outcomes, np.float64)[picks], len(self.sizes))
+        sizes, sums, counts = self.sizes[counts > 0], sums[counts > 0], counts[counts > 0]
+        total = int(sizes.sum())
+        value = min(float((sums / counts) @ sizes / total), 1.0)
+        inverse_size = float(np.max(sizes / total / counts * (sizes - counts) / np.maximum(sizes - 1, 1)))
+        spread = _z(self.confidence) ** 2 * inverse_size
+        centre, half = value + spread / 2, math.sqrt(spread * value * (1 - value) + spread**2 / 4)
+        low, high = (centre - half) / (1 + spread), (centre + half) / (1 + spread)
+        return Estimate(
+            value, min(max(low, 0.0), value), max(min(high, 1.0), value), int(counts.sum()), total
+        )
+
+    def redraw(self, seed: int) -> "Sample":
+        """Fresh faults from the same strata, to grade a set that was generated or compacted for this sample."""
+        rng, rows = np.random.default_rng([seed, 1]), self.faults.rows.copy()
+        order = np.argsort(self.strata, kind="stable")
+        groups = np.split(order, np.cumsum(np.bincount(self.strata))[:-1])
+        for mine, size in zip(groups, self.sizes, strict=True):
+            if len(mine) < size:
+                site, stars = self.faults.sites[rows["site"][mine[0]]], int(rows["stars"][mine[0]])
+                rows["offset"][mine] = place_offsets(site, stars, choose(size, len(mine), rng))
+        return replace(self, faults=replace(self.faults, rows=rows))
+
+
+def stratified(
+    population: Population, *, margin: float, confidence: float = 0.95, each: bool = False, seed: int = 0
+) -> Sample:
+    """A sample that estimates any share of the population to within `margin`, at this confidence.
+
+    With `each`, the margin also holds within every layer and for every bit.
+    """
+    if not 0 < margin < 1 or not 0 < confidence < 1:
+        raise InputError(
+            f"the margin and the confidence are fractions between 0 and 1, not {margin:g} and {confidence:g}"
+        )
+    needed = max(_z(confidence) / 2 / max(margin, 1e-12), 1) ** 2  # for a share of one half, the worst case
+    strata = [
+        (block, start + number, ("all", block.site.layer, None if effect == Effect.stuck else value))
+        for block, start in zip(population.blocks, population.starts().tolist(), strict=False)
+        for number, (effect, value) in enumerate(way for part in block.ways for way in part)
+    ]
+    totals: Counter[tuple[int, object]] = Counter()
+    for block, _, groups in strata:
+        totals.update(dict.fromkeys(enumerate(groups), block.places))
+    counts = []
+    for block, _, groups in strata:
+        smallest = min(totals[key] for key in enumerate(groups if each else groups[:1]))
+        share, size = block.places / smallest, block.places
+        # The stratum's share of the draws, less what drawing without replacement saves.
+        count = needed * share * size / (size - 1 + needed * share)
+        counts.append(min(max(math.ceil(count), 1), size))
+    limits.check(sum(counts), limits.FAULT_ROWS, "faults in the sample (widen the margin)")
+    rng = np.random.default_rng(seed)
+    numbers = np.concatenate(
+        [
+            first + choose(block.places, count, rng) * (block.size // block.places)
+            for (block, first, _), count in zip(strata, counts, strict=True)
+        ]
+    )
+    faults = FaultList.from_rows(population.model, population.rows(numbers))
+    sizes = np.array([block.places for block, _, _ in strata])
+    return Sample(faults, np.repeat(np.arange(len(strata)), counts), sizes, confidence)
+
+
+def read_sample(path: PathLike | bytes, model: ModelInfo) -> tuple[FaultList, Sample | None]:
+    """A fault list, and the sample that it is, if it is one.
+
+    Removing rows from a stratum, or changing them, leaves a plain list: what is left is no longer random.
+    """
+    faults, table, firsts = read_with_table(path, model)
+    if not set(_COLUMNS) <= set(table.header) or len(faults.rows) != len(faults):
+        return faults, None
+    try:
+        sizes, weights, confidence = table.numbers(_COLUMNS[1:])[firsts].T
+        strata = factorize(table.text("stratum")[firsts])[0]
+    except InputError:
+        return faults, None
+    leaders = faults.rows[np.unique(strata, return_index=True)[1]]
+    places = np.array([place_count(faults.sites[row["site"]], int(row["stars"])) for row in leaders])
+    sample = Sample(faults, strata, places, float(confidence[0]))
+    intact = (
+        all(
+            np.array_equal(faults.rows[key], leaders[key][strata])
+            for key in ("site", "stars", "effect", "value")
+        )
+        and np.array_equal(sizes, places[strata])
+        and np.allclose(weights, sample.weights, rtol=1e-4, atol=0.005)
+        and sample.weights.min() >= 1
+        and 0 < sample.confidence < 1
+    )
+    return faults, sample if intact else None
+
+
+def _z(confidence: float) -> float:
+    return -NormalDist().inv_cdf((1 - confidence) / 2)

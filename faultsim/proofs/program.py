@@ -1,0 +1,178 @@
+"""A mixed-integer linear program that holds every behaviour of a piecewise-linear network, and a bit more.
+
+Only "infeasible" proves anything, and a solver's tolerances widen what is feasible. To stay clear of its
+numerical failures too, large coefficients are refused and every question is asked with a margin.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from enum import Enum
+
+import numpy as np
+import torch
+from scipy import optimize, sparse
+
+from faultsim.arrays import Array
+from faultsim.engines import geometry
+from faultsim.graph import Node
+from faultsim.proofs.network import MOVES, Box, Boxes, Network
+
+_BINARIES = 400
+_MATRIX_CELLS = 2**21
+_LARGEST = 1e5
+_SMALLEST = 1e-8  # the solver would drop smaller coefficients without allowing for them
+
+
+class TooLargeError(Exception):
+    """The program would be too large, or too badly scaled, to trust or to finish."""
+
+
+class Answer(Enum):
+    impossible = 0
+    possible = 1
+    unknown = 2
+
+
+class Program:
+    """Tensors are flat arrays of the numbers of their variables."""
+
+    def __init__(self) -> None:
+        self.low, self.high, self._whole = np.zeros(0), np.zeros(0), np.zeros(0, bool)
+        self._rows: list[tuple[Array, Array, Array, Array]] = []
+
+    @property
+    def margin(self) -> float:
+        """A hundred times the solver's tolerance, and more where the values are large."""
+        return 1e-4 + 1e-6 * float(np.abs([self.low, self.high]).max())
+
+    def variables(self, low: Array, high: Array, *, whole: bool = False) -> Array:
+        first = len(self.low)
+        self.low, self.high = np.append(self.low, low), np.append(self.high, high)
+        self._whole = np.append(self._whole, np.full(len(self.low) - first, whole))
+        if self._whole.sum() > _BINARIES or not (np.abs([low, high]) < _LARGEST).all():
+            raise TooLargeError
+        return np.arange(first, len(self.low))
+
+    def box(self, box: Box) -> Array:
+        return self.variables(box.low.numpy().ravel(), box.high.numpy().ravel())
+
+    def binaries(self, count: int) -> Array:
+        return self.variables(np.zeros(count), np.ones(count), whole=True)
+
+    def require(
+        self,
+        terms: Sequence[tuple[Array | float, Array]],
+        low: Array | float = -np.inf,
+        high: Array | float = np.inf,
+    ) -> None:
+        """low <= the sum of factor * variables <= high, for each row. A term is [row] or [row, several]."""
+        parts = [np.broadcast_arrays(np.asarray(factor, np.float64), which) for factor, which in terms]
+        count = max(len(factor) for factor, _ in parts)
+        if not all(len(factor) for factor, _ in parts):
+            return
+        factors, columns = (
+            np.hstack([np.broadcast_to(p[n].reshape(len(p[n]), -1), (count, p[n][0].size)) for p in parts])
+            for n in (0, 1)
+        )
+        if not (np.abs(factors) < 4 * _LARGEST).all():
+            raise TooLargeError
+        tiny = np.abs(factors) < _SMALLEST
+        room = (np.abs(factors) * tiny * np.maximum(-self.low, self.high)[columns]).sum(axis=1)
+        self._rows.append((np.where(tiny, 0.0, factors), columns, low - room, high + room))
+
+    def choose_one(self, count: int) -> Array:
+        picks = self.binaries(count)
+        self.require([(1.0, picks[None])], 1.0, 1.0)
+        return picks
+
+    def solve(self, *, nodes: int, deadline: float, towards: Mapping[int, float] | None = None) -> Answer:
+        """Whether all the rows can hold. The search is led `towards` large values of that weighted sum."""
+        if (seconds := deadline - time.monotonic()) <= 0:
+            return Answer.unknown
+        constraints = []
+        for factors, columns, low, high in self._rows:
+            rows, places = np.nonzero(factors)
+            entries = (factors[rows, places], (rows, columns[rows, places]))
+            matrix = sparse.csr_array(entries, shape=(len(factors), len(self.low)))
+            constraints.append(optimize.LinearConstraint(matrix, low, high))
+        costs = np.zeros(len(self.low))
+        costs[list(towards or {})] = [-factor for factor in (towards or {}).values()]
+        result = optimize.milp(
+            costs,
+            integrality=self._whole,
+            bounds=optimize.Bounds(self.low, self.high),
+            constraints=constraints,
+            options={"time_limit": seconds, "node_limit": nodes, "mip_rel_gap": 1e9},
+        )
+        # SciPy gives a model that the solver rejects the same status as an infeasible one.
+        if result.status == 2 and "infeasible" in result.message.lower():
+            return Answer.impossible
+        return Answer.unknown if result.x is None else Answer.possible
+
+
+def is_piecewise_linear(network: Network, boxes: Boxes, node: Node) -> bool:
+    """Whether `encode` loses nothing of this node."""
+    return (
+        not node.inputs
+        or network.affine(node, boxes) is not None
+        or network.corners(node, boxes[node.inputs[0]]) is not None
+        or (node.op == "pool" and node.attrs["fn"] == "max")
+    )
+
+
+def encode(
+    program: Program, network: Network, boxes: Boxes, node: Node, inputs: Sequence[Array], *, rounding: bool
+) -> Array:
+    """The variables of a node's output. An operator that is not piecewise linear is only kept in its box."""
+    box, shapes = boxes[node.output], [network.graph.tensors[name].shape for name in node.inputs]
+    slack = box.slack.numpy().ravel() * rounding
+    if node.op in MOVES and not (node.op == "take" and (node.attrs["indices"] < 0).any()):
+        parts = [torch.tensor(x.reshape(1, *shape)).double() for x, shape in zip(inputs, shapes, strict=True)]
+        return network.run(node, parts).long().numpy().ravel()
+    out = program.box(box)
+    if box.is_point:
+        return out
+    if (fixed := network.affine(node, boxes)) is not None:
+        if len(out) * max(len(out), *map(len, inputs)) > _MATRIX_CELLS:
+            raise TooLargeError
+        identity = torch.eye(len(out), dtype=torch.float64).reshape(-1, *box.low.shape[1:])
+        offset, matrices = network.pull(node, identity, fixed=fixed)
+        terms = [(-matrix.reshape(len(out), -1).numpy(), inputs[n][None]) for n, matrix in matrices.items()]
+        program.require([(1.0, out), *terms], offset.numpy().ravel() - slack, offset.numpy().ravel() + slack)
+    elif corners := network.corners(node, boxes[node.inputs[0]]):
+        x, y = (part.reshape(len(part), -1).numpy().T for part in corners)
+        _piecewise(program, inputs[0], out, x, y, slack)
+    elif node.op == "pool" and node.attrs["fn"] == "max":
+        _maximum(program, _windows(node, inputs[0], shapes[0], box.low.shape[1:]), out)
+    return out
+
+
+def _piecewise(program: Program, source: Array, out: Array, x: Array, y: Array, slack: Array) -> None:
+    """The incremental form: each piece is filled from 0 to 1, and only once the one before it is full."""
+    runs, rises = np.diff(x), np.diff(y)
+    fills = program.variables(np.zeros(runs.size), (runs > 0).ravel() * 1.0).reshape(runs.shape)
+    program.require([(1.0, source), (-runs, fills)], x[:, 0], x[:, 0])
+    program.require([(1.0, out), (-rises, fills)], y[:, 0] - slack, y[:, 0] + slack)
+    # A piece has no length only where the box ends before it or starts after it.
+    bends = (runs[:, :-1] > 0) & (runs[:, 1:] > 0)
+    passed = program.binaries(int(bends.sum()))
+    program.require([(1.0, fills[:, :-1][bends]), (-1.0, passed)], low=0.0)
+    program.require([(1.0, fills[:, 1:][bends]), (-1.0, passed)], high=0.0)
+
+
+def _windows(node: Node, source: Array, shape: Sequence[int], out_shape: Sequence[int]) -> Array:
+    """[output, tap]: the variables in each window, with -1 in the padding."""
+    height, width = geometry.plane(tuple(shape))
+    rows, columns = (geometry.taps(node.attrs, tuple(out_shape), axis) for axis in (0, 1))
+    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    taken = source.reshape(-1, height, width)[:, rows.clip(0, height - 1), columns.clip(0, width - 1)]
+    return np.where(inside, taken, -1).reshape(-1, inside[0, 0].size)
+
+
+def _maximum(program: Program, windows: Array, out: Array) -> None:
+    for window, top in zip(windows, out[:, None], strict=True):
+        taps = window[window >= 0]
+        winner, gap = program.choose_one(len(taps)), program.high[top] - program.low[taps]
+        program.require([(1.0, top), (-1.0, taps)], low=0.0)
+        program.require([(1.0, top), (-1.0, taps), (gap, winner)], high=gap)

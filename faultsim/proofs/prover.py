@@ -1,0 +1,236 @@
+"""Tries the proofs in order of cost. Work is counted, so the clock decides only when time runs short."""
+
+import math
+import time
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from faultsim.arrays import Array
+from faultsim.engines import edits
+from faultsim.errors import InputError
+from faultsim.faults.fault_list import Effect, FaultList
+from faultsim.graph import Graph
+from faultsim.observation import Label, Observation
+from faultsim.proofs import effects, intervals, relaxation
+from faultsim.proofs.gains import Gains
+from faultsim.proofs.network import Box, Network
+from faultsim.proofs.probes import Claim, Probes
+
+NO_BIT = "changes no stored bit"
+CONSTANT = "the site is constant at the stuck value"
+NO_VALUE = "changes no activation"
+UNREACHABLE = "cannot reach the output"
+TOO_SMALL = "its effect is too small to detect"
+NO_INPUT = "no input satisfies the conditions of a detection"
+
+_RELAXATION_WORK = 1e9  # multiplications for each second of the time limit
+_NODES = 2000  # branch-and-bound nodes for each question, and each second of the time limit
+_CLAIMS, _FAULTS = 64, 256  # the most that the solver is asked about
+_GIVE_UP = 3  # unanswered questions of one kind
+
+
+def prove(
+    graph: Graph,
+    faults: FaultList,
+    low: Array,
+    high: Array,
+    *,
+    observe: Observation,
+    threshold: float,
+    time_limit: float,
+) -> dict[int, str]:
+    """The positions of the faults that no input from `low` to `high` detects, with the reasons."""
+    if not time_limit >= 0:
+        raise InputError(f"the time limit must be 0 or more seconds, not {time_limit}")
+    if not len(faults) or not time_limit:
+        return {}
+    prover = _Prover(
+        graph, faults, intervals.input_box(low, high), isinstance(observe, Label), threshold, time_limit
+    )
+    prover.by_bounds("interval bounds")
+    for stage in (prover.by_relaxation, prover.by_flat_neurons, prover.by_solving):
+        if prover.boxes and prover.open.any() and not prover.late():
+            stage()
+    return dict(sorted(prover.reasons.items()))
+
+
+class _Prover:
+    def __init__(
+        self, graph: Graph, faults: FaultList, start: Box, label: bool, threshold: float, seconds: float
+    ) -> None:
+        self.graph, self.faults, self.start, self.label, self.threshold = (
+            graph,
+            faults,
+            start,
+            label,
+            threshold,
+        )
+        self.seconds, self.deadline = min(seconds, 1e5), time.monotonic() + seconds
+        self.reasons: dict[int, str] = {}
+        self.open, self.bounds = np.ones(len(faults), bool), np.full(len(faults), np.inf)
+        self.network = Network(graph)
+        self.boxes = intervals.propagate(self.network, start)
+        # Bounds cannot tell 0 from -0, and a division that may be by zero can.
+        if any(n.attrs.get("fn") in ("div", "pow") and n.output not in self.boxes for n in graph.nodes):
+            self.boxes = {}
+
+    def late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    @cached_property
+    def probes(self) -> Probes:
+        return Probes(self.network, self.start)
+
+    @cached_property
+    def share(self) -> float:
+        """The part of the threshold that an exact result may use. The rest is left to rounding."""
+        if not self.threshold:
+            return 0.0
+        rounding = self.probes.rounding(self.graph.scores if self.label else self.graph.output)
+        return max(min(0.5, 1 - 16 * rounding / self.threshold), 0.0)
+
+    def by_bounds(self, method: str) -> None:
+        # A new label needs the difference of two scores to go from the threshold to minus the threshold.
+        needed = self.threshold * (2 if self.label else 1)
+        for masks in (True, False):
+            positions = np.flatnonzero(self.open)
+            if not len(positions):
+                return
+            gains, faults = (
+                Gains(self.network, self.boxes, label=self.label, masks=masks),
+                self.faults[positions],
+            )
+            for turn, part in enumerate(effects.batches(faults)):
+                if turn and self.late():
+                    return
+                batch, at = faults[part], positions[part]
+                alters, moves, bound = effects.bound_effects(self.graph, self.boxes, gains, batch)
+                self.bounds[at] = np.minimum(self.bounds[at], bound)
+                self._record(at[~alters], NO_BIT)
+                self._record(
+                    at[~moves & _all_rows(batch, _stuck_activations(batch))], f"{CONSTANT} ({method})"
+                )
+                self._record(at[~moves], f"{NO_VALUE} ({method})")
+                self._record(at[bound == 0], f"{UNREACHABLE} ({method})")
+                if ((bound > 0) & (bound < needed)).any():
+                    self._record(at[bound < needed * self.share], f"{TOO_SMALL} ({method})")
+            if not gains.masked:
+                return
+
+    def by_relaxation(self) -> None:
+        halfway = (time.monotonic() + self.deadline) / 2
+        work = _RELAXATION_WORK * self.seconds
+        before, self.boxes = (
+            self.boxes,
+            relaxation.tighten(self.network, self.boxes, work=work, deadline=halfway),
+        )
+        if any(not all(map(np.array_equal, box[:2], self.boxes[name][:2])) for name, box in before.items()):
+            self.by_bounds("linear bounds")
+
+    def by_flat_neurons(self) -> None:
+        from faultsim.proofs import questions
+        from faultsim.proofs.program import Answer
+
+        proved, unanswered = False, 0
+        for _, claim in zip(range(_CLAIMS), self._claims(), strict=False):
+            if self.late() or unanswered == _GIVE_UP:
+                break
+            answer = None
+            for program, variables in questions.tails(self.network, self.boxes, claim.tensor):
+                if answer is None and self.probes.refutes(claim):
+                    break
+                variable = int(variables[claim.position])
+                question = questions.can_exceed(program, variable, claim.sign, claim.level)
+                answer = question.solve(
+                    nodes=self._nodes, deadline=self._turn(), towards={variable: claim.sign}
+                )
+                if answer is not Answer.possible:
+                    break
+            unanswered += answer is Answer.unknown
+            if answer is Answer.impossible:
+                proved, box = True, self.boxes[claim.tensor]
+                ends = [box.low.clone(), box.high.clone()]
+                ends[claim.sign > 0].numpy().flat[claim.position] = claim.sign * (
+                    claim.level - program.margin / 2
+                )
+                tighter = {**self.boxes, claim.tensor: Box(ends[0].minimum(ends[1]), ends[1], box.slack)}
+                self.boxes = intervals.propagate(self.network, self.start, intervals.within(tighter))
+        if proved:
+            self.by_bounds("MILP")
+
+    def by_solving(self) -> None:
+        from faultsim.proofs import questions
+        from faultsim.proofs.program import Answer, TooLargeError
+
+        if not questions.is_small(self.network, self.boxes, label=self.label) or not self.share:
+            return
+        weights = np.array([site.kind == "weight" for site in self.faults.sites])[self.faults.rows["site"]]
+        positions = np.flatnonzero(
+            self.open & _all_rows(self.faults, weights | _stuck_activations(self.faults))
+        )
+        positions = positions[np.argsort(self.bounds[positions], kind="stable")[:_FAULTS]]
+        if len(positions):
+            seen = self.probes.detected(self.faults[positions], label=self.label, threshold=self.threshold)
+            positions = positions[~seen]
+        unanswered, threshold = 0, self.threshold * self.share
+        for position in positions:
+            if self.late() or unanswered == _GIVE_UP:
+                break
+            try:
+                fault = self.faults[position]
+                program = questions.detection(
+                    self.network, self.boxes, fault, label=self.label, threshold=threshold
+                )
+            except TooLargeError:
+                continue
+            answer = program.solve(nodes=self._nodes, deadline=self._turn())
+            unanswered += answer is Answer.unknown
+            if answer is Answer.impossible:
+                self._record(np.array([position]), f"{NO_INPUT} (MILP)")
+
+    @property
+    def _nodes(self) -> int:
+        return math.ceil(_NODES * self.seconds)
+
+    def _turn(self) -> float:
+        """The deadline for one question: a hard one must leave time for others."""
+        return min(self.deadline, time.monotonic() + self.seconds / 2)
+
+    def _claims(self) -> Iterator[Claim]:
+        """Neurons that no probe moves: those that open faults name, or any if those faults name weights."""
+        faults, graph = self.faults[self.open], self.graph
+        named = {site.name: faults.rows[group] for site, group in edits.by_site(faults)}
+        everywhere = any(name in graph.weights for name in named)
+        for node in graph.nodes:
+            name, tensor = node.output, graph.tensors[node.output]
+            if node.attrs.get("fn") != "clip" or name not in self.boxes or not (everywhere or name in named):
+                continue
+            if tensor.size > 16 * _CLAIMS or tensor.integer or self.late():
+                continue
+            places = np.arange(tensor.size)
+            if not everywhere:
+                places = np.unique(
+                    edits.graph_positions(tensor, edits.elements(named[name], tensor.file_shape)[1])
+                )
+            source = node.inputs[0]
+            seen = self.probes.values(source)
+            for sign, level in ((1.0, node.attrs["a"]), (-1.0, -node.attrs["b"])):
+                bound = sign * self.boxes[source][sign > 0].numpy().ravel()
+                doubtful = ((sign * seen).max(axis=0) <= level) & (bound > level)
+                yield from (Claim(source, int(place), sign, level) for place in places[doubtful[places]])
+
+    def _record(self, positions: Array, reason: str) -> None:
+        fresh = positions[self.open[positions]]
+        self.open[fresh] = False
+        self.reasons.update(dict.fromkeys(fresh.tolist(), reason))
+
+
+def _stuck_activations(faults: FaultList) -> Array:
+    activation = np.array([site.kind == "activation" for site in faults.sites])
+    return activation[faults.rows["site"]] & (faults.rows["effect"] == Effect.stuck)
+
+
+def _all_rows(faults: FaultList, holds: Array) -> Array:
+    return np.logical_and.reduceat(holds, faults.starts[:-1])
