@@ -44,7 +44,7 @@ def load_inputs(
     units = Units.from_options(scale, mean, std)
     source, key = _split_key(Path(path), key)
     try:
-        if _is_pattern_set(source):
+        if is_pattern_set(source):
             return model.check_patterns(PatternSet.load(source).inputs[:limit])
         values, layout = _read(source, model, key, limit, layout)
         if not values.size:
@@ -63,7 +63,7 @@ def _split_key(path: Path, key: str | None) -> tuple[Path, str | None]:
     return (Path(file), own_key) if colon and file.lower().endswith(".npz") else (path, key)
 
 
-def _is_pattern_set(path: Path) -> bool:
+def is_pattern_set(path: Path) -> bool:
     if path.is_dir():
         return (path / FILE_NAME).is_file()
     return path.suffix.lower() == ".npz" and {"header", "inputs", "expected"} <= array_files.npz_keys(path)

@@ -106,7 +106,9 @@ class ChannelsLastBuilder(GraphBuilder):
         """`take` along an axis of the file's."""
         if np.array_equal(indices, np.arange(self.file_shape(value)[axis])):
             return value
-        return replace(value, tensor=self.take(value.tensor, self.our_axis(value, axis), indices, fill=fill))
+        return replace(
+            value, tensor=self.take(value.tensor, self.our_axis(value, axis), np.array(indices), fill=fill)
+        )
 
     def padded(self, value: Value, axis: int, before: int, after: int, *, fill: float = 0.0) -> Value:
         size = self.file_shape(value)[axis]

@@ -15,6 +15,7 @@ from faultsim.importers.channels_last import Value, same_pads
 from faultsim.importers.keras import activations
 from faultsim.importers.keras.activations import activate
 from faultsim.importers.keras.call import Call
+from faultsim.importers.keras.container import Config
 
 _Stored = tuple[str, Array]
 
@@ -142,6 +143,7 @@ def _array(value: Any) -> Array:
 
 
 def _merge(fn: str, call: Call) -> Value:
+    require(len(call.inputs) > 1, "it needs two or more inputs")
     return reduce(lambda x, y: call.builder.combine(x, y, fn), call.inputs)
 
 
@@ -230,7 +232,7 @@ _TRAINING_ONLY = (
         "RandomBrightness",
     ),
 )
-LAYERS: dict[str, Callable[[Call], Value]] = {
+_LAYERS: dict[str, Callable[[Call], Value]] = {
     **{f"{kind}{rank}D": lower for kind, lower in _WINDOWED.items() for rank in (1, 2)},
     **dict.fromkeys(_TRAINING_ONLY, _identity),
     "Dense": _dense,
@@ -255,3 +257,23 @@ LAYERS: dict[str, Callable[[Call], Value]] = {
     "Reshape": _reshape,
     "Permute": _permute,
 }
+# What Python's operators on tensors are saved as, by Keras 3 and by Keras 2.
+_ARITHMETIC = {
+    **dict.fromkeys(("Add", "__operators__.add", "math.add"), "add"),
+    **dict.fromkeys(("Subtract", "math.subtract"), "sub"),
+    **dict.fromkeys(("Multiply", "math.multiply"), "mul"),
+    **dict.fromkeys(("Divide", "TrueDivide", "math.divide", "math.truediv"), "div"),
+}
+
+
+def find_lowering(layer: Config, version: int) -> Callable[[Call], Value]:
+    kind, config = layer["class_name"], layer["config"]
+    # A user's class, or one of Keras 3's operations, may have the name of a layer and do something else.
+    own = str(layer.get("module") or "keras").partition(".")[0] in ("keras", "tf_keras", "tensorflow")
+    require(own, "it is custom code, which is not in the file")
+    if kind == "TFOpLambda" or (version >= 3 and "trainable" not in config):
+        function = config.get("function", kind)
+        require(function in _ARITHMETIC, f"the operation {function!r} is not supported")
+        return partial(_merge, _ARITHMETIC[function])
+    require(kind in _LAYERS, "this kind of layer is not supported")
+    return _LAYERS[kind]

@@ -1,10 +1,9 @@
 """Walks Sequential, Functional and nested models, in the configurations of Keras 2 and 3."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from graphlib import TopologicalSorter
-from typing import Any
 
 from faultsim import limits
 from faultsim.arrays import Array
@@ -14,11 +13,11 @@ from faultsim.graph.builder import require
 from faultsim.importers.channels_last import ChannelsLastBuilder, Value
 from faultsim.importers.keras.call import Call
 from faultsim.importers.keras.container import Config, Saved, Trail, layer_name
-from faultsim.importers.keras.layers import LAYERS
+from faultsim.importers.keras.layers import find_lowering
+from faultsim.importers.keras.wiring import Reference, arguments, references
 from faultsim.importers.malformed import refusing
 
 _MODELS = ("Sequential", "Functional", "Model")
-_Reference = tuple[str, int, int]  # a layer, which of its calls, and which output of that call
 
 
 def lower(saved: Saved) -> Graph:
@@ -61,18 +60,21 @@ class _Walk:
                 inputs = self._layer([*trail, (layers, position)], inputs)
             return inputs
         positions = {layer_name(layer): position for position, layer in enumerate(layers)}
-        starts = [name for name, _, _ in _references(model["config"]["input_layers"])]
-        ends = list(_references(model["config"]["output_layers"]))
+        starts = [name for name, _, _ in references(model["config"]["input_layers"])]
+        ends = list(references(model["config"]["output_layers"]))
         calls = {
-            (name, number): _arguments(name, node)
+            (name, number): arguments(name, node)
             for name, position in positions.items()
             for number, node in enumerate(layers[position]["inbound_nodes"])
         }
         # Keras counts the building of a nested model as its first call, and leaves that call out of the file.
         skipped = {name for name, position in positions.items() if layers[position]["class_name"] in _MODELS}
-        skipped -= {name for sources in (ends, *calls.values()) for name, number, _ in sources if number == 0}
+        tensors = {call: [one for one in given if isinstance(one, tuple)] for call, given in calls.items()}
+        skipped -= {
+            name for sources in (ends, *tensors.values()) for name, number, _ in sources if not number
+        }
 
-        def call_of(reference: _Reference) -> tuple[str, int]:
+        def call_of(reference: Reference) -> tuple[str, int]:
             name, number, _ = reference
             return name, (number - (name in skipped) if (name, 1) in calls else 0)
 
@@ -80,13 +82,16 @@ class _Walk:
             (name, 0): self._layer([*trail, (layers, positions[name])], [value])
             for name, value in zip(starts, inputs, strict=True)
         }
-        needs = {call: [call_of(source) for source in sources] for call, sources in calls.items()}
+        needs = {call: [call_of(source) for source in sources] for call, sources in tensors.items()}
         # Tying each call to the one before it numbers a shared layer's sites in the file's order.
         order = {(name, n): [*needed, *[(name, n - 1)] * (n > 0)] for (name, n), needed in needs.items()}
         for call in TopologicalSorter(order).static_order():
             if call not in results:
-                arguments = [results[call_of(source)][source[2]] for source in calls[call]]
-                results[call] = self._layer([*trail, (layers, positions[call[0]])], arguments)
+                given = [
+                    results[call_of(one)][one[2]] if isinstance(one, tuple) else self._builder.fixed(one)
+                    for one in calls[call]
+                ]
+                results[call] = self._layer([*trail, (layers, positions[call[0]])], given)
         return [results[call_of(end)][end[2]] for end in ends]
 
     def _layer(self, trail: Trail, inputs: list[Value]) -> list[Value]:
@@ -106,11 +111,10 @@ class _Walk:
             self._calls[path] += 1
             name = f"{path}@{self._calls[path]}" if self._calls[path] > 1 else path
             with refusing(f"layer {path!r} ({kind})", locate=True):
-                own = str(layer.get("module") or "keras").startswith(("keras", "tf_keras", "tensorflow"))
-                require(own and kind in LAYERS, "this kind of layer is not supported")
+                lowering = find_lowering(layer, self._saved.version)
                 load = partial(self._load, trail, path)
                 call = Call(self._builder, self._saved.version, layer["config"], inputs, load)
-                value = self._builder.site(LAYERS[kind](call), name)
+                value = self._builder.site(lowering(call), name)
         self.names[value] = name
         self.listed.append(([at for _, at in trail], Layer(name, kind, value.tensor)))
         return [value]
@@ -151,7 +155,7 @@ def _ports(model: Config) -> list[Port]:
     layers = _layers(model)
     if model["class_name"] != "Sequential":
         named = {layer_name(layer): layer for layer in layers}
-        return [_port(named[name]) for name, _, _ in _references(model["config"]["input_layers"])]
+        return [_port(named[name]) for name, _, _ in references(model["config"]["input_layers"])]
     if layers[0]["class_name"] in _MODELS:
         return _ports(layers[0])
     return [
@@ -168,33 +172,3 @@ def _port(layer: Config, built_shape: Sequence[int | None] | None = None) -> Por
     dtype = config.get("dtype") or "float32"
     require("float" in str(dtype), f"the input {name!r} has the type {dtype}, and only floats are supported")
     return Port(name, tuple(shape[1:]), "float32")
-
-
-def _arguments(name: str, node: Any) -> list[_Reference]:
-    """The tensors that one call takes. Keras 3 lists args and kwargs; Keras 2 puts kwargs on each tensor."""
-    if isinstance(node, dict):
-        tensors, options = node["args"], [node.get("kwargs", {})]
-    else:
-        tensors = node
-        options = [entry[3] for entry in node if isinstance(entry, list) and len(entry) > 3]
-    for key, value in (item for option in options for item in option.items()):
-        unset = not (any(value) if isinstance(value, list) else value)
-        require(unset, f"layer {name!r} is called with the argument {key!r}, which is not supported")
-    try:
-        return list(_references(tensors))
-    except TypeError:
-        raise ModelError(f"layer {name!r} is called on a constant, which is not supported") from None
-
-
-def _references(nest: Any) -> Iterator[_Reference]:
-    if isinstance(nest, dict) and nest.get("class_name") == "__keras_tensor__":
-        nest = nest["config"]["keras_history"]
-    elif isinstance(nest, dict):
-        nest = nest["config"]["value"] if nest.get("class_name") == "__tuple__" else list(nest.values())
-    if not isinstance(nest, list):
-        raise TypeError(f"{nest!r} is not a tensor")
-    if nest and isinstance(nest[0], str):
-        yield nest[0], int(nest[1]), int(nest[2])
-    else:
-        for part in nest:
-            yield from _references(part)
