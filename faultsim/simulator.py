@@ -38,7 +38,7 @@ class Simulator(BaseSimulator):
         if threads is not None and threads < 1:
             raise InputError(f"a simulator needs at least 1 thread, not {threads}")
         self.model, self._threads, self._device = model, threads or available_cores(), device
-        self._engine: NativeEngine | TensorEngine = self._torch  # NATIVE
+        self._engine: NativeEngine | TensorEngine = self._torch if device else self._native()
 
     def detect(
         self,
@@ -104,7 +104,9 @@ class Simulator(BaseSimulator):
     ) -> tuple[dict[str, Array], Pullback]:
         shape = self.model.input_shape
         if np.shape(patterns)[1:] != shape or not len(patterns):
-            raise InputError(f"gradients need one or more patterns of shape {shape}, not {np.shape(patterns)}")
+            raise InputError(
+                f"gradients need one or more patterns of shape {shape}, not {np.shape(patterns)}"
+            )
         if faults is not None:
             faults.check_model(self.model)
             if len(faults) != len(patterns):
@@ -143,6 +145,11 @@ class Simulator(BaseSimulator):
             raise InputError(f"the arithmetic {arithmetic!r} is not one of {', '.join(ARITHMETICS)}")
         return self._torch.activations(self._checked(patterns), [self._observed(scores)], arithmetic)[0]
 
+    def _native(self) -> "NativeEngine":
+        from faultsim.engines.native.engine import NativeEngine
+
+        return NativeEngine(self.model.graph, self._threads)
+
     @cached_property
     def _torch(self) -> "TensorEngine":
         from faultsim.engines.tensor.engine import TensorEngine
@@ -155,7 +162,9 @@ class Simulator(BaseSimulator):
     def _checked(self, patterns: Patterns, faults: FaultList | None = None) -> Array:
         if faults is not None:
             if not isinstance(faults, FaultList):
-                raise InputError(f"faults must be a FaultList, as from read_faults, not a {type(faults).__name__}")
+                raise InputError(
+                    f"faults must be a FaultList, as from read_faults, not a {type(faults).__name__}"
+                )
             faults.check_model(self.model)
         return self.model.check_patterns(patterns)
 
@@ -164,7 +173,11 @@ class Simulator(BaseSimulator):
         for name in names:
             if name not in tensors:
                 raise InputError(f"the model has no activation {name!r}.{suggestion(name, tensors)}")
-        limits.check(4 * patterns * sum(tensors[name].size for name in names), limits.ARRAY_BYTES, "bytes of activations")
+        limits.check(
+            4 * patterns * sum(tensors[name].size for name in names),
+            limits.ARRAY_BYTES,
+            "bytes of activations",
+        )
 
 
 def available_cores() -> int:

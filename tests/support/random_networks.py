@@ -47,7 +47,11 @@ class _Maker:
         for axis, size in enumerate(self.b.shape(x)[1:]):
             if (kernel[axis] - 1) * dilations[axis] >= size:
                 kernel[axis], dilations[axis], pads[axis], pads[rank + axis] = 1, 1, 0, 0
-        return kernel, {"strides": [self.pick(1, 1, 2) for _ in range(rank)], "pads": pads, "dilations": dilations}
+        return kernel, {
+            "strides": [self.pick(1, 1, 2) for _ in range(rank)],
+            "pads": pads,
+            "dilations": dilations,
+        }
 
     def conv_shape(self, x):
         channels = self.b.shape(x)[0]
@@ -90,7 +94,9 @@ def float_network(seed, *, bounded=False):
         y = make.named(b.conv(y, shared, pads=[1] * 2 * rank) if rng.random() < 0.5 else y)
         if rng.random() < 0.3:
             return b.concat([x, y, x], make.pick(0, 0, 1))
-        return b.binary(*make.pick((x, y), (y, x)), make.pick("add", "add", "sub", "max", "min" if bounded else "mul"))
+        return b.binary(
+            *make.pick((x, y), (y, x)), make.pick("add", "add", "sub", "max", "min" if bounded else "mul")
+        )
 
     def scaled(x):
         shape = (b.shape(x)[0], *[1] * (len(b.shape(x)) - 1))
