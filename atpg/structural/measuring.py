@@ -51,8 +51,9 @@ def measure(
             model, inputs=len(patterns), profiled=profiled, convention=convention, layers=layers
         )
     chosen = parse(criteria, convention)
-    check_profiled(chosen, profiled=profiled)
-    _check_request(chosen, network, len(patterns), threads)
+    check_request(chosen, network, len(patterns), profiled=profiled)
+    if threads is not None and threads < 1:
+        raise InputError(f"the number of threads must be 1 or more, not {threads}")
     ranged = any(one.needs_profile and not one.pairwise for one in chosen)
     stepped = any(one.needs_profile and one.pairwise for one in chosen)
     if train is not None and (ranged or stepped):
@@ -78,10 +79,9 @@ def measure(
     return Coverage(model, network, len(patterns), skipped, profile, {one: parts[one] for one in chosen})
 
 
-def _check_request(criteria: Sequence[Criterion], network: Network, inputs: int, threads: int | None) -> None:
+def check_request(criteria: Sequence[Criterion], network: Network, inputs: int, *, profiled: bool) -> None:
     """Refuse what cannot be measured, before any input is run."""
-    if threads is not None and threads < 1:
-        raise InputError(f"the number of threads must be 1 or more, not {threads}")
+    check_profiled(criteria, profiled=profiled)
     if not network.counted:
         raise InputError(f"the model has no layer that the convention {network.convention} counts")
     obligations = sum(
@@ -125,9 +125,8 @@ class _PatternTally(NeuronTally):
     def add(self, batch: Batch) -> None:
         tops = np.packbits(np.concatenate([met >= 0 for met in self.met(batch).values()], axis=1), axis=1)
         for position, top in zip(batch.positions.tolist(), tops, strict=True):
-            self._seen.setdefault(hashlib.blake2b(top.tobytes(), digest_size=16).digest(), [0, position])[
-                0
-            ] += 1
+            digest = hashlib.blake2b(top.tobytes(), digest_size=16).digest()
+            self._seen.setdefault(digest, [0, position])[0] += 1
 
     def parts(self, inputs: int) -> list[Part]:
         """A set can show at most one pattern for each input, so that is its total."""

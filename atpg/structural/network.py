@@ -88,9 +88,7 @@ def _layer(
 ) -> NeuronLayer:
     shape, axis = layout.shape, layout.channel_axis
     split = (math.prod(shape[:axis]), layout.channels, math.prod(shape[axis + 1 :]))
-    return NeuronLayer(
-        name or site.name, site.name, kind or site.role, split, getattr(site, "zero", 0), counted
-    )
+    return NeuronLayer(name or site.name, site.name, kind or site.role, split, site.zero, counted)
 
 
 def _hidden_layers(topology: Topology) -> list[NeuronLayer]:
