@@ -19,7 +19,7 @@ def percent(fraction: float) -> str:
 
 
 def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def cell_text(cell: object) -> str:
