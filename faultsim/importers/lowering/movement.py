@@ -117,7 +117,7 @@ def take(x: Value, axis: int, indices: Array, *, fill: float = 0.0) -> Value:
     if 0 in shape:
         x.net.spend(shape)
         return x.net.plain(np.zeros(shape, x.dtype))
-    batch, picks, builder = x.batch, indices, x.net.builder
+    batch, picks, builder = x.batch, indices.copy(), x.net.builder
     if batch and batch.axis == axis:
         batch, picks = _picks_of_one_pattern(batch, indices, x.net.size)
 
