@@ -12,17 +12,23 @@ from atpg.run_folder import RunFolder
 from atpg.stages import grade
 from faultsim.arrays import Array
 from faultsim.faults.fault_list import FaultList
+from faultsim.faults.sampling import Sample
 from faultsim.interface import BaseSimulator
 
 
 @dataclass(frozen=True, eq=False)
 class Amendment:
-    """A run's set and its faults. data: real inputs for new patterns to start from."""
+    """A run's set and its faults.
+
+    sample: the stratified sample that the faults are, if they are one.
+    data: real inputs for new patterns to start from.
+    """
 
     folder: RunFolder
     simulator: BaseSimulator
     patterns: PatternSet
     faults: FaultList
+    sample: Sample | None = None
     data: Array | None = field(default=None, repr=False)
     seed: int = 0
 
@@ -43,7 +49,7 @@ class Amendment:
         result = grade(
             self.simulator,
             patterns,
-            faults=self.faults,
+            faults=self.sample or self.faults,
             data=self.data,
             detections=self._detections,
             compare=False,

@@ -153,7 +153,7 @@ def _passes(simulator: BaseSimulator, observe: Observation, arithmetic: str, pat
 
 
 def _measured_guard(simulator: BaseSimulator, observe: Observation, arithmetic: str, probes: Array) -> float:
-    """The most that rounding moved the top class's lead over any other, or room for what it did to outputs."""
+    """The most that rounding moved the top class's lead over another, or room for its effect on outputs."""
     by_label = isinstance(observe, Label)
     exact = simulator.scores(probes) if by_label else simulator.good_responses(probes)
     with np.errstate(invalid="ignore"):

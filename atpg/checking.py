@@ -66,7 +66,7 @@ class Checker:
 
     @property
     def ties_fail(self) -> bool:
-        """With a guard, a good device never ties, while a coarse softmax can turn a fault's lead into a tie."""
+        """With a guard a good device never ties, while a coarse softmax can round a fault's lead to a tie."""
         return bool(getattr(self.patterns.observe, "guard", 0))
 
     @property
@@ -149,8 +149,8 @@ class Checker:
         if (bad := (outputs != np.rint(outputs)) | (outputs < low) | (outputs > high)).any():
             pattern, output = np.argwhere(bad)[0]
             raise InputError(
-                f"the response to pattern {pattern} holds {outputs[pattern, output]:g}, and the model puts out "
-                f"whole numbers from {low} to {high}: give the stored integers, not real numbers or raw bytes"
+                f"the response to pattern {pattern} holds {outputs[pattern, output]:g}, and the model puts "
+                f"out whole numbers from {low} to {high}: give the stored integers, not reals or raw bytes"
             )
 
 

@@ -13,6 +13,7 @@ TABLE_BYTES = 2**31  # a CSV file
 TABLE_CELLS = 2**28
 ARRAY_BYTES = 2**33  # the arrays of one file, unpacked
 MATRIX_CELLS = 2**35
+DICTIONARY_BYTES = 2**31  # of a saved fault dictionary
 STIL_VECTORS = 20_000_000
 BUS_PINS = 4096
 COVERAGE_OBLIGATIONS = 2**27  # of all the criteria of one request

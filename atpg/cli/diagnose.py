@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-import faultsim
 from atpg.checking import Checker
 from atpg.cli import options
 from atpg.cli.folder_options import add_folder_options, add_new_pattern_options, open_amendment, open_folder
 from atpg.cli.main import DONE, NOT_MET
 from atpg.diagnosis import Diagnosis, diagnose
 from atpg.diagnosis.responses import read_responses
+from atpg.report.numbers import count_of
+from atpg.run_folder import FAULTS
 from faultsim.errors import InputError
+from faultsim.faults.csv_file import read_faults
 from faultsim.faults.describe import describe
 from faultsim.faults.fault_list import FaultList
 from faultsim.files import write_file
@@ -40,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="D",
         help="how far the device's values may be off (default: half the guard)",
     )
+    add("--dictionary", metavar="FILE", help="keep the fault dictionary here, and reuse it for later devices")
     add("--json", metavar="FILE", help="write the whole diagnosis to this file")
     add("--separate", action="store_true", help="add patterns that tell the suspects apart")
     add("--out", metavar="DIR2", help="the folder for the longer set that --separate writes")
@@ -52,18 +55,25 @@ def run(args: argparse.Namespace) -> int:
     folder, simulator = open_folder(args)
     model, patterns = simulator.model, folder.patterns()
     responses = read_responses(args.responses, Checker.of(simulator, patterns))
-    faults = faultsim.read_faults(args.faults, model) if args.faults else folder.faults(model)
-    amendment = open_amendment(args, folder, simulator, faults, "--separate") if args.separate else None
+    amendment = open_amendment(args, folder, simulator, "--separate", args.faults) if args.separate else None
+    faults = amendment.faults if amendment else read_faults(args.faults or folder.path / FAULTS, model)
     with options.progress_bar("ranking suspects") as progress:
         found = diagnose(
-            simulator, patterns, faults, responses, top=args.top, noise=args.noise, progress=progress
+            simulator,
+            patterns,
+            faults,
+            responses,
+            top=args.top,
+            noise=args.noise,
+            dictionary=args.dictionary,
+            progress=progress,
         )
     if args.json:
         write_file(args.json, json.dumps(found.to_dict(), indent=2) + "\n")
     if found.passed:
-        print(f"PASS: all {found.patterns:,} patterns pass.")
+        print(f"PASS: no failure in {count_of(found.patterns, 'pattern')}.")
         return DONE
-    print(f"FAIL: {len(found.failing):,} of {found.patterns:,} patterns fail.")
+    print(f"FAIL: {count_of(len(found.failing), 'failure')} in {count_of(found.patterns, 'pattern')}.")
     _print_some([f"pattern {n}: {reason}" for n, reason in found.failing.items()], len(found.failing))
     _print_suspects(found, faults)
     if amendment:
@@ -76,27 +86,20 @@ def run(args: argparse.Namespace) -> int:
 
 def _print_suspects(found: Diagnosis, faults: FaultList) -> None:
     if found.explained:
-        print(
-            f"\n{len(found.explaining):,} of the {len(faults):,} listed faults can explain these {found.observed}."
-        )
+        listed = count_of(len(faults), "listed fault")
+        print(f"\n{len(found.explaining):,} of {listed} can explain these {found.observed}.")
     else:
         print(
-            f"\nNo listed fault explains these {found.observed}. The device may have another fault or several, "
-            "or round more than the set allows (see --noise)."
-            + " The nearest are below."
-            * bool(found.groups)
+            f"\nNo listed fault explains these {found.observed}. The device may have another fault or "
+            "several, or round more than the set allows (see --noise)."
         )
     for rank, group in enumerate(found.groups, 1):
-        verdict = "explains all" if group.explains else f"explains only {group.matched} of"
-        difference = (
-            "" if group.difference is None else f", with outputs off by at most {group.difference:.3g}"
-        )
-        size = len(group.positions)
-        alike = f" These {size:,} faults cannot be told apart." * (size > 1)
-        print(f"{rank}. {verdict.capitalize()} {found.patterns} responses{difference}.{alike}")
-        _print_some(
-            [f"fault {faults.ids[n]}: {describe(faults, n)}" for n in group.positions[:_LINES_SHOWN]], size
-        )
+        heading = f"{rank}. Explains {group.matched:,} of {count_of(found.patterns, 'response')}"
+        if group.difference is not None:
+            heading += f", with outputs off by at most {group.difference:.3g}"
+        size, shown = len(group.positions), group.positions[:_LINES_SHOWN]
+        print(f"{heading}." + f" These {size:,} faults cannot be told apart." * (size > 1))
+        _print_some([f"fault {faults.ids[n]}: {describe(faults, n)}" for n in shown], size)
 
 
 def _print_some(lines: list[str], total: int) -> None:
@@ -125,7 +128,7 @@ def _separate(args: argparse.Namespace, amendment: "Amendment", found: Diagnosis
             return
         result = amendment.regrade(np.concatenate([patterns.inputs, new.inputs]), progress=progress)
     print(
-        f"\nAdded {len(new.inputs)} pattern(s). They separate {new.pairs - len(new.left):,} of the {new.pairs:,} "
-        f"open pairs among the first {new.suspects} suspects. Apply the new set, and diagnose again.\n"
+        f"\nAdded {count_of(len(new.inputs), 'pattern')}. Of the pairs among {new.suspects} suspects, "
+        f"{new.pairs:,} were open and {len(new.left):,} stay so. Apply the new set, and diagnose again.\n"
     )
     finish(args, result)

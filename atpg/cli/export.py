@@ -5,6 +5,7 @@ import argparse
 from atpg.cli.folder_options import add_folder_options, open_folder
 from atpg.cli.main import DONE
 from atpg.exporters import FORMATS, export
+from atpg.report.numbers import count_of
 
 _FILES_SHOWN = 6
 
@@ -30,7 +31,8 @@ def run(args: argparse.Namespace) -> int:
     )
     names = ["manifest.json", *manifest["files"]]
     more = f" and {len(names) - _FILES_SHOWN:,} more" if len(names) > _FILES_SHOWN else ""
-    print(f"Wrote {manifest['patterns']:,} patterns to {args.out}: {', '.join(names[:_FILES_SHOWN])}{more}")
+    patterns = count_of(manifest["patterns"], "pattern")
+    print(f"Wrote {patterns} to {args.out}: {', '.join(names[:_FILES_SHOWN])}{more}")
     print(f"A pattern passes when {manifest['passes_when']}.")
     for note in manifest["notes"]:
         print(note)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from atpg.cli import options
 from atpg.cli.data_options import add_data_options, read_inputs
-from atpg.run_folder import RunFolder, check_writable
+from atpg.run_folder import FAULTS, RunFolder, check_writable
 from faultsim.errors import InputError
-from faultsim.faults.fault_list import FaultList
+from faultsim.faults.sampling import read_sample
 from faultsim.interface import BaseSimulator
 
 if TYPE_CHECKING:
@@ -34,13 +34,18 @@ def open_folder(args: argparse.Namespace) -> tuple[RunFolder, BaseSimulator]:
 
 
 def open_amendment(
-    args: argparse.Namespace, folder: RunFolder, simulator: BaseSimulator, faults: FaultList, option: str
+    args: argparse.Namespace,
+    folder: RunFolder,
+    simulator: BaseSimulator,
+    option: str,
+    faults: str | None = None,
 ) -> "Amendment":
-    """What `option` needs to write a changed set to --out."""
+    """What `option` needs to write a changed set to --out. faults: a file, in place of the folder's list."""
     from atpg.amending import Amendment
 
     if not args.out:
         raise InputError(f"{option} writes a new set: give its folder with --out")
     check_writable(args.out)
     data = read_inputs(args, args.data, simulator.model) if args.data else None
-    return Amendment(folder, simulator, folder.patterns(), faults, data, args.seed)
+    listed, sample = read_sample(faults or folder.path / FAULTS, simulator.model)
+    return Amendment(folder, simulator, folder.patterns(), listed, sample, data, args.seed)

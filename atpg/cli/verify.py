@@ -10,6 +10,7 @@ import numpy as np
 from atpg.cli import options
 from atpg.cli.folder_options import add_folder_options, add_new_pattern_options, open_amendment, open_folder
 from atpg.cli.main import DONE, NOT_MET
+from atpg.report.numbers import count_of
 from faultsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,17 +49,17 @@ def run(args: argparse.Namespace) -> int:
     if args.out and not option:
         raise InputError("--out is for the set that --drop or --replace writes")
     folder, simulator = open_folder(args)
-    amendment = option and open_amendment(args, folder, simulator, folder.faults(simulator.model), option)
+    amendment = open_amendment(args, folder, simulator, option) if option else None
     if ":" in (args.runtime or ""):
         sys.path.append(os.getcwd())  # a console script does not look here for the user's module
     patterns = folder.patterns()
     found = verify(simulator, patterns, runtime=args.runtime, deployed=args.deployed)
     for number, reason in found.false_fails.items():
         print(f"false fail: pattern {number}: {reason}")
-    count = "no" if found.passed else len(found.false_fails)
-    print(
-        f"{'PASS' if found.passed else 'FAIL'}: {count} false fail(s) in {len(patterns):,} patterns on {found.runner.name}."
+    verdict = (
+        "PASS: no false fail" if found.passed else f"FAIL: {count_of(len(found.false_fails), 'false fail')}"
     )
+    print(f"{verdict} in {count_of(len(patterns), 'pattern')} on {found.runner.name}.")
     if found.deviation is not None:
         print(f"Its outputs differ from the simulator's by at most {found.deviation:.3g}.")
     if amendment:
@@ -83,5 +84,5 @@ def _mend(args: argparse.Namespace, amendment: "Amendment", found: "Verification
             print("No pattern passes, so nothing was written: make the set from the deployed model.")
             return NOT_MET
         result = amendment.regrade(np.concatenate([kept, added]), progress=progress)
-    print(f"Dropped {len(found.false_fails)} pattern(s) and added {len(added)}.\n")
+    print(f"Dropped {count_of(len(found.false_fails), 'pattern')} and added {len(added)}.\n")
     return finish(args, result)

@@ -1,130 +1,110 @@
-"""The fault dictionary: what each fault would show a tester, and when two such responses differ.
+"""The fault dictionary: what each listed fault would answer to each pattern of a set."""
 
-Entries are simulated a slice at a time and never stored, since millions of faults would not fit.
-"""
-
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 
-from atpg.checking import NO_LABEL
 from atpg.pattern_set import PatternSet
-from faultsim.arrays import Array
+from faultsim import limits, observation
+from faultsim.arrays import Array, Progress
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
+from faultsim.files import PathLike, pack_archive, unpack_archive, write_file
 from faultsim.interface import BaseSimulator
-from faultsim.observation import class_scores, labels_and_leads
+from faultsim.observation import Label, Output
 
+_KIND, _VERSION = "fault dictionary", 1
 _VALUES_AT_ONCE = 2**21
 _FIRST_SLICE = 64
-_LEAST_FLOAT_NOISE = 1e-4
-# A fault can make huge values, and their rounding grows with them.
-_RELATIVE_NOISE = {"float32": 1e-4, "tf32": 4e-3, "float16": 4e-3, "bfloat16": 3e-2}
-_FAR = 1e30
 
 
-class Dictionary(ABC):
-    """Entries are float32 [fault, pattern, value].
+class FaultDictionary:
+    """Entries are float32 [fault, pattern, value]: outputs or scores.
 
-    noise: how far a device's value may be from the simulated one. It defaults to half of the set's guard,
-        and counts steps for a quantised model.
+    They are simulated when they are asked for, a slice at a time, so millions of faults fit.
     """
 
-    on_scores: bool
-    group_spread: float
-    """Two faults that are `alike` have distances that differ by no more than this."""
+    def __init__(self, simulator: BaseSimulator, patterns: PatternSet, faults: FaultList) -> None:
+        faults.check_model(simulator.model)
+        self.simulator, self.patterns, self.faults = simulator, patterns, faults
 
-    def __init__(self, simulator: BaseSimulator, patterns: PatternSet, noise: float | None = None) -> None:
-        if noise is not None and not 0 <= noise < math.inf:
-            raise InputError(f"the noise must be a finite number, 0 or more, not {noise}")
-        self.simulator, model = simulator, simulator.model
-        amount = getattr(patterns.observe, "guard", 0.0) / 2 if noise is None else noise
-        step = model.score_step if self.on_scores else model.output_step
-        self.noise = max(amount, _LEAST_FLOAT_NOISE) if step is None else (math.floor(amount) + 0.5) * step
-        self._relative = _RELATIVE_NOISE.get(patterns.arithmetic, 0.0)
+    def entries(self, positions: Array, *, scores: bool) -> Array:
+        return self.simulator.responses(self.patterns.inputs, self.faults[positions], scores=scores)
 
-    def entries(self, inputs: Array, faults: FaultList) -> Array:
-        return self.simulator.responses(inputs, faults, scores=self.on_scores)
-
-    def slices(self, inputs: Array, faults: FaultList, positions: Array) -> Iterator[tuple[Array, Array]]:
-        """The faults at `positions` with their entries, in slices that grow, so that stopping early is cheap."""
-        most = max(_VALUES_AT_ONCE // (len(inputs) * self.simulator.model.score_count), 1)
+    def slices(self, positions: Array, *, scores: bool) -> Iterator[tuple[Array, Array]]:
+        """These faults with their entries, in slices that grow, so that stopping early is cheap."""
+        most = max(_VALUES_AT_ONCE // (len(self.patterns) * self.simulator.model.score_count), 1)
         start = 0
         while start < len(positions):
             part = positions[start : start + min(max(4 * start, _FIRST_SLICE), most)]
-            yield part, self.entries(inputs, faults[part])
+            yield part, self.entries(part, scores=scores)
             start += len(part)
 
-    @abstractmethod
-    def fit(self, entries: Array, responses: Array, good: Array) -> tuple[Array, Array]:
-        """bool [fault, pattern]: the entry could give the response. And float [fault]: the distance from them.
-
-        good: the good network's outputs [pattern, output].
-        """
-
-    @abstractmethod
-    def alike(self, entries: Array, entry: Array, good: Array) -> Array:
-        """bool [fault]: no pattern tells it from the fault of this one entry."""
-
-    @abstractmethod
-    def apart(self, entries: Array, entry: Array, good: Array) -> Array:
-        """bool [fault, pattern]: no device could give a response that fits both it and this one entry."""
+    def visible(self, patterns: list[int], observe: Output, progress: Progress | None) -> Array:
+        """The positions of the faults that one of these patterns detects under `observe`."""
+        inputs = self.patterns.inputs[patterns]
+        found = self.simulator.detect(inputs, self.faults, observe=observe, drop=1, progress=progress)
+        return np.flatnonzero(found.detected())
 
 
-class OutputDictionary(Dictionary):
-    """For a tester that reads every output. Distances are root mean squares, in units of the noise."""
+class SavedDictionary(FaultDictionary):
+    """Simulated whole and once, and kept in a file for all the devices that get the same set."""
 
-    on_scores, group_spread = False, 1.0
+    def __init__(
+        self,
+        simulator: BaseSimulator,
+        patterns: PatternSet,
+        faults: FaultList,
+        path: PathLike,
+        progress: Progress | None = None,
+    ) -> None:
+        super().__init__(simulator, patterns, faults)
+        model = simulator.model
+        on_scores = isinstance(patterns.observe, Label) and model.scores != model.outputs[0].name
+        widths = {
+            "outputs": sum(port.size for port in model.outputs),
+            "scores": model.score_count * on_scores,
+        }
+        self._shapes = {name: (len(faults), len(patterns), width) for name, width in widths.items() if width}
+        self._origin = {
+            "model": model.id,
+            "pattern set": hashlib.sha256(patterns.inputs.tobytes()).hexdigest(),
+            "fault list": hashlib.sha256(faults.rows.tobytes() + faults.starts.tobytes()).hexdigest(),
+        }
+        self._tables = self._load(path) if Path(path).exists() else self._build(path, progress)
 
-    def fit(self, entries: Array, responses: Array, good: Array) -> tuple[Array, Array]:
-        residuals = self._residuals(entries, responses, good)
-        return residuals.max(axis=2) <= 1, np.sqrt(np.square(residuals).mean(axis=(1, 2)))
+    def entries(self, positions: Array, *, scores: bool) -> Array:
+        return self._tables["scores" if scores and "scores" in self._tables else "outputs"][positions]
 
-    def alike(self, entries: Array, entry: Array, good: Array) -> Array:
-        return self._residuals(entries, entry, good).max(axis=(1, 2)) <= 1
+    def visible(self, patterns: list[int], observe: Output, progress: Progress | None) -> Array:
+        good = self.simulator.good_responses(self.patterns.inputs[patterns])
+        threshold = np.float32(observation.threshold(observe, self.simulator.model))
+        with np.errstate(invalid="ignore", over="ignore"):
+            same = np.abs(self._tables["outputs"][:, patterns] - good) <= threshold
+        return np.flatnonzero(~same.all(axis=(1, 2)))
 
-    def apart(self, entries: Array, entry: Array, good: Array) -> Array:
-        return self._residuals(entries, entry, good).max(axis=2) > 2
+    def _build(self, path: PathLike, progress: Progress | None) -> Mapping[str, Array]:
+        size = sum(4 * int(np.prod(shape)) for shape in self._shapes.values())
+        limits.check(size, limits.DICTIONARY_BYTES, "bytes in a saved fault dictionary")
+        tables, done = {name: np.empty(shape, np.float32) for name, shape in self._shapes.items()}, 0
+        simulated = FaultDictionary(self.simulator, self.patterns, self.faults)
+        for name, table in tables.items():
+            for part, entries in simulated.slices(np.arange(len(table)), scores=name == "scores"):
+                table[part], done = entries, done + len(part)
+                if progress:
+                    progress(done, len(tables) * len(table))
+        write_file(path, pack_archive(_KIND, _VERSION, {"origin": self._origin}, tables))
+        return tables
 
-    def _residuals(self, entries: Array, responses: Array, good: Array) -> Array:
-        """Runtimes spread NaN and infinity differently, so all responses that hold either are equal."""
-        broken, seen_broken = (~np.isfinite(x).all(axis=-1, keepdims=True) for x in (entries, responses))
-        entries = np.where(broken, 0.0, entries).astype(np.float64)
-        responses = np.where(seen_broken, 0.0, responses).astype(np.float64)
-        room = self.noise + self._relative * np.nan_to_num(np.abs(responses - good)).max(
-            axis=-1, keepdims=True
-        )
-        return np.where(broken == seen_broken, np.minimum(np.abs(entries - responses) / room, _FAR), _FAR)
-
-
-class LabelDictionary(Dictionary):
-    """For a tester that reads the label. A distance is the number of labels that differ."""
-
-    on_scores, group_spread = True, 0.0
-
-    def fit(self, entries: Array, responses: Array, good: Array) -> tuple[Array, Array]:
-        patterns = np.arange(len(responses))
-        likely = _possible_labels(entries, 0.0)[:, patterns, responses]
-        return _possible_labels(entries, self.noise)[:, patterns, responses], (~likely).sum(axis=1)
-
-    def alike(self, entries: Array, entry: Array, good: Array) -> Array:
-        return (_possible_labels(entries, 0.0) == _possible_labels(entry, 0.0)).all(axis=(1, 2))
-
-    def apart(self, entries: Array, entry: Array, good: Array) -> Array:
-        return ~(_possible_labels(entries, self.noise) & _possible_labels(entry, self.noise)).any(axis=2)
-
-
-def _possible_labels(scores: Array, noise: float) -> Array:
-    """bool [..., class + 1]: the labels that a device could report. The last place is NO_LABEL's."""
-    classes, (top, leads) = class_scores(scores), labels_and_leads(scores)
-    finite = np.isfinite(classes).all(axis=-1)
-    possible = np.zeros((*classes.shape[:-1], classes.shape[-1] + 1), bool)
-    with np.errstate(invalid="ignore"):
-        possible[..., :-1] = (classes >= classes.max(axis=-1, keepdims=True) - noise) & finite[..., None]
-    possible[..., NO_LABEL] = ~finite | (leads <= noise)
-    # Firmware that does not look for NaN reports the first one, or the class that its search starts with.
-    possible[..., 0] |= np.isnan(classes).any(axis=-1)
-    np.put_along_axis(possible, top[..., None], True, axis=-1)
-    return possible
+    def _load(self, path: PathLike) -> Mapping[str, Array]:
+        header, tables = unpack_archive(path, _KIND, _VERSION, max_bytes=limits.DICTIONARY_BYTES + 2**16)
+        origin = header.get("origin")
+        for what, digest in self._origin.items():
+            if not isinstance(origin, dict) or origin.get(what) != digest:
+                raise InputError(f"{path} is the dictionary of another {what}: name a new file for this one")
+        for name, shape in self._shapes.items():
+            if name not in tables or (tables[name].shape, tables[name].dtype) != (shape, np.float32):
+                raise InputError(f"{path} lacks the {name} that this set needs: name a new file")
+        return {name: tables[name] for name in self._shapes}

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from atpg.checking import Checker
-from atpg.diagnosis.dictionary import Dictionary, LabelDictionary, OutputDictionary
+from atpg.diagnosis.comparison import Comparison, comparison_for
+from atpg.diagnosis.dictionary import FaultDictionary, SavedDictionary
 from atpg.pattern_set import PatternSet
 from faultsim.arrays import Array, Progress
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
+from faultsim.files import PathLike
 from faultsim.interface import BaseSimulator
 from faultsim.observation import Output
 
@@ -87,35 +89,32 @@ def diagnose(
     *,
     top: int = 10,
     noise: float | None = None,
+    dictionary: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Diagnosis:
     """Judge labels [pattern] or outputs [pattern, ...] and, if they fail, rank `faults` in `top` groups.
 
     noise: how far the device's values may be from simulated ones; by default half of the set's guard.
+    dictionary: a file to keep the fault dictionary in, so that only the first failing device simulates it.
     """
     if top < 1:
         raise InputError(f"a diagnosis shows at least 1 group of suspects, not {top}")
     checker = Checker.of(simulator, patterns)
     responses = checker.check_responses(responses)
     observed, failing = "labels" if responses.ndim == 1 else "outputs", checker.reasons(responses)
-    dictionary = dictionary_for(observed, simulator, patterns, noise)
+    comparison = comparison_for(observed, simulator.model, patterns, noise)
     if not failing or faults is None:
         return Diagnosis(len(patterns), observed, failing)
 
-    slight = Output(guard=0.0 if simulator.model.output_step else _SLIGHT * dictionary.noise)
-    moved = simulator.detect(
-        patterns.inputs[list(failing)], faults, observe=slight, drop=1, progress=progress
-    )
-    case = _Case(dictionary, patterns.inputs, faults, responses)
-    ranked, explains, distances = case.rank(np.flatnonzero(moved.detected()), progress)
+    if dictionary is None:
+        book = FaultDictionary(simulator, patterns, faults)
+    else:
+        book = SavedDictionary(simulator, patterns, faults, dictionary, progress)
+    slight = Output(guard=0.0 if simulator.model.output_step else _SLIGHT * comparison.noise)
+    case = _Case(book, comparison, responses)
+    ranked, explains, distances = case.rank(book.visible(list(failing), slight, progress), progress)
     groups = case.group(ranked, explains, distances, top)
     return Diagnosis(len(patterns), observed, failing, groups, ranked[explains])
-
-
-def dictionary_for(
-    observed: str, simulator: BaseSimulator, patterns: PatternSet, noise: float | None
-) -> Dictionary:
-    return (LabelDictionary if observed == "labels" else OutputDictionary)(simulator, patterns, noise)
 
 
 @dataclass
@@ -129,18 +128,18 @@ class _Leader:
 
 
 class _Case:
-    """One failing device. Ranking keeps two numbers per fault, so grouping simulates the best again."""
+    """One failing device. Ranking keeps two numbers per fault, so grouping looks the best up again."""
 
-    def __init__(self, dictionary: Dictionary, inputs: Array, faults: FaultList, responses: Array) -> None:
-        self._dictionary, self._inputs, self._faults, self._responses = dictionary, inputs, faults, responses
-        self._good = dictionary.simulator.good_responses(inputs)
+    def __init__(self, book: FaultDictionary, comparison: Comparison, responses: Array) -> None:
+        self._book, self._comparison, self._responses = book, comparison, responses
+        self._good = book.simulator.good_responses(book.patterns.inputs)
 
     def rank(self, suspects: Array, progress: Progress | None) -> tuple[Array, Array, Array]:
         """The suspects in order, with whether each explains the responses, and its distance from them."""
         explains, distances, done = np.zeros(len(suspects), bool), np.zeros(len(suspects)), 0
-        for part, entries in self._dictionary.slices(self._inputs, self._faults, suspects):
+        for part, entries in self._book.slices(suspects, scores=self._comparison.on_scores):
             rows = slice(done, done + len(part))
-            fits, distances[rows] = self._dictionary.fit(entries, self._responses, self._good)
+            fits, distances[rows] = self._comparison.fit(entries, self._responses, self._good)
             explains[rows], done = fits.all(axis=1), rows.stop
             if progress:
                 progress(done, len(suspects))
@@ -150,7 +149,7 @@ class _Case:
     def group(self, ranked: Array, explains: Array, distances: Array, top: int) -> tuple[Group, ...]:
         leaders: list[_Leader] = []
         done = 0
-        for part, entries in self._dictionary.slices(self._inputs, self._faults, ranked):
+        for part, entries in self._book.slices(ranked, scores=self._comparison.on_scores):
             rows, free, turn = slice(done, done + len(part)), np.ones(len(part), bool), 0
             while free.any() and turn < top:
                 if turn == len(leaders):
@@ -159,19 +158,21 @@ class _Case:
                     leaders.append(_Leader(*best, []))
                 leader, turn = leaders[turn], turn + 1
                 joins = free & (explains[rows] == leader.explains)
-                joins[joins] = self._dictionary.alike(entries[joins], leader.entry, self._good)
+                joins[joins] = self._comparison.alike(entries[joins], leader.entry, self._good)
                 leader.members.append(part[joins])
                 free &= ~joins
             done, last = rows.stop, leaders[-1]
-            reach = not last.explains, last.distance + self._dictionary.group_spread
+            reach = not last.explains, last.distance + self._comparison.group_spread
             if len(leaders) == top and (not explains[done - 1], distances[done - 1]) > reach:
                 break
         return tuple(map(self._finished, leaders))
 
     def _finished(self, leader: _Leader) -> Group:
         positions = np.concatenate(leader.members)
-        fits, _ = self._dictionary.fit(leader.entry[None], self._responses, self._good)
+        fits, _ = self._comparison.fit(leader.entry[None], self._responses, self._good)
         difference = None
         if self._responses.ndim > 1 and np.isfinite([leader.entry, self._responses]).all():
             difference = float(np.abs(leader.entry.astype(np.float64) - self._responses).max())
-        return Group(positions, self._faults.ids[positions], leader.explains, int(fits.sum()), difference)
+        return Group(
+            positions, self._book.faults.ids[positions], leader.explains, int(fits.sum()), difference
+        )

@@ -1,6 +1,7 @@
 """A device's responses from a file: an .npy array, or a CSV table with one row for each pattern."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,15 +65,13 @@ def _from_table(table: Table, checker: Checker) -> Array:
 def _without_header(table: Table, checker: Checker) -> Array:
     count, (rows, width) = len(checker.patterns), table.cells.shape
     # pandas names columns 0, 1, 2 and so on, with an empty cell above its row numbers.
-    numbered = table.cells[0, 0] == ""
-    if rows == count + 1 and table.cells[0, int(numbered) :].tolist() == list(
-        map(str, range(width - numbered))
-    ):
-        if width > 1:
-            titles = ("pattern",) * int(numbered) + ("value",) * (width - numbered)
-            return _from_table(
-                Table(table.name, titles, table.cells[1:], table.lines[1:], table.delimiter), checker
-            )
+    numbered = int(table.cells[0, 0] == "")
+    names = [""] * numbered + [str(column) for column in range(width - numbered)]
+    if rows == count + 1 and width > 1 and table.cells[0].tolist() == names:
+        header = tuple("value" if name else "pattern" for name in names)
+        return _from_table(
+            replace(table, header=header, cells=table.cells[1:], lines=table.lines[1:]), checker
+        )
     if width == 1 and rows == count and checker.by_label and checker.width > 1:
         return _labels(table, 0, checker)
     values = table.numbers()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from atpg.compaction.covers import greedy_cover
-from atpg.diagnosis.dictionary import Dictionary
-from atpg.diagnosis.ranking import Diagnosis, dictionary_for
+from atpg.diagnosis.comparison import Comparison, comparison_for
+from atpg.diagnosis.ranking import Diagnosis
 from atpg.generators import Problem
 from atpg.pattern_set import PatternSet
 from atpg.progress import StageProgress, silent
@@ -51,8 +51,8 @@ def separate(
     positions = diagnosis.explaining[:MOST_SUSPECTS]
     if len(positions) < 2:
         return Separation(patterns.inputs[:0], len(positions), 0, np.zeros((0, 2), np.int64))
-    dictionary = dictionary_for(diagnosis.observed, problem.simulator, patterns, noise)
-    search = _Search(replace(problem, faults=problem.faults[positions]), dictionary, patterns.inputs, seed)
+    comparison = comparison_for(diagnosis.observed, problem.simulator.model, patterns, noise)
+    search = _Search(replace(problem, faults=problem.faults[positions]), comparison, patterns.inputs, seed)
     total = len(search.pairs)
     for _ in range(_ROUNDS):
         progress("separating suspects", total - len(search.open_pairs()), total)
@@ -62,10 +62,10 @@ def separate(
 
 
 class _Search:
-    """Proposes patterns, and keeps those that the simulator says tell a pair of the problem's faults apart."""
+    """Proposes patterns, and keeps those that tell a pair of the problem's faults apart in simulation."""
 
-    def __init__(self, problem: Problem, dictionary: Dictionary, applied: Array, seed: int) -> None:
-        self._problem, self._dictionary, self._rng = problem, dictionary, np.random.default_rng(seed)
+    def __init__(self, problem: Problem, comparison: Comparison, applied: Array, seed: int) -> None:
+        self._problem, self._comparison, self._rng = problem, comparison, np.random.default_rng(seed)
         self._simulator, self._suspects, self._space = problem.simulator, problem.faults, problem.space
         self.pairs = np.column_stack(np.triu_indices(len(self._suspects), 1))
         self.pairs = self.pairs[~self._apart(applied).any(axis=0)]
@@ -90,7 +90,7 @@ class _Search:
             starts = (np.nan_to_num(gaps) + 1e-12) * self._rng.random(gaps.shape)
         climbed = self._climb(self._starts[starts.argmax(axis=1)], pairs)
         self._offer(climbed)
-        if self._dictionary.on_scores:
+        if self._comparison.on_scores:
             for pattern, pair in zip(climbed, pairs, strict=True):
                 if (self.open_pairs() == pair).all(axis=1).any():
                     self._cross_boundary(pattern, pair)
@@ -135,7 +135,9 @@ class _Search:
         self._offer(np.concatenate(tried))
 
     def _labels(self, inputs: Array, pair: Array) -> Array:
-        return observation.labels_and_leads(self._dictionary.entries(inputs, self._suspects[pair]))[0]
+        return observation.labels_and_leads(
+            self._simulator.responses(inputs, self._suspects[pair], scores=True)
+        )[0]
 
     def _offer(self, candidates: Array) -> None:
         if not len(candidates):
@@ -149,12 +151,10 @@ class _Search:
 
     def _apart(self, inputs: Array) -> Array:
         """bool [pattern, pair]."""
-        entries, good = (
-            self._dictionary.entries(inputs, self._suspects),
-            self._simulator.good_responses(inputs),
-        )
+        entries = self._simulator.responses(inputs, self._suspects, scores=self._comparison.on_scores)
+        good = self._simulator.good_responses(inputs)
         apart = np.zeros((len(self.pairs), len(inputs)), bool)
         for first in np.unique(self.pairs[:, 0]):
             rows = self.pairs[:, 0] == first
-            apart[rows] = self._dictionary.apart(entries[self.pairs[rows, 1]], entries[first], good)
+            apart[rows] = self._comparison.apart(entries[self.pairs[rows, 1]], entries[first], good)
         return apart.T

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from atpg.exporters.parts import Shipment, Files
+from atpg.exporters.parts import Files, Shipment
 from faultsim import dtypes
 from faultsim.arrays import Array
 from faultsim.graph import Port

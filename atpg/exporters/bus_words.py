@@ -1,6 +1,7 @@
 """Patterns and responses as words on a bus, and what a tester's bit-for-bit compare can make of them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,58 +40,57 @@ def input_words(shipment: Shipment, bus: Bus) -> Array:
     )
 
 
-def response_words(shipment: Shipment, bus: Bus) -> tuple[Array, bool, str]:
-    """uint8 [pattern, word, pin] of 0, 1 and MASKED, whether the graded coverage holds for them, and a note."""
-    checker, pins = shipment.checker, len(bus.data_out)
-    response = bus.response or ("label" if checker.by_label else "outputs")
-    if response == "label":
-        if not checker.by_label:
-            raise InputError("the setting 'response' is 'label', and this set observes outputs")
-        width = -(-(checker.classes - 1).bit_length() // pins) * pins
-        shifts = np.minimum(np.arange(width)[::-1], 63)
-        bits = (checker.patterns.expected.astype(np.int64)[:, None, None] >> shifts & 1).astype(np.uint8)
-        note = "The chip must put the label on the bus. The compare is exact, and the graded coverage holds"
-        caveat = (
-            " if the chip gives a wrong label for NaN or infinite outputs." if not checker.integer else ""
-        )
-        return (
-            _words([bits], pins, bus.order, fill=MASKED),
-            True,
-            note + (caveat or " if it gives a wrong label for a tie."),
-        )
+class Compare(NamedTuple):
+    """words: uint8 [pattern, word, pin] of 0, 1 and MASKED. covers: the graded coverage holds for them."""
 
-    # Under label observation nothing bounds the outputs, so the room is what diagnosis allows a good device.
+    words: Array
+    covers: bool
+    note: str
+
+
+def response_words(shipment: Shipment, bus: Bus) -> Compare:
+    by_label = shipment.checker.by_label
+    if bus.response == "label" and not by_label:
+        raise InputError("the setting 'response' is 'label', and this set observes outputs")
+    return (_label_words if by_label and bus.response in (None, "label") else _output_words)(shipment, bus)
+
+
+def _label_words(shipment: Shipment, bus: Bus) -> Compare:
+    checker, pins = shipment.checker, len(bus.data_out)
+    width = -(-(checker.classes - 1).bit_length() // pins) * pins
+    shifts = np.minimum(np.arange(width)[::-1], 63)
+    bits = (checker.patterns.expected.astype(np.int64)[:, None, None] >> shifts & 1).astype(np.uint8)
+    note = (
+        "The chip must put the label on the bus. The compare is exact, and the graded coverage holds if the "
+        f"chip gives a wrong label for {'a tie' if checker.integer else 'NaN or infinite outputs'}."
+    )
+    return Compare(_words([bits], pins, bus.order, fill=MASKED), True, note)
+
+
+def _output_words(shipment: Shipment, bus: Bus) -> Compare:
+    checker, capture = shipment.checker, bus.response == "capture"
     room = checker.patterns.tolerance
     if checker.by_label and checker.model.output_step is None:
+        # Nothing bounds the outputs of such a set, so the room is what diagnosis allows a good device.
         room = getattr(checker.patterns.observe, "guard", 0.0) / 2
     room = float(int(room)) if checker.integer else room
     good, ports = shipment.outputs.astype(np.float64), checker.model.outputs
     parts = []
     for low, high in zip(_typed(good - room, ports), _typed(good + room, ports), strict=True):
         # Every value from low to high shares the leading bits that those two share.
-        loose = np.maximum.accumulate(_bits(low) != _bits(high), axis=-1) | (response == "capture")
+        loose = np.maximum.accumulate(_bits(low) != _bits(high), axis=-1) | capture
         parts.append(np.where(loose, MASKED, _bits(low)).astype(np.uint8))
-    words = _words(parts, pins, bus.order, fill=MASKED)
+    words = _words(parts, len(bus.data_out), bus.order, fill=MASKED)
     compared, total = int((words != MASKED).sum()), sum(part.size for part in parts)
     if compared == total:
-        return (
-            words,
-            True,
-            "Every output bit is compared, so the graded coverage holds, and the chip must be bit-exact.",
-        )
-    cause = (
-        "Nothing is compared"
-        if response == "capture"
-        else (
-            f"A tester compares bits, not ranges: only the {compared:,} of {total:,} output bits that no passing "
-            "value can change are compared"
-        )
+        note = "Every output bit is compared, so the graded coverage holds, and the chip must be bit-exact."
+        return Compare(words, True, note)
+    masked = (
+        f"A tester compares bits, not ranges: only the {compared:,} of {total:,} output bits that no passing "
+        "value can change are compared."
     )
-    return (
-        words,
-        False,
-        f"{cause}. The graded coverage holds only if you capture the outputs and judge them with `atpg diagnose`.",
-    )
+    remedy = "The graded coverage holds only if you capture the outputs and judge them with `atpg diagnose`."
+    return Compare(words, False, f"{'Nothing is compared.' if capture else masked} {remedy}")
 
 
 def _typed(joined: Array, ports: Sequence[Port]) -> list[Array]:

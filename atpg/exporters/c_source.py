@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from atpg.exporters import arrays
-from atpg.exporters.parts import Shipment, Files, render
+from atpg.exporters.parts import Files, Shipment, render
 from faultsim import dtypes
 from faultsim.arrays import Array
 from faultsim.errors import InputError
@@ -92,8 +92,8 @@ def files(shipment: Shipment, prefix: str) -> Files:
         "boundary": int(checker.boundary) if whole else _float(checker.boundary),
     }
     note = (
-        f"It needs at most {sizes['flash_bytes']:,} bytes of flash ({table_bytes:,} of tables, the rest code) "
-        f"and {ram:,} bytes of RAM."
+        f"It needs at most {sizes['flash_bytes']:,} bytes of flash ({table_bytes:,} of tables, the rest "
+        f"code) and {ram:,} bytes of RAM."
     )
     return Files(
         {f"{prefix}.{end}": render(f"selftest.{end}.jinja", shipment, context) for end in "hc"},
@@ -103,7 +103,7 @@ def files(shipment: Shipment, prefix: str) -> Files:
 
 
 def _input_tables(inputs: Array, prefix: str) -> list[_Table]:
-    """Floats with few distinct values become bytes and a table of those very values, so nothing is rounded."""
+    """Floats with few distinct values become bytes and a table of those values, so nothing is rounded."""
     if inputs.dtype.kind == "f":
         levels, codes = np.unique(dtypes.as_bits(inputs), return_inverse=True)
         if len(levels) <= 256 and levels.nbytes + inputs.size < inputs.nbytes:

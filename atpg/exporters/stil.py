@@ -6,7 +6,7 @@ from decimal import Decimal
 import numpy as np
 
 from atpg.exporters import bus_words
-from atpg.exporters.parts import Shipment, Files, render
+from atpg.exporters.parts import Files, Shipment, render
 from atpg.exporters.pins import CLOCK_FALL, CLOCK_RISE, Bus
 from faultsim import limits
 from faultsim.arrays import Array

@@ -12,7 +12,7 @@ import numpy as np
 
 from atpg.checking import Checker
 from atpg.exporters import arrays, c_source, stil
-from atpg.exporters.parts import FORMAT_VERSION, Shipment, Files
+from atpg.exporters.parts import FORMAT_VERSION, Files, Shipment
 from atpg.exporters.pins import read_pins
 from atpg.fragility import fragile
 from atpg.pattern_set import PatternSet

@@ -34,6 +34,21 @@ def test_no_pattern_fails_the_good_network_in_torchs_own_half_precision(simulato
     assert result.summary["detected"] == len(faults)
 
 
+@pytest.mark.parametrize("observe", [Label(), Output()])
+def test_no_pattern_fails_the_good_network_in_tf32(simulator, observe):
+    def product(x, layer):
+        mantissas, exponents = zip(np.frexp(x), np.frexp(PARAMS[f"w{layer}"]), strict=True)
+        x, w = (np.ldexp(np.rint(m * 2**11), e - 11) for m, e in zip(mantissas, exponents, strict=True))
+        return x @ w.T + PARAMS[f"b{layer}"]
+
+    faults = devices.stuck_faults(simulator.model)
+    result = atpg.run(
+        simulator, faults=faults, observe=observe, arithmetic="tf32", compaction="none", **QUICK
+    )
+    found = atpg.verify(simulator, result.patterns, runtime=lambda x: product(product(x, 1).clip(0), 2))
+    assert found.passed and found.deviation > 1e-3
+
+
 def test_the_guard_follows_the_arithmetic_and_a_stated_one_is_a_floor(simulator):
     def guard(name, observe=None):
         return arithmetic.for_device(simulator, observe, devices.GRID, None, arithmetic=name)[0].guard

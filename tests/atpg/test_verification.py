@@ -6,10 +6,10 @@ import pytest
 import atpg
 from atpg import PatternSet
 from atpg.cli.main import main
+from atpg.verification.runners import _feed
 from faultsim import Exact, InputError, Label, Output
 from faultsim.runtimes import Slot
 from tests.support import devices
-from atpg.verification.runners import _feed
 
 PARAMS = devices.weights()
 

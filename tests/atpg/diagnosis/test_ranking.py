@@ -9,6 +9,7 @@ from atpg.cli.main import main
 from atpg.diagnosis import dictionary
 from faultsim import Exact, FaultList, InputError, Label, Output
 from tests.support import devices
+from tests.support.mutation import count_refusals, damaged
 
 PARAMS = devices.weights()
 
@@ -82,6 +83,45 @@ def test_equivalent_faults_share_a_group_whatever_the_slice_size(simulator, monk
     assert whole.groups[0].ids.tolist() == [5, 25, 45]
     monkeypatch.setattr(dictionary, "_VALUES_AT_ONCE", 64)
     assert atpg.diagnose(simulator, patterns, faults, outputs, top=4).to_dict() == whole.to_dict()
+
+
+@pytest.mark.parametrize("last", [None, "Softmax"])
+def test_a_saved_dictionary_gives_the_same_diagnosis_without_simulating(last, tmp_path, monkeypatch):
+    simulator = devices.simulator_of(devices.mlp_file(PARAMS, last=last))
+    patterns, faults = devices.random_set(simulator), devices.stuck_faults(simulator.model)
+    outputs = devices.onnx_device(devices.mlp_file(devices.stuck(PARAMS, 2, 3.0), last=last))(patterns.inputs)
+    cases = outputs, outputs.argmax(axis=1)
+    fresh = [atpg.diagnose(simulator, patterns, faults, seen).to_dict() for seen in cases]
+    assert all(5 in found["groups"][0]["faults"] for found in fresh)
+    for seen, wanted in zip(cases * 2, fresh * 2, strict=True):
+        assert atpg.diagnose(simulator, patterns, faults, seen, dictionary=tmp_path / "d").to_dict() == wanted
+        monkeypatch.setattr(simulator, "responses", None)
+        monkeypatch.setattr(simulator, "detect", None)
+
+
+def test_a_dictionary_of_something_else_is_refused_and_kept(simulator, tmp_path):
+    patterns, faults, path = (
+        devices.random_set(simulator),
+        devices.stuck_faults(simulator.model),
+        tmp_path / "d",
+    )
+
+    def diagnose(patterns=patterns, faults=faults):
+        return atpg.diagnose(simulator, patterns, faults, device(5)(patterns.inputs), dictionary=path)
+
+    diagnose()
+    saved = path.read_bytes()
+    with pytest.raises(InputError, match="the dictionary of another fault list"):
+        diagnose(faults=faults[::-1])
+    with pytest.raises(InputError, match="the dictionary of another pattern set"):
+        diagnose(patterns=patterns[::-1])
+    assert path.read_bytes() == saved
+
+    def read(content):
+        path.write_bytes(content)
+        assert diagnose().groups[0].ids.tolist() == [5]
+
+    assert count_refusals(read, [b"", *damaged(saved, 100)]) > 80
 
 
 def test_an_int8_weight_bit_is_found_from_litert():

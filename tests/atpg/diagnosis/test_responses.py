@@ -41,7 +41,7 @@ def npy(array):
         "2\n0\n3\n",
         "2,0,3",
         "label\n2.0\n0.0\n3.0",
-        "\ufeffLot 7, chip 12;;\r\n;;\r\nPattern ; Time; LABEL\r\n2;12:00;3\r\n;;\r\n0;12:01;2\r\n1;12:02;0\r\n",
+        "\ufeffLot 7, die 2;;\r\n;;\r\nPattern ;T; LABEL\r\n2;12:00;3\r\n;;\r\n0;12:01;2\r\n1;12:02;0\r\n",
         "pattern,label\n1,2\n2,0\n3,3\n",
         ",label\n0,2\n1,0\n2,3\n",
         "serial,pattern,label\nA7,0,2\nA7,1,0\nA7,2,3\n",
