@@ -12,7 +12,7 @@ from faultsim.importers.lowering import functions, movement
 from faultsim.importers.lowering.values import Batch, Value, promoted, without
 
 Operand = Value | float
-SELU = (1.6732632423543772, 1.0507009873554805)  # alpha and scale
+_GUARD = 1e-4  # a floor between 0 and this keeps a divisor or a logarithm finite, and activates nothing
 
 
 def real(x: Value) -> Value:
@@ -31,10 +31,17 @@ def unary(x: Value, fn: str, a: float = 0.0, b: float = 0.0) -> Value:
     return functions.followed(result, [x], function)
 
 
+def ceil(x: Value) -> Value:
+    return unary(unary(unary(x, "neg"), "floor"), "neg")
+
+
 def clip(x: Value, low: float | None, high: float | None) -> Value:
     """Ends at the largest float, which is how some exporters say "none", count as infinite."""
     low, high = (float(end) for end in (-INF if low is None else low, INF if high is None else high))
-    return unary(x, "clip", *(math.copysign(INF, end) if abs(end) > 3.4e38 else end for end in (low, high)))
+    low, high = (math.copysign(INF, end) if abs(end) > 3.4e38 else end for end in (low, high))
+    if 0 < low <= _GUARD and high == INF:
+        return binary(x, low, "max")
+    return unary(x, "clip", low, high)
 
 
 def binary(left: Operand, right: Operand, fn: str) -> Value:
@@ -57,7 +64,7 @@ def binary(left: Operand, right: Operand, fn: str) -> Value:
 
 
 def broadcastable(x: Value, rank: int, batch: Batch | None, dropped: int | None) -> str:
-    """The tensor of an operand, to broadcast into one pattern's result of this rank, less the axis `dropped`."""
+    """An operand's tensor, to broadcast into one pattern's result of this rank, less the axis `dropped`."""
     x = movement.one_share(x, rank, batch)
     axis = None if dropped is None else dropped + x.rank - rank
     return x.shaped(without(x.local, axis))
@@ -114,18 +121,6 @@ def cast(x: Value, dtype: str) -> Value:
     return functions.followed(net.derive([x], x.shape, x.batch, emit, dtype=dtype), [x], lambda array: array)
 
 
-def mish(x: Value) -> Value:
-    return binary(x, unary(unary(x, "softplus"), "tanh"), "mul")
-
-
-def prelu(x: Value, slope: Value) -> Value:
-    above, below = binary(x, 0.0, "max"), binary(x, 0.0, "min")
-    result = binary(above, binary(below, slope, "mul"), "add")
-    if result.varies:
-        functions.mark(result, (-INF, INF), x.emit())
-    return result
-
-
 def reduce(x: Value, fn: str, axes: Sequence[int] | None, *, keepdims: bool) -> Value:
     """The "sum", "mean", "max" or "min" over some axes, or over all."""
     if fn == "min":
@@ -149,6 +144,12 @@ def norm(x: Value, order: float, axes: Sequence[int] | None, *, keepdims: bool) 
     require(order in (1, 2), f"only norms of order 1 and 2 are supported, not {order}")
     total = reduce(unary(x, "abs") if order == 1 else binary(x, x, "mul"), "sum", axes, keepdims=keepdims)
     return total if order == 1 else unary(total, "sqrt")
+
+
+def log_sum_exp(x: Value, axes: Sequence[int] | None, *, keepdims: bool) -> Value:
+    top = reduce(x, "max", axes, keepdims=True)
+    total = reduce(unary(binary(x, top, "sub"), "exp"), "sum", axes, keepdims=keepdims)
+    return binary(unary(total, "log"), movement.reshape(top, total.shape), "add")
 
 
 def softmax(x: Value, axis: int, *, log: bool = False) -> Value:

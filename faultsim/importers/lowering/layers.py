@@ -31,7 +31,7 @@ def _product(x: Array, y: Array) -> Array:
 
 
 def linear(x: Value, weight: Value, bias: Value | None = None, *, input_zero: int | None = None) -> Value:
-    """x @ weight.T + bias. With `input_zero`, `x` holds stored integers and the result is their int32 sums."""
+    """x @ weight.T + bias. With `input_zero`, `x` holds stored integers, and the result int32 sums."""
     if not x.varies or not is_stored(weight) or weight.rank != 2:
         out = _matmul(x, movement.swap(weight) if weight.rank > 1 else weight)
         return out if bias is None else binary(out, bias, "add")

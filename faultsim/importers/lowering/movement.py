@@ -109,7 +109,7 @@ def positions(x: Value, axis: int) -> Array:
 
 def take(x: Value, axis: int, indices: Array, *, fill: float = 0.0) -> Value:
     """Pick positions along an axis, with -1 for `fill`."""
-    axis = x.axis(axis)
+    axis, indices = x.axis(axis), indices.copy()  # a reversed view would have a negative stride
     size, shape = x.shape[axis], (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
     require(bool(np.all((indices >= -1) & (indices < size))), f"an index is outside axis {axis} of {x.shape}")
     if len(indices) == size and np.array_equal(indices, np.arange(size)):
@@ -117,7 +117,7 @@ def take(x: Value, axis: int, indices: Array, *, fill: float = 0.0) -> Value:
     if 0 in shape:
         x.net.spend(shape)
         return x.net.plain(np.zeros(shape, x.dtype))
-    batch, picks, builder = x.batch, indices.copy(), x.net.builder
+    batch, picks, builder = x.batch, indices, x.net.builder
     if batch and batch.axis == axis:
         batch, picks = _picks_of_one_pattern(batch, indices, x.net.size)
 

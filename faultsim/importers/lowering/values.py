@@ -133,7 +133,7 @@ class Value:
         return replace(self, tensor=self.shaped(self.shape), batch=None)
 
     def numbers(self) -> Array:
-        """The contents, for use as a setting. A fault could not reach those, so their weights are no sites."""
+        """The contents, for use as a setting. No fault could reach those, so their weights are no sites."""
         if self.array is None:
             raise ModelError("a weight, a shape, an index or a setting is not a constant")
         self.net.withdrawn |= self.origins
@@ -144,7 +144,7 @@ class Value:
         return [int(n) for n in self.numbers().ravel()]
 
     def as_param(self) -> Param:
-        """The value as an operator's weight. One that is computed from weights takes their place as a site."""
+        """The value as an operator's weight. One computed from weights takes their place as a site."""
         if self.param is not None:
             return self.param
         array, name = self.numbers(), self.label if self.origins else None
@@ -204,7 +204,7 @@ class Lowering:
         *,
         dtype: str | None = None,
     ) -> Value:
-        """An operator's result. `emit` adds it to the graph, and `fold` computes it from the sources' arrays."""
+        """An operator's result. `emit` adds it to the graph, and `fold` computes it from constant arrays."""
         shape, varies = tuple(int(n) for n in shape), any(source.varies for source in sources)
         dtype = dtype or promoted(sources)
         array = None

@@ -41,9 +41,7 @@ class Window(NamedTuple):
 
 def _slide(x: Value, window: Window, emit: Callable[[str], str], dtype: str) -> Value:
     """Apply a graph operator, which takes one image, to each image that a pattern has in `x`."""
-    require(
-        x.rank in (3, 4), f"only 1-D and 2-D convolutions and pools are supported, not the shape {x.shape}"
-    )
+    require(x.rank in (3, 4), f"only 1-D and 2-D convolutions are supported, not one of the shape {x.shape}")
     x, builder = x.apart(range(1, x.rank)), x.net.builder
     count, *image = x.local
     padded = [n + sum(window.pads[i :: x.rank - 2]) for i, n in enumerate(image[1:])]
@@ -113,6 +111,14 @@ def conv_transpose(
 
 def pool(x: Value, fn: str, window: Window, *, ceil_mode: bool = False, count_pads: bool = False) -> Value:
     require(x.varies, "a pool of a constant is not supported")
+    if x.rank == 5:  # the depth, then the planes: a maximum or a mean over a box can be taken in parts
+        count, channels, depth, *plane = x.shape
+        along = Window(*([one[0], 1] for one in window[:3]), [window.pads[0], 0, window.pads[3], 0])
+        across = Window(*(one[1:] for one in window[:3]), [*window.pads[1:3], *window.pads[4:]])
+        for part, shape in ((along, (channels, depth, -1)), (across, (-1, *plane))):
+            x = movement.reshape(x, (count, *shape))
+            x = pool(x, fn, part, ceil_mode=ceil_mode, count_pads=count_pads)
+        return movement.reshape(x, (count, channels, -1, *x.shape[2:]))
 
     def emit(image: str) -> str:
         return x.net.builder.pool(
@@ -157,9 +163,17 @@ def resample(x: Value, axis: int, places: Array) -> Value:
 
 
 def depth_to_space(x: Value, block: int, *, channels_first: bool) -> Value:
-    """With `channels_first`, the channels of one block of pixels lie together, as in torch's pixel shuffle."""
+    """With `channels_first`, the channels of one block of pixels lie together, as in a pixel shuffle."""
     count, _, height, width = x.shape
     split = (-1, block, block) if channels_first else (block, block, -1)
     order = (0, 1, 4, 2, 5, 3) if channels_first else (0, 3, 4, 1, 5, 2)
     moved = movement.transpose(movement.reshape(x, (count, *split, height, width)), order)
     return movement.reshape(moved, (count, -1, height * block, width * block))
+
+
+def space_to_depth(x: Value, block: int, *, channels_first: bool) -> Value:
+    """The inverse of `depth_to_space`."""
+    count, channels, height, width = x.shape
+    split = movement.reshape(x, (count, channels, height // block, block, width // block, block))
+    moved = movement.transpose(split, (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4))
+    return movement.reshape(moved, (count, -1, height // block, width // block))

@@ -3,9 +3,12 @@
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from faultsim.graph.builder import INF, require
-from faultsim.importers.lowering import arithmetic, layers, movement, windows
+from faultsim.importers.lowering import activations, arithmetic, layers, movement, windows
 from faultsim.importers.lowering.arithmetic import binary, unary
+from faultsim.importers.lowering.einsum import einsum
 from faultsim.importers.lowering.values import Value
 from faultsim.importers.onnx import shapes
 from faultsim.importers.onnx.call import Call
@@ -29,10 +32,14 @@ def conv(call: Call, *, input_zero: int | None = None) -> Value:
 
 
 def _conv_transpose(call: Call) -> Value:
-    explicit = call.get("output_shape") is None and "SAME" not in call.get("auto_pad", "")
-    require(explicit, "it must state its pads, not an output shape or SAME")
-    window = _window(call, list(call[1].shape[2:]))
-    extra = call.get("output_padding", [0] * len(window.kernel))
+    window, sizes, mode = _window(call, list(call[1].shape[2:])), call[0].shape[2:], call.get("auto_pad", "")
+    extra = call.get("output_padding", [0] * len(sizes))
+    if call.get("output_shape") or "SAME" in mode:
+        stretched = np.multiply(sizes, window.strides)
+        wanted = call.get("output_shape", stretched)[-len(sizes) :]
+        totals = stretched - window.strides + window.reach + extra - wanted
+        starts = np.maximum(totals + (mode != "SAME_UPPER"), 0) // 2
+        window = window._replace(pads=[*starts.tolist(), *(totals - starts).tolist()])
     return windows.conv_transpose(
         call[0], call[1], call.optional(2), window, groups=call.get("group", 1), extra=extra
     )
@@ -44,8 +51,8 @@ def _pool(call: Call, fn: str) -> Value:
 
 
 def _gemm(call: Call) -> Value:
-    require(call[0].rank == call[1].rank == 2, f"it takes matrices, not {call[0].shape} and {call[1].shape}")
-    x = movement.swap(call[0]) if call.get("transA") else call[0]
+    require(call[1].rank == 2, f"its second input must be a matrix, not of the shape {call[1].shape}")
+    x = movement.swap(call[0]) if call.get("transA") and call[0].rank > 1 else call[0]
     weight = call[1] if call.get("transB") else movement.swap(call[1])
     alpha, beta, bias = call.get("alpha", 1.0), call.get("beta", 1.0), call.optional(2)
     if bias is not None and beta != 1:
@@ -76,6 +83,8 @@ def _epsilon(call: Call) -> float:
 
 def _attention(call: Call) -> Value:
     require(not any(call.inputs[4:]) and not call.get("softcap"), "caches and soft caps are not supported")
+    sides = [call.get(f"{side}_window_size", -1) for side in ("left", "right")]
+    require(sides == [-1, -1], "attention in a sliding window is not supported")
     parts = [call[0], call[1], call[2]]
     if call[0].rank == 3:
         heads = [call.get(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
@@ -98,14 +107,27 @@ def _softmax(call: Call, *, log: bool) -> Value:
     return movement.reshape(arithmetic.softmax(shapes.flatten(x, axis), 1, log=log), x.shape)
 
 
-def _reduction(reduce: Callable[..., Value], how: str | int) -> Operator:
+def _reduction(reduce: Callable[..., Value], how: str | int | None = None) -> Operator:
     def lower(call: Call) -> Value:
-        axes = call.integers("axes", 1)
+        x, axes, keep = call[0], call.integers("axes", 1), bool(call.get("keepdims", 1))
         if not axes and call.get("noop_with_empty_axes"):
-            return call[0] if isinstance(how, str) else unary(call[0], "abs")
-        return reduce(call[0], how, axes, keepdims=bool(call.get("keepdims", 1)))
+            x, axes, keep = movement.unsqueeze(x, [-1]), [-1], False
+        return reduce(x, axes, keepdims=keep) if how is None else reduce(x, how, axes, keepdims=keep)
 
     return lower
+
+
+def _sum_of_squares(x: Value, axes: list[int], *, keepdims: bool) -> Value:
+    return arithmetic.reduce(binary(x, x, "mul"), "sum", axes, keepdims=keepdims)
+
+
+def _local_response(call: Call) -> Value:
+    x, size = call[0], call.get("size")
+    squares = movement.reshape(binary(x, x, "mul"), (x.shape[0], 1, x.shape[1], -1))
+    window = windows.Window([size, 1], [1, 1], [1, 1], [(size - 1) // 2, 0, size // 2, 0])
+    mean = movement.reshape(windows.pool(squares, "mean", window, count_pads=True), x.shape)
+    base = binary(binary(mean, call.get("alpha", 1e-4), "mul"), call.get("bias", 1.0), "add")
+    return binary(x, binary(base, call.get("beta", 0.75), "pow"), "div")
 
 
 def _global_pool(call: Call, fn: str) -> Value:
@@ -124,35 +146,17 @@ def _comparison(relation: str) -> Operator:
     return lambda call: arithmetic.compare(call[0], call[1], relation)
 
 
-def _swish(call: Call) -> Value:
-    alpha = call.get("alpha", 1.0)
-    return binary(call[0], unary(binary(call[0], alpha, "mul"), "sigmoid"), "mul")
-
-
 def _lp_normalization(call: Call) -> Value:
     length = arithmetic.norm(call[0], call.get("p", 2), [call.get("axis", -1)], keepdims=True)
     return binary(binary(call[0], length, "div"), length, "mask")
 
 
-_FUNCTIONS = (
-    "Abs",
-    "Erf",
-    "Exp",
-    "Floor",
-    "Log",
-    "Neg",
-    "Round",
-    "Sigmoid",
-    "Sign",
-    "Softplus",
-    "Sqrt",
-    "Tanh",
-)
+_FUNCTIONS = ("Abs", "Erf", "Exp", "Floor", "Log", "Neg", "Round", "Sign", "Sqrt")
 _RELATIONS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt", "LessOrEqual": "le"}
 
 OPERATORS: dict[str, Operator] = {
     **shapes.OPERATORS,
-    **{name: _function(name.lower()) for name in _FUNCTIONS},
+    **{name: _function(name.lower()) for name in (*_FUNCTIONS, "Sigmoid", "Softplus", "Tanh")},
     **{name: _combination(name.lower()) for name in ("Add", "Div", "Max", "Min", "Mul", "Pow", "Sub")},
     **{name: _comparison(relation) for name, relation in _RELATIONS.items()},
     **{
@@ -162,10 +166,12 @@ OPERATORS: dict[str, Operator] = {
     "Attention": _attention,
     "AveragePool": lambda c: _pool(c, "mean"),
     "BatchNormalization": _batch_norm,
-    "Ceil": lambda c: unary(unary(unary(c[0], "neg"), "floor"), "neg"),
+    "Ceil": lambda c: arithmetic.ceil(c[0]),
+    "Celu": lambda c: activations.celu(c[0], c.get("alpha", 1.0)),
     "Clip": lambda c: arithmetic.clip(c[0], c.number("min", 1, -INF), c.number("max", 2, INF)),
     "Conv": conv,
     "ConvTranspose": _conv_transpose,
+    "Einsum": lambda c: einsum(c.get("equation"), c.inputs),
     "Elu": lambda c: unary(c[0], "elu", c.get("alpha", 1.0), 1.0),
     "Gelu": lambda c: unary(c[0], "gelu_tanh" if c.get("approximate") == "tanh" else "gelu"),
     "Gemm": _gemm,
@@ -176,6 +182,7 @@ OPERATORS: dict[str, Operator] = {
     "HardSwish": _function("hard_swish"),
     "InstanceNormalization": lambda c: layers.group_norm(c[0], c[0].shape[1], c[1], c[2], eps=_epsilon(c)),
     "IsNaN": lambda c: arithmetic.is_nan(c[0]),
+    "LRN": _local_response,
     "LayerNormalization": lambda c: layers.affine(
         layers.normalize(c[0], c.get("axis", -1), eps=_epsilon(c)), c[1], c.optional(2)
     ),
@@ -187,23 +194,27 @@ OPERATORS: dict[str, Operator] = {
     "Mean": lambda c: binary(
         functools.reduce(lambda x, y: binary(x, y, "add"), c.inputs), len(c.inputs), "div"
     ),
-    "Mish": lambda c: arithmetic.mish(c[0]),
+    "Mish": lambda c: activations.mish(c[0]),
     "Not": lambda c: arithmetic.invert(c[0]),
     "Or": _combination("max"),
-    "PRelu": lambda c: arithmetic.prelu(c[0], c[1]),
+    "PRelu": lambda c: activations.prelu(c[0], c[1]),
     "RMSNormalization": lambda c: layers.rms_norm(
         c[0], range(c[0].axis(c.get("axis", -1)), c[0].rank), c[1], eps=_epsilon(c)
     ),
     "Reciprocal": lambda c: binary(1.0, c[0], "div"),
     "ReduceL1": _reduction(arithmetic.norm, 1),
     "ReduceL2": _reduction(arithmetic.norm, 2),
+    "ReduceLogSumExp": _reduction(arithmetic.log_sum_exp),
+    "ReduceSumSquare": _reduction(_sum_of_squares),
     "Relu": lambda c: arithmetic.clip(c[0], 0.0, None),
     "Selu": lambda c: unary(
-        c[0], "elu", c.get("alpha", arithmetic.SELU[0]), c.get("gamma", arithmetic.SELU[1])
+        c[0], "elu", c.get("alpha", activations.SELU[0]), c.get("gamma", activations.SELU[1])
     ),
+    "Shrink": lambda c: activations.shrink(c[0], c.get("lambd", 0.5), c.get("bias", 0.0)),
     "Softmax": lambda c: _softmax(c, log=False),
     "Softsign": lambda c: binary(c[0], binary(unary(c[0], "abs"), 1.0, "add"), "div"),
     "Sum": _combination("add"),
-    "Swish": _swish,
+    "Swish": lambda c: activations.swish(c[0], c.get("alpha", 1.0)),
+    "ThresholdedRelu": lambda c: activations.threshold(c[0], c.get("alpha", 1.0), 0.0),
     "Where": lambda c: arithmetic.where(c[0], c[1], c[2]),
 }

@@ -16,7 +16,7 @@ from faultsim.graph.builder import require
 from faultsim.importers import outputs
 from faultsim.importers.lowering.values import blaming
 
-OPSETS = range(7, 28)
+OPSETS = range(7, 30)
 DOMAINS = ("", "ai.onnx")
 _TYPES = {"float16", "bfloat16", "float32", "float64", "bool"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -85,6 +85,26 @@ def tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         for inner in subgraphs(node):
             yield from tensors(inner)
+
+
+def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model with its own functions written out, if that stays within the limit on nodes."""
+    bodies = {(function.domain, function.name): function.node for function in model.functions}
+    require(len(bodies) == len(model.functions), "two of the file's functions have one name")
+    pending, count = list(model.graph.node), 0
+    while pending:  # a function that calls itself ends at the limit, too
+        node, count = pending.pop(), count + 1
+        pending += bodies.get((node.domain, node.op_type), ())
+        pending += [one for inner in subgraphs(node) for one in inner.node]
+        limits.check(count + len(pending), limits.MODEL_NODES, "nodes in the model")
+    if not bodies:
+        return model
+    from onnx import inliner
+
+    try:
+        return inliner.inline_local_functions(model)
+    except Exception as error:  # its errors have no base class
+        raise ModelError(f"the file's functions cannot be written out: {error}") from None
 
 
 def prepare(data: bytes, folder: Path, *, shapes: Sequence[Shape] | None, output: str | int | None) -> bytes:

@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import external_data_helper
 
-from faultsim import limits
 from faultsim.errors import ModelError
 from faultsim.graph import Graph, Port
 from faultsim.graph.builder import require
@@ -31,8 +30,9 @@ _HINTS = {
 def read(data: bytes) -> Graph:
     """The graph of an ONNX file that holds all its weights."""
     model = proto.parse(data)
-    opset, graph = proto.opset(model), model.graph
-    limits.check(len(graph.node), limits.MODEL_NODES, "nodes in the model")
+    proto.opset(model)  # an old version explains more than the operators that it has
+    model = proto.without_functions(model)
+    graph = model.graph
     for tensor in proto.tensors(graph):
         if external_data_helper.uses_external_data(tensor):
             proto.to_array(tensor)  # refuses it, used or not
@@ -53,7 +53,7 @@ def read(data: bytes) -> Graph:
 
     def lower(batch: int) -> Graph:
         net = Lowering(batch, probing=size == 0 and batch > 1)
-        walk = _Walk(net, opset, nodes, [one.name for one in graph.output])
+        walk = _Walk(net, model, nodes)
         values = net.inputs(ports, batched=size is not None)
         walk.values.update({port.name: value for port, value in zip(ports, values, strict=True)})
         results = walk.run(graph, nodes)
@@ -76,8 +76,8 @@ def _ports(graph: onnx.GraphProto) -> tuple[list[Port], int | None]:
             dtype = proto.type_name(one.type.tensor_type.elem_type)
         require(
             bool(shape) and 0 not in shape[batched:],
-            f"the input {one.name!r} has the shape {tuple(n or None for n in shape)}, and only its first axis, "
-            "the batch, may be free: give example_input (--input-shape)",
+            f"the input {one.name!r} has the shape {tuple(n or None for n in shape)}, and only its first "
+            "axis, the batch, may be free: give example_input (--input-shape)",
         )
         ports.append(Port(one.name, shape[batched:], dtype))
     sizes = {shape[0] for shape in shapes} - {0}
@@ -104,15 +104,13 @@ def _needed(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 class _Walk:
     """The values of the file's tensors by name, filled in node by node."""
 
-    def __init__(
-        self, net: Lowering, opset: int, nodes: Sequence[onnx.NodeProto], outputs: list[str]
-    ) -> None:
+    def __init__(self, net: Lowering, model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> None:
         self.values: dict[str, Any] = {}
-        self._net, self._opset = net, opset
+        self._net, self._opset, self._from_torch = net, proto.opset(model), model.producer_name == "pytorch"
         self._stored: dict[str, onnx.TensorProto] = {}
         self._calls: dict[str, Call] = {}
         every = list(_with_branches(nodes))
-        self._quantization = Quantization(every, outputs, self._calls)
+        self._quantization = Quantization(every, [one.name for one in model.graph.output], self._calls)
         self._read_directly = {name for node in every if node.op_type != "Identity" for name in node.input}
 
     def run(self, graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> list[Any]:
@@ -153,7 +151,7 @@ class _Walk:
             require(not call[0].varies, "a branch that depends on the input is not supported")
             branch = call.get("then_branch" if call[0].numbers().item() else "else_branch")
             return self.run(branch, branch.node)
-        if kind == "Identity" and self._is_copy(call.node):
+        if kind == "Identity" and self._from_torch and self._is_copy(call.node):
             name, x = call.node.output[0], call[0]
             return [self._net.weight(name, x.array) if x.param and x.array is not None else x]
         special = {QUANTIZE: self._quantization.quantize, DEQUANTIZE: self._quantization.dequantize}
@@ -161,7 +159,7 @@ class _Walk:
         return result if isinstance(result, list) and kind == "Split" else [result]
 
     def _is_copy(self, node: onnx.NodeProto) -> bool:
-        """Whether an Identity stands for a parameter of its own, stored once only because it equals another.
+        """Whether an Identity is a parameter of its own, which torch stored once as it equals another.
 
         The names that torch makes up start with "onnx::". Those copies come from one shared parameter.
         """

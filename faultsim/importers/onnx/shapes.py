@@ -8,7 +8,7 @@ import numpy as np
 from faultsim.arrays import Array
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
-from faultsim.importers.lowering import arithmetic, movement, windows
+from faultsim.importers.lowering import arithmetic, indexing, movement, windows
 from faultsim.importers.lowering.values import Value
 from faultsim.importers.onnx import proto
 from faultsim.importers.onnx.call import Call
@@ -143,6 +143,26 @@ def _source_places(way: str, size: int, length: int, scale: np.float32) -> Array
     raise ModelError(f"the coordinate mode {way!r} is not supported")
 
 
+def _coordinates(indices: Value) -> list[Array]:
+    """One array per axis, from indices whose last axis runs over the axes."""
+    return list(np.moveaxis(indices.numbers(), -1, 0))
+
+
+def _gather_nd(call: Call) -> Value:
+    require(not call.get("batch_dims"), "batch_dims is not supported")
+    return indexing.index(call[0], _coordinates(call[1]))
+
+
+def _scatter_nd(call: Call) -> Value:
+    """How an assignment to a slice is exported."""
+    require(call.get("reduction", "none") == "none", "it must replace elements, not combine them")
+    old, new, where = call[0], call[2], tuple(_coordinates(call[1]))
+    require(new.shape == where[0].shape + old.shape[len(where) :], f"its updates {new.shape} do not fit")
+    sources = np.full_like(indexing.places(old), -1)
+    sources[where] = indexing.places(new)
+    return indexing.overwrite(old, new, sources)
+
+
 def _product(call: Call) -> Value:
     axes = tuple(call.integers("axes", 1)) or None
     return call.net.plain(call[0].numbers().prod(axes, keepdims=bool(call.get("keepdims", 1))))
@@ -167,6 +187,8 @@ OPERATORS: dict[str, Operator] = {
     "Expand": lambda c: movement.expand(c[0], c[1].integers()),
     "Flatten": lambda c: flatten(c[0], c.get("axis", 1)),
     "Gather": lambda c: movement.gather(c[0], c.get("axis", 0), c[1].numbers()),
+    "GatherElements": lambda c: indexing.along(c[0], c.get("axis", 0), c[1].numbers()),
+    "GatherND": _gather_nd,
     "Identity": lambda c: c[0],
     "Mod": lambda c: _folded(np.fmod if c.get("fmod") else np.mod)(c),
     "Pad": _pad,
@@ -174,11 +196,15 @@ OPERATORS: dict[str, Operator] = {
     "ReduceProd": _product,
     "Reshape": _reshape,
     "Resize": _resize,
+    "ScatterND": _scatter_nd,
     "SequenceAt": lambda c: c.inputs[0][c[1].integers()[0]],
     "Shape": lambda c: c.net.plain(np.array(c[0].shape[c.get("start") : c.get("end")], np.int64)),
     "Sin": _folded(np.sin),
     "Size": lambda c: c.net.plain(np.array(c[0].size, np.int64)),
     "Slice": _slice,
+    "SpaceToDepth": lambda c: windows.space_to_depth(
+        c[0], c.get("blocksize"), channels_first=c.get("mode") == "CRD"
+    ),
     "Split": _split,
     "SplitToSequence": _split_to_sequence,
     "Squeeze": lambda c: movement.squeeze(c[0], c.integers("axes", 1)),

@@ -1,9 +1,11 @@
 """torch's operators that compute, and the table of all that are supported."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from faultsim.graph.builder import require
-from faultsim.importers.lowering import arithmetic, layers, movement, windows
+from faultsim.importers.lowering import activations, arithmetic, layers, movement, windows
 from faultsim.importers.lowering.arithmetic import binary, unary
 from faultsim.importers.lowering.values import MixesPatterns, Value
 from faultsim.importers.torch.views import JOINS, VIEWS, Call, Operator
@@ -139,7 +141,7 @@ def _axes(call: Call) -> list[int]:
     return [int(axis) for axis in np.ravel(call.get("dim", []))]
 
 
-def _reduction(fn: str) -> Operator:
+def _reduction(fn: str) -> Callable[[Call], Value]:
     def lower(call: Call) -> Value:
         if "other" in call.arguments:
             return binary(call.x, call["other"], fn)
@@ -175,6 +177,16 @@ def _elu(call: Call) -> Value:
     return unary(call.x, "elu", call["alpha"], call["scale"])
 
 
+def _rrelu(call: Call) -> Value:
+    require(not call["training"], "it is random in evaluation too: pass training=self.training")
+    return unary(call.x, "leaky_relu", (call["lower"] + call["upper"]) / 2)
+
+
+def _round(call: Call) -> Value:
+    factor = 10.0 ** call.get("decimals", 0)
+    return _scaled(unary(_scaled(call.x, factor), "round"), 1 / factor)
+
+
 def _glu(call: Call) -> Value:
     values, gates = movement.chunks(call.x, call["dim"], call.shape[call["dim"]])
     return binary(values, unary(gates, "sigmoid"), "mul")
@@ -190,7 +202,7 @@ def _comparison(relation: str) -> Operator:
 
 _FUNCTIONS = ("abs", "erf", "exp", "floor", "log", "neg", "sigmoid", "sign", "silu", "sqrt", "tanh")
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "convolution")
-_POOLS = [(kind, fn, rank) for kind, fn in (("max", "max"), ("avg", "mean")) for rank in (1, 2)]
+_POOLS = [(kind, fn, rank) for kind, fn in (("max", "max"), ("avg", "mean")) for rank in (1, 2, 3)]
 
 OPERATORS: dict[str, Operator] = {
     **VIEWS,
@@ -214,10 +226,14 @@ OPERATORS: dict[str, Operator] = {
     **dict.fromkeys(("bitwise_or", "logical_or", "maximum"), _combination("max")),
     "add": _sum("add"),
     "batch_norm": _batch_norm,
+    "ceil": lambda c: arithmetic.ceil(c.x),
+    "celu": lambda c: activations.celu(c.x, c["alpha"]),
     "elu": _elu,
+    "expm1": lambda c: binary(unary(c.x, "exp"), 1.0, "sub"),
     "gelu": lambda c: unary(c.x, "gelu_tanh" if c["approximate"] == "tanh" else "gelu"),
     "glu": _glu,
     "group_norm": lambda c: layers.group_norm(c.x, c["num_groups"], c["weight"], c["bias"], eps=c["eps"]),
+    "hardshrink": lambda c: activations.shrink(c.x, c["lambd"], 0.0),
     "hardsigmoid": lambda c: unary(c.x, "hard_sigmoid", 1 / 6, 0.5),
     "hardswish": _function("hard_swish"),
     "hardtanh": lambda c: arithmetic.clip(c.x, c["min_val"], c["max_val"]),
@@ -227,20 +243,28 @@ OPERATORS: dict[str, Operator] = {
     "leaky_relu": lambda c: unary(c.x, "leaky_relu", c["negative_slope"]),
     "linalg_vector_norm": lambda c: arithmetic.norm(c.x, c["ord"], _axes(c), keepdims=c["keepdim"]),
     "linear": lambda c: layers.linear(c.x, c["weight"], c["bias"]),
+    "log1p": lambda c: unary(binary(c.x, 1.0, "add"), "log"),
+    "log_sigmoid": lambda c: activations.log_sigmoid(c.x),
     "log_softmax": lambda c: arithmetic.softmax(c.x, c["dim"], log=True),
+    "logsumexp": lambda c: arithmetic.log_sum_exp(c.x, _axes(c), keepdims=c["keepdim"]),
     "masked_fill": lambda c: arithmetic.where(c["mask"], c.value("value"), c.x),
-    "mish": lambda c: arithmetic.mish(c.x),
-    "prelu": lambda c: arithmetic.prelu(c.x, layers.per_channel(c["weight"], c.x)),
+    "mish": lambda c: activations.mish(c.x),
+    "prelu": lambda c: activations.prelu(c.x, layers.per_channel(c["weight"], c.x)),
     "reciprocal": lambda c: binary(1.0, c.x, "div"),
     "relu": lambda c: arithmetic.clip(c.x, 0.0, None),
     "rms_norm": _rms_norm,
+    "round": _round,
+    "rrelu": _rrelu,
     "rsqrt": lambda c: binary(1.0, unary(c.x, "sqrt"), "div"),
     "rsub": _sum("sub", reverse=True),
     "scaled_dot_product_attention": _attention,
     "softmax": lambda c: arithmetic.softmax(c.x, c["dim"]),
     "softplus": _softplus,
+    "softshrink": lambda c: activations.shrink(c.x, c["lambd"], c["lambd"]),
     "std": lambda c: unary(_variance(c), "sqrt"),
     "sub": _sum("sub"),
+    "threshold": lambda c: activations.threshold(c.x, c["threshold"], c["value"]),
     "var": _variance,
+    "var_mean": lambda c: [_variance(c), _reduction("mean")(c)],
     "where": lambda c: arithmetic.where(c["condition"], c.value("self"), c.value("other")),
 }

@@ -126,10 +126,7 @@ class _Walk:
         return self._values[slot]
 
     def lower(self, step: Step) -> None:
-        if step.outputs[0].varies:
-            results = self._results(step)
-        else:
-            results = self._constants(step)
+        results = self._results(step) if step.outputs[0].varies else self._constants(step)
         for slot, value in zip(step.outputs, results, strict=False):
             require(value.shape == slot.shape, f"its result was read as {value.shape}, not {slot.shape}")
             if not slot.varies:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._decomp import core_aten_decompositions
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
@@ -19,6 +20,7 @@ from faultsim.errors import ModelError
 from faultsim.importers.torch.slots import Memory, Slot, Step, fresh_slot
 
 ALIAS = "alias"
+_SIMPLER = core_aten_decompositions()
 _ESCAPES = ("item", "numpy", "tolist", "__array__", "__dlpack__")
 
 
@@ -79,8 +81,11 @@ class Tracer(TorchDispatchMode):
         try:
             result = NotImplemented
             if op not in self._known:
+                varies = any(self.memory.slot(one).varies for one in tensors if self.memory.knows(one))
                 with self:
                     result = func.decompose(*args, **kwargs)
+                    if result is NotImplemented and varies and func in _SIMPLER:
+                        result = _SIMPLER[func](*args, **kwargs)
             if result is NotImplemented:
                 result = self._run(func, op, args, kwargs)
         finally:
@@ -135,7 +140,7 @@ class Tracer(TorchDispatchMode):
             n for n, one in enumerate(leaves) if isinstance(one, torch.Tensor) and self.memory.knows(one)
         ]
         call, replaced = self._unique(path, own=True), False
-        with _disable_current_modes():
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
             for count, place in enumerate(places):
                 slot = self.memory.slot(leaves[place])
                 if slot.final or slot.read or slot.step < first:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape
+from faultsim.arrays import Shape
 from faultsim.graph.builder import require
-from faultsim.importers.lowering import arithmetic, movement, windows
-from faultsim.importers.lowering.values import Batch, Lowering, MixesPatterns, Value
+from faultsim.importers.lowering import arithmetic, indexing, movement, windows
+from faultsim.importers.lowering.values import Lowering, Value
 from faultsim.importers.torch.slots import OVERWRITE, Slot
 
 
@@ -64,13 +64,15 @@ def _split(call: Call) -> list[Value]:
 
 
 def _index(call: Call) -> Value:
-    chosen = [(axis, one) for axis, one in enumerate(call["indices"]) if one is not None]
-    require(len(chosen) == 1, "only indexing by one tensor or list at a time is supported")
-    axis, indices = chosen[0][0], chosen[0][1].numbers()
-    if indices.dtype == bool:
-        require(indices.ndim == 1, "only masks of one axis are supported as indices")
-        indices = np.flatnonzero(indices)
-    return movement.gather(call.x, axis, indices)
+    indices = [one and one.numbers() for one in call["indices"]]
+    for axis, one in enumerate(indices):
+        if one is not None and one.dtype == bool:
+            require(one.ndim == 1, "only masks of one axis are supported as indices")
+            indices[axis] = np.flatnonzero(one)
+    axes = [axis for axis, one in enumerate(indices) if one is not None]
+    if len(axes) == 1:
+        return movement.gather(call.x, axes[0], indices[axes[0]])
+    return indexing.index(call.x, indices)
 
 
 def _flip(call: Call) -> Value:
@@ -85,27 +87,6 @@ def _roll(call: Call) -> Value:
     for shift, axis in zip(call["shifts"], call["dims"], strict=True):
         x = movement.take(x, axis, np.roll(movement.positions(x, axis), shift))
     return x
-
-
-def _overwrite(call: Call) -> Value:
-    old, new, size = call["old"], call["new"], call.net.size
-    sources: Array = call["sources"].ravel()
-    picks = np.where(sources < 0, np.arange(old.size), old.size + sources)
-    rows = size if old.varies or new.varies else 1
-    # Each pattern is one row of both tensors, and must pick from its own rows alone.
-    require(old.size % rows == new.size % rows == 0, "it writes to some patterns of a batch and not others")
-    parts = [movement.reshape(one, (rows, -1)) for one in (old, new)]
-    if rows > 1 and any(part.varies and part.batch != Batch(0) for part in parts):
-        raise MixesPatterns("it writes in place to part of a tensor whose batch axis is not first")
-    owner = np.arange(rows)[:, None]
-    widths = [part.shape[1] for part in parts]
-    picks = picks.reshape(rows, -1)
-    picks = np.where(
-        picks < old.size, picks - owner * widths[0], picks - old.size - owner * widths[1] + widths[0]
-    )
-    if (picks != picks[0]).any():
-        raise MixesPatterns
-    return movement.reshape(movement.take(movement.concat(parts, 1), 1, picks[0]), old.shape)
 
 
 def _converted(call: Call, x: Value) -> Value:
@@ -136,16 +117,18 @@ VIEWS: dict[str, Operator] = {
     **dict.fromkeys(_DROPOUTS, _dropout),
     **dict.fromkeys(("split", "split_with_sizes", "unsafe_split", "chunk", "unsafe_chunk"), _split),
     **dict.fromkeys(("to", "to_copy", "type_as"), lambda c: _converted(c, c.x)),
-    OVERWRITE: _overwrite,
+    OVERWRITE: lambda c: indexing.overwrite(c["old"], c["new"], c["sources"]),
     "copy": lambda c: movement.expand(_converted(c, c["src"]), c.shape),
     "expand": lambda c: movement.expand(c.x, c.shape),
     "fill": lambda c: movement.expand(c.value("value"), c.shape),
     "flip": _flip,
+    "gather": lambda c: indexing.along(c.x, c["dim"], c["index"].numbers()),
     "index": _index,
     "index_select": lambda c: movement.gather(c.x, c["dim"], c["index"].numbers().ravel()),
     "embedding": lambda c: movement.gather(c.x, 0, c["indices"].numbers()),
     "permute": lambda c: movement.transpose(c.x, c["dims"]),
     "pixel_shuffle": lambda c: windows.depth_to_space(c.x, c["upscale_factor"], channels_first=True),
+    "pixel_unshuffle": lambda c: windows.space_to_depth(c.x, c["downscale_factor"], channels_first=True),
     "repeat": lambda c: movement.tile(c.x, c["repeats"]),
     "roll": _roll,
     "select": lambda c: movement.gather(c.x, c["dim"], np.array(c["index"])),
