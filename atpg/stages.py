@@ -76,7 +76,9 @@ def compact(
     delivery = deliver(job, compactor, compaction, limit=limit, compare=compare)
     untestable = _proofs(job, given.space, compactor.matrix, proof_time)
     delivered = given.as_set(simulator, delivery.delivered.inputs)
-    return conclude(job, targets, delivery, delivered, requirements, untestable, criteria=criteria)
+    return conclude(
+        job, targets, delivery, delivered, requirements, untestable, criteria=criteria, compare=compare
+    )
 
 
 def grade(
@@ -126,7 +128,9 @@ def grade(
         delivery = with_other_methods(job, compactor, delivery)
     untestable = _proofs(job, given.space, matrix, proof_time)
     finish = partial(conclude, job, targets, delivery, given.as_set(simulator, given.inputs), requirements)
-    return finish(untestable, criteria=criteria, fragile=np.flatnonzero(weak).tolist(), drop=drop)
+    return finish(
+        untestable, criteria=criteria, compare=compare, fragile=np.flatnonzero(weak).tolist(), drop=drop
+    )
 
 
 def _check(

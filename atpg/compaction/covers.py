@@ -55,9 +55,11 @@ def exact_cover(
     return in_order(matrix, np.array(best, np.int64), detections=detections), bound
 
 
-def completed_cover(matrix: DetectionMatrix, start: Array, *, detections: int = 1) -> Array:
-    """The patterns `start`, then those that greedy takes for the faults that they leave."""
-    return np.array(_greedy(FaultClasses.of(matrix), detections, start=start.tolist()), np.int64)
+def completed_cover(
+    matrix: DetectionMatrix, start: Array, *, detections: int = 1, limit: int | None = None
+) -> Array:
+    """The patterns `start`, then those that greedy takes for the faults that they leave: `limit` at most."""
+    return np.array(_greedy(FaultClasses.of(matrix), detections, limit, start.tolist()), np.int64)
 
 
 def best_subset(matrix: DetectionMatrix, size: int, *, start: Array | None = None) -> Array:

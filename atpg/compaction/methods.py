@@ -60,7 +60,8 @@ class Compactor:
             return selection
         picks = selection.picks[:limit]
         if not self.fixed:
-            picks = covers.best_subset(self.matrix, limit, start=picks)
+            best = covers.best_subset(self.matrix, limit, start=picks)
+            picks = covers.completed_cover(self.matrix, best, detections=self.detections, limit=limit)
         return Selection(picks, {"cut_from": len(selection.picks)})
 
     def _clustered(self, pool: Array, progress: Progress | None) -> Selection:

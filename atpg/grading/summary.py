@@ -7,6 +7,7 @@ from typing import Any
 
 from atpg.delivery import Delivery
 from atpg.grading.graded_set import GradedSet
+from atpg.grading.output_view import output_view
 from atpg.grading.population import Targets, estimate
 from atpg.grading.structure import measure_sets
 from atpg.grading.tables import Ledger
@@ -29,6 +30,7 @@ def conclude(
     untestable: Mapping[int, str],
     *,
     criteria: Sequence[str] | None,
+    compare: bool,
     baselines: Sequence[GradedSet] = (),
     fragile: Sequence[int] = (),
     drop: int | None = None,
@@ -36,6 +38,7 @@ def conclude(
     """Every headline figure comes from `delivery.matrix`, the simulation of the set as it is delivered."""
     model, matrix, ledger = job.simulator.model, delivery.matrix, Ledger(job.faults, untestable)
     fresh = targets.fresh and job.if_time_allows(partial(estimate, job, targets.fresh, patterns.inputs))
+    by_output = job.if_time_allows(partial(output_view, job, patterns)) if compare else None
     structure = measure_sets(job, [*delivery.sets, *baselines], criteria)
 
     def entry(graded: GradedSet) -> dict[str, Any]:
@@ -66,6 +69,7 @@ def conclude(
         "seed": job.seed,
         "command": job.call,
         "estimate": fresh,
+        "by_output": by_output,
         "structural": delivered["structural"],
         "delivered": delivered["name"],
         "sets": sets,

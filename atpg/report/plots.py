@@ -1,7 +1,6 @@
 """The plots of a run: the coverage curves, and the detection matrix."""
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +14,7 @@ from faultsim.matrix import DetectionMatrix
 _ACCENT, _FAINT, _LINE, _ALERT = "#1f5fa8", "#5d6b7a", "#dde3ea", "#c2410c"
 _COLOURS = ("#8a97a5", "#d08a1d", "#8a5cb8", "#2f9373")
 _MOST_ROWS, _MOST_COLUMNS = 240, 1400
+_MOST_MARKERS = 40
 _FAULTS_AT_ONCE = 4096
 
 
@@ -25,21 +25,19 @@ def coverage_curves(summary: Summary) -> Figure:
     shown += summary["comparison"] or [one for one in summary["sets"] if one not in shown]
     longest = max(max(one["patterns"] for one in shown), 1)
     for number, entry in enumerate(shown):
-        patterns, detected = (
-            [1, *entry["curve"]["patterns"], entry["patterns"]],
-            [0, *entry["curve"]["detected"]],
-        )
-        sizes = np.unique(np.array(patterns).clip(1))
-        shares = np.array(detected)[np.searchsorted(patterns[1:-1], sizes, side="right")] / summary["faults"]
+        rises, detected = entry["curve"]["patterns"], np.array([0, *entry["curve"]["detected"]])
+        last = max(entry["patterns"], 1)
+        sizes = np.arange(1, last + 1) if longest <= _MOST_MARKERS else np.unique([1, *rises, last])
+        shares = detected[np.searchsorted(rises, sizes, side="right")] / summary["faults"]
         axes.plot(
             sizes,
             shares,
             label=set_name(summary, entry),
             color=_COLOURS[(number - 1) % len(_COLOURS)] if number else _ACCENT,
             linewidth=1.4 if number else 2.4,
-            marker="o" if len(sizes) <= 40 else "",
+            marker="o" if len(sizes) <= _MOST_MARKERS else "",
             markersize=3.5 if number else 5,
-            drawstyle="default" if longest <= 40 else "steps-post",
+            drawstyle="default" if longest <= _MOST_MARKERS else "steps-post",
             zorder=2 if number else 3,
             clip_on=False,
         )
@@ -58,8 +56,8 @@ def coverage_curves(summary: Summary) -> Figure:
     return figure
 
 
-def matrix_picture(matrix: DetectionMatrix, layers: Sequence[str]) -> Figure:
-    """Patterns down and faults across, with the missed faults in a strip below. `layers` has each fault's."""
+def matrix_picture(matrix: DetectionMatrix, layers: Array, undetected: Array) -> Figure:
+    """Patterns down and faults across, with the undetected faults in a strip below. Arrays are [fault]."""
     patterns, faults = matrix.shape
     figure, axes = _figure(min(1.7 + 0.16 * patterns, 4.6))
     span = (0, faults, patterns - 0.5, -0.5)
@@ -73,17 +71,18 @@ def matrix_picture(matrix: DetectionMatrix, layers: Sequence[str]) -> Figure:
         interpolation="none",
     )
     strip = axes.inset_axes((0, -0.14 / figure.get_figheight() * 1.8, 1, 0.14 / figure.get_figheight()))
-    missed = detection_shares(DetectionMatrix.from_numpy(~matrix.detected()[None]))
+    missed = detection_shares(DetectionMatrix.from_numpy(undetected[None]))
+    missed = np.where(missed > 0, 0.4 + 0.6 * missed, 0)  # one fault among thousands must still show
     strip.imshow(missed, cmap="Oranges", vmin=0, vmax=1.25, aspect="auto", extent=(0, faults, 0, 1))
     strip.set(xlabel="Faults, in the order of the list")
-    strip.set_yticks([0.5], ["missed"], color=_ALERT)
+    strip.set_yticks([0.5], ["undetected"], color=_ALERT)
     strip.xaxis.set_major_locator(MaxNLocator(integer=True))
     strip.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     axes.set(ylabel="Pattern", xticks=[])
     for part in (axes, strip):
         part.spines[:].set(visible=True, color=_LINE)
-    _mark_layers(axes, np.asarray(layers))
+    _mark_layers(axes, layers)
     return figure
 
 

@@ -67,8 +67,8 @@ def _sets(summary: Summary) -> Section | None:
         return None
     return section(
         "Compaction",
-        "Each set is chosen from the first, and then simulated again. A lower bound holds for any choice "
-        "from those patterns that detects as much.",
+        "Each set is chosen from the first, and then simulated again. The lower bound holds for any choice "
+        "from those patterns that detects as much, and says nothing of patterns that were not made.",
         table(*wording.sets_table(summary, summary["sets"]), text_columns=2),
     )
 
@@ -130,12 +130,13 @@ def _missed(result: "Result", statuses: pd.DataFrame) -> Section:
 def _matrix(result: "Result", statuses: pd.DataFrame) -> Section | None:
     if not len(result.patterns):
         return None
-    drop = result.summary["drop"]
+    drop, undetected = result.summary["drop"], (statuses["status"] == UNDETECTED).to_numpy()
+    figure = plots.matrix_picture(result.matrix, statuses["layer"].to_numpy(), undetected)
     return section(
         "Detection matrix",
         "Dark where a pattern detects a fault. In a large matrix, the shade is the share of detections."
         + (f" Each fault was dropped after {count_of(drop, 'detection')}." if drop else ""),
-        plot(plots.matrix_picture(result.matrix, statuses["layer"].to_numpy()), "The detection matrix"),
+        plot(figure, "The detection matrix"),
     )
 
 

@@ -48,6 +48,11 @@ def warnings(summary: Summary) -> list[str]:
 def notes(summary: Summary) -> list[str]:
     """The conditions under which the verdict holds."""
     found = [f"Observed: {observation_text(summary)}. The set is for {summary['arithmetic']} arithmetic."]
+    if other := summary["by_output"]:
+        found.append(
+            f"If the tester read the {observation_text(summary, other['observe'])}, the set would detect "
+            f"{count_of(other['detected'], 'fault')} ({percent(other['fault_coverage'])})."
+        )
     nonfinite = summary["detected_by_nonfinite_only"]
     among = " (among the detections that dropping keeps)" * bool(summary["drop"] and nonfinite)
     found.append(f"Detected by NaN or infinite outputs alone: {count_of(nonfinite, 'fault')}{among}.")
@@ -68,13 +73,15 @@ def interval(estimate: Summary) -> str:
     return f"{percent(estimate['low'])} to {percent(estimate['high'])}"
 
 
-def observation_text(summary: Summary) -> str:
-    observe = summary["observe"]
+def observation_text(summary: Summary, observe: Summary | None = None) -> str:
+    observe = observe or summary["observe"]
     if observe["mode"] == "exact":
         return "exact outputs"
     unit = " steps" * (summary["arithmetic"] == "integer")
-    what = "label" if observe["mode"] == "label" else f"outputs, tolerance {observe['tolerance']:g}{unit}"
-    return f"{what}, guard {observe['guard']:g}{unit}"
+    tolerance = f", tolerance {observe['tolerance']:g}{unit}" if observe.get("tolerance") else ""
+    return (
+        f"{'label' if observe['mode'] == 'label' else 'outputs'}{tolerance}, guard {observe['guard']:g}{unit}"
+    )
 
 
 def delivered(summary: Summary) -> Summary:
@@ -144,7 +151,7 @@ def group_table(summary: Summary, by: str) -> Table:
 def _remarks(entry: Summary) -> str:
     if "lower_bound" in entry:
         least = entry["lower_bound"]
-        return "proved smallest" if least >= entry["patterns"] else f"lower bound {least:,}"
+        return f"lower bound {least:,}" + ", so no smaller choice exists" * (least >= entry["patterns"])
     if "clusters" in entry:
         repair = f", {entry['repair_patterns']:,} added to repair" * bool(entry["repair_patterns"])
         return f"k = {entry['clusters']:,} loses {count_of(entry['lost_faults'], 'fault')}{repair}"

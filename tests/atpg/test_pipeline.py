@@ -60,6 +60,13 @@ def test_the_comparison_is_at_equal_size(result):
     assert others["best of 120 real"]["detected"] >= others["real inputs"]["detected"]
 
 
+def test_output_observation_is_reported_beside_label(model, faults):
+    result = atpg.run(model, faults=faults, max_patterns=1, **QUICK | {"compare": True})
+    moved = NET.moves(result.patterns.inputs).any(axis=0).sum()
+    assert result.summary["by_output"]["detected"] == moved > result.summary["detected"]
+    assert f"read the outputs, guard 0.01, the set would detect {moved} faults" in str(result)
+
+
 def test_a_seed_reproduces_every_file(model, tmp_path):
     def files(name, seed):
         atpg.run(model, data=NET.data, seed=seed, **QUICK | {"compare": True}).save(tmp_path / name)

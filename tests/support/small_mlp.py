@@ -62,5 +62,12 @@ class SmallMlp:
         overtaken = np.array([scores.max(axis=1) - scores[rows, top] >= guard for scores in faulty]).T
         return overtaken & (self.leads(inputs) >= guard)[:, None]
 
+    def moves(self, inputs, guard=0.01):
+        """The same, by output."""
+        good = self.scores(inputs)
+        return np.array(
+            [abs(self.scores(inputs, *fault) - good).max(axis=1) > guard for fault in self._stuck()]
+        ).T
+
     def _stuck(self):
         return [(neuron, value) for neuron in range(HIDDEN) for value in (0, 3)]

@@ -5,7 +5,7 @@ from atpg.compaction.clustering import cluster
 from atpg.compaction.methods import METHODS, Compactor
 from faultsim import DetectionMatrix, InputError
 
-# Three tight groups of four. Each pattern detects its group's fault, and the last one also a fault of its own.
+# Three tight groups of four. Each pattern detects its group's fault, and the last one also one of its own.
 GROUPS = np.repeat(np.arange(3), 4)
 INPUTS = (10 * np.eye(3)[GROUPS] + np.tile([0.0, 0.1, -0.1, 0.3], 3)[:, None]).astype(np.float32)
 MATRIX = DetectionMatrix.from_numpy(np.column_stack([np.eye(3, dtype=bool)[GROUPS], np.arange(12) == 11]))
@@ -36,6 +36,13 @@ def test_every_method_keeps_a_set_that_is_topped_up_in_front(method):
     assert picks[:3].tolist() == [0, 1, 2]
     assert len(set(picks)) == len(picks)
     assert MATRIX.select(picks).detected().all()
+
+
+def test_a_budget_is_spent_on_second_detections_once_every_fault_has_one():
+    compactor = Compactor(INPUTS, MATRIX, detections=3)
+    picks = compactor.within(compactor.select("exact"), 5).picks
+    assert len(set(picks)) == 5
+    assert MATRIX.select(picks[:3]).detected().all()
 
 
 def test_an_unknown_method_is_refused():
