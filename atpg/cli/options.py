@@ -116,18 +116,24 @@ def open_model(args: argparse.Namespace) -> Model:
 
 def open_simulator(args: argparse.Namespace) -> BaseSimulator:
     """The local simulator of MODEL or, with --server, the remote one."""
+    known_there = args.server and not loading.is_model_source(args.model)
+    return simulator_for(args, args.model if known_there else open_model(args))
+
+
+def simulator_for(args: argparse.Namespace, model: Model | str) -> BaseSimulator:
+    """The same for a model that is loaded already, or for the id of one on the server."""
     if args.server:
         if args.threads or args.device:
             raise InputError("--threads and --device are for local simulation: the server sets its own")
-        return connect(args).simulator(
-            open_model(args) if loading.is_model_source(args.model) else args.model
-        )
+        return connect(args).simulator(model)
+    if isinstance(model, str):
+        raise InputError(f"the model {model[:12]} is on a server: give --server")
     if args.threads:
         from threadpoolctl import threadpool_limits
 
         os.environ["OMP_NUM_THREADS"] = str(args.threads)  # for torch, which is not loaded yet
         threadpool_limits(args.threads)
-    return faultsim.Simulator(open_model(args), threads=args.threads, device=args.device)
+    return faultsim.Simulator(model, threads=args.threads, device=args.device)
 
 
 def observation(args: argparse.Namespace, model: ModelInfo) -> Observation:
