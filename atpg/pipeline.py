@@ -105,7 +105,9 @@ def run(
     patterns = job.surely(partial(as_set, delivery.delivered.inputs))
     others = baselines(job, problem, len(patterns)) if compare else []
     finish = partial(conclude, job, targets, delivery, patterns, requirements, found.untestable)
-    return job.surely(partial(finish, criteria=criteria, compare=compare, baselines=others))
+    return job.surely(
+        partial(finish, criteria=criteria, compare=compare, in_range=stay_in_range, baselines=others)
+    )
 
 
 def generate(

@@ -200,7 +200,7 @@ def _record(summary: Summary) -> dict[str, str]:
         "Fault model": f"{summary['fault_list']}: {kinds}",
         "Observation": wording.observation_text(summary),
         "Inputs": inputs,
-        "Arithmetic": summary["arithmetic"],
+        "Made for": wording.device_text(summary),
         "Seed": str(summary["seed"]),
         "Command": summary["command"],
     }

@@ -47,7 +47,7 @@ def warnings(summary: Summary) -> list[str]:
 
 def notes(summary: Summary) -> list[str]:
     """The conditions under which the verdict holds."""
-    found = [f"Observed: {observation_text(summary)}. The set is for {summary['arithmetic']} arithmetic."]
+    found = [f"Observed: {observation_text(summary)}. The set is for {device_text(summary)}."]
     if other := summary["by_output"]:
         found.append(
             f"If the tester read the {observation_text(summary, other['observe'])}, the set would detect "
@@ -82,6 +82,11 @@ def observation_text(summary: Summary, observe: Summary | None = None) -> str:
     return (
         f"{'label' if observe['mode'] == 'label' else 'outputs'}{tolerance}, guard {observe['guard']:g}{unit}"
     )
+
+
+def device_text(summary: Summary) -> str:
+    in_range = ", and keeps every layer inside the range that it has on the data" * summary["stay_in_range"]
+    return f"{summary['arithmetic']} arithmetic{in_range}"
 
 
 def delivered(summary: Summary) -> Summary:
