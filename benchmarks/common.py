@@ -1,7 +1,13 @@
-"""What the benchmarks share: the reference networks and their data."""
+"""What the benchmarks share: the reference networks, their data, and a measure of memory."""
 
+import multiprocessing
 import os
+import resource
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,3 +29,14 @@ def load_data(network: str, split: str = "test", count: int | None = None) -> tu
         images, labels = data[f"x_{split}"][:count], data[f"y_{split}"][:count]
     images = images.reshape(-1, 1, 28, 28) if mnist else images.transpose(0, 3, 1, 2)
     return np.ascontiguousarray(images, np.float32) / 255, labels.ravel().astype(np.int64)
+
+
+def in_own_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    """A function's result, and the peak memory in MB of the fresh process that ran it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measured, function, *arguments).result()
+
+
+def _measured(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    result, unit = function(*arguments), 1 if sys.platform == "darwin" else 1024
+    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit // 10**6
