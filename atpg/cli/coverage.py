@@ -70,7 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from atpg import structural
-    from atpg.structural.folder import FaultGrade, Findings, Reduced
+    from atpg.structural.fault_grade import FaultGrade
+    from atpg.structural.folder import Findings, Reduced
 
     _check_options(args)
     simulator = options.open_simulator(args)
@@ -100,12 +101,13 @@ def run(args: argparse.Namespace) -> int:
             results |= _measure(
                 args, name, other, _read_tests(args, other), criteria, _read_train(args, other), None, show
             )
-        grade = reduced = None
+        grades, reduced = {}, None
         if faults is not None and observe is not None:
-            matrix = simulator.detect(
-                first, faults, observe=observe, drop=1, progress=partial(show, "faults")
-            )
-            grade = FaultGrade(args.faults, faults, observe, matrix.detected())
+            detect = partial(simulator.detect, observe=observe, drop=1, progress=partial(show, "faults"))
+            for name, inputs in zip(results, tests.values(), strict=False):  # MODEL's results come first
+                grades[name] = FaultGrade(
+                    args.faults, faults, observe, detect(inputs, faults).first_detections()
+                )
         if args.reduce:
             progress = partial(show, "reducing")
             kept = structural.reduce(
@@ -113,7 +115,7 @@ def run(args: argparse.Namespace) -> int:
             )
             reduced = Reduced([word.strip() for word in args.reduce.split(",")], kept, first[kept])
 
-    findings = Findings(results, args.command_line, grade, reduced, args.min_coverage)
+    findings = Findings(results, args.command_line, grades, reduced, args.min_coverage)
     findings.save(args.out)
     _print(findings, Path(args.out))
     return NOT_MET if findings.shortfalls() else DONE
@@ -121,6 +123,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_options(args: argparse.Namespace) -> None:
     from atpg.structural.criteria import check_profiled, parse
+    from atpg.structural.folder import REDUCED
 
     for criteria in (args.criteria, args.reduce):
         if criteria is not None:
@@ -135,14 +138,12 @@ def _check_options(args: argparse.Namespace) -> None:
         if len(set(names)) < len(names):
             raise InputError(f"{max(names, key=names.count)} is given twice")
     check_writable(args.out)
-    if args.save_profile:
-        target = Path(args.save_profile).resolve()
-        given = [args.model, args.train, *args.test, *args.compare, args.faults or args.model]
-        if target.is_dir() or any(target == Path(re.sub(r"(?<=\.npz):.*", "", x)).resolve() for x in given):
-            raise InputError(
-                f"--save-profile names a file to write, and {target} is a folder or one of the inputs"
-            )
-        check_writable(target.parent)
+    given = [args.model, args.train, args.profile, args.faults, *args.test, *args.compare]
+    inputs = {Path(re.sub(r"(?<=\.npz):.*", "", name)).resolve() for name in given if name}
+    for target in filter(None, (args.save_profile, args.reduce and Path(args.out) / REDUCED)):
+        if Path(target).is_dir() or Path(target).resolve() in inputs:
+            raise InputError(f"{target} is to be written, and it is a folder or one of the inputs")
+        check_writable(Path(target).parent)
 
 
 def _open_other(args: argparse.Namespace, name: str) -> BaseSimulator:
@@ -210,7 +211,7 @@ def _measure(
 def _print(findings: "Findings", out: Path) -> None:
     import pandas as pd
 
-    from atpg.report.page import percent
+    from atpg.report.numbers import percent
     from atpg.structural import compare
     from atpg.structural.folder import REDUCED, REPORT
 
@@ -228,7 +229,9 @@ def _print(findings: "Findings", out: Path) -> None:
             criterion: {name: f"{share(row)} ({row['normalised'] or 0:+.2f})" for name, row in line.items()}
             for criterion, line in compare(findings.results).items()
         }
-    print(pd.DataFrame.from_dict(rows, orient="index").to_string(), end="\n\n")
+        if findings.grades:
+            rows["faults"] = {name: share(one.figures()) for name, one in findings.grades.items()}
+    print(pd.DataFrame.from_dict(rows, orient="index").to_string(na_rep="-"), end="\n\n")
     print(findings.verdict(), *findings.main.notes, sep="\n")
     if findings.reduced:
         kept, criteria = len(findings.reduced.positions), ", ".join(findings.reduced.criteria)

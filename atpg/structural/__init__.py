@@ -7,6 +7,5 @@ from atpg.structural.drawing import network_section as network_section
 from atpg.structural.measuring import measure
 from atpg.structural.profile import Profile
 from atpg.structural.reduction import reduce
-from atpg.structural.sections import criteria_section as criteria_section
 
 __all__ = ["Coverage", "Profile", "compare", "measure", "reduce"]

@@ -22,17 +22,21 @@ def compare(results: Mapping[str, Coverage]) -> dict[str, dict[str, dict[str, An
             raise InputError(f"{name} and {baseline_name} were measured with different criteria")
         if result.network.convention != results[baseline_name].network.convention:
             raise InputError(f"{name} and {baseline_name} were measured under different conventions")
-    table: dict[str, dict[str, dict[str, Any]]] = {}
-    for criterion, base in baseline.items():
-        rows = {name: summary[criterion] for name, summary in summaries.items()}
-        shares = [row["coverage"] for row in rows.values() if row["total"]]
-        span = max(shares, default=0) - min(shares, default=0)
-        table[criterion] = {}
-        for name, row in rows.items():
-            difference = row["coverage"] - base["coverage"] if row["total"] and base["total"] else None
-            table[criterion][name] = {
-                **{key: row[key] for key in ("covered", "total", "coverage")},
-                "difference": difference,
-                "normalised": difference and difference / span,
-            }
-    return table
+    return {
+        criterion: differences({name: summary[criterion] for name, summary in summaries.items()})
+        for criterion in baseline
+    }
+
+
+def differences(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """One line of `compare`, from each result's `covered`, `total` and `coverage`."""
+    base, shares = next(iter(rows.values())), [row["coverage"] for row in rows.values() if row["total"]]
+    span, line = max(shares, default=0) - min(shares, default=0), {}
+    for name, row in rows.items():
+        difference = row["coverage"] - base["coverage"] if row["total"] and base["total"] else None
+        line[name] = {
+            **{key: row[key] for key in ("covered", "total", "coverage")},
+            "difference": difference,
+            "normalised": difference and difference / span,
+        }
+    return line

@@ -37,6 +37,23 @@ _NEED_PROFILE = ("kmnc", "nbc", "snac", "sv", "vs", "vv")
 # The default criteria include MC/DC up to a few seconds of work.
 _QUICK_NEURON_PAIRS, _QUICK_WORK = 2**21, 2**40
 _DNNCOV_BINS = 11
+_OBLIGATIONS = {
+    "nc": "a neuron is above {:g}",
+    "kmnc": "a neuron is in one of {:,.0f} sections of its training range",
+    "tknc": "a neuron is in its layer's top {:,.0f}",
+    "tknp": "an input shows a new set of each layer's top {:,.0f}",
+    "nbc": "a neuron passes one end of its training range",
+    "snac": "a neuron passes the top of its training range",
+    "ss": "a neuron alone changes sign, and one in the next layer does too",
+    "sv": "a neuron alone changes sign, and one in the next layer changes value",
+    "vs": "a neuron changes value, and one in the next layer changes sign",
+    "vv": "a neuron changes value, and one in the next layer does too",
+}
+_DNNCOV_DETAILS = {
+    "nc": ", on its layer's scale of 0 to 1",
+    "tknc": ", at one rank",
+    **dict.fromkeys(("nbc", "snac"), f", into one of {_DNNCOV_BINS} bins"),
+}
 
 
 @dataclass(frozen=True)
@@ -61,6 +78,12 @@ class Criterion:
         return self.kind in _NEED_PROFILE
 
     @property
+    def obligation(self) -> str:
+        """One obligation, in words."""
+        detail = _DNNCOV_DETAILS.get(self.kind, "") if self.dnncov else ""
+        return _OBLIGATIONS[self.kind].format(self.parameter) + detail
+
+    @property
     def slots(self) -> int:
         """The obligations of one neuron."""
         if self.kind in ("nbc", "snac"):
@@ -76,16 +99,17 @@ class Criterion:
         elif limits is None:
             raise InputError(f"{self.name} needs a profile")
         elif self.kind == "kmnc":
-            slot, meets = self._section(values.exact, limits)
+            slot, meets = self._section(values.means if self.dnncov else values.exact, limits)
         else:
             slot, meets = self._corner(values.exact, limits)
         return np.where(meets, slot, -1).astype(np.int32)
 
     def _section(self, values: Array, limits: Limits) -> tuple[Array, Array]:
-        low, high = limits.low, limits.high
-        size = np.where(high > low, (high - low) / self.k, 1.0)
-        section = np.minimum(np.floor((values - low) / size), self.k - 1)
-        return section, (low <= values) & (values <= high) & (high > low)
+        """The arithmetic has the type of `values`. It matters only within a rounding of a section's edge."""
+        low, high = limits.low.astype(values.dtype), limits.high.astype(values.dtype)
+        with np.errstate(all="ignore"):  # a constant neuron divides by 0, and is left out below
+            section = np.floor((values - low) / ((high - low) / self.k))
+        return np.fmin(section, np.float64(self.k - 1)), (low <= values) & (values <= high) & (high > low)
 
     def _corner(self, values: Array, limits: Limits) -> tuple[Array, Array]:
         low, high = limits.low, limits.high

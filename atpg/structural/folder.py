@@ -8,28 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from atpg.report.page import page, percent
+from atpg.report.numbers import count_of, percent
+from atpg.report.page import page
 from atpg.structural import sections
 from atpg.structural.comparison import compare
 from atpg.structural.coverage import FILE_NAME, Coverage
 from atpg.structural.drawing import network_section
+from atpg.structural.fault_grade import FaultGrade
 from faultsim import observation
 from faultsim.arrays import Array
-from faultsim.faults.fault_list import FaultList
 from faultsim.files import PathLike, atomic_write, write_file
 
 REPORT, REDUCED = "report.html", "reduced.npy"
 _HEADLINES = 6
-
-
-@dataclass(frozen=True, eq=False)
-class FaultGrade:
-    """What the first test set detects of a fault list. source: where the list came from."""
-
-    source: str
-    faults: FaultList
-    observe: observation.Observation
-    detected: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +34,24 @@ class Reduced:
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """results: by name. The files describe the first in full, and it is the baseline of the rest."""
+    """results: by name. The files describe the first in full, and it is the baseline of the rest.
+
+    grades: under the same names, for the results of the first model. Empty if no faults were simulated.
+    """
 
     results: Mapping[str, Coverage]
     command: str
-    grade: FaultGrade | None = None
+    grades: Mapping[str, FaultGrade]
     reduced: Reduced | None = None
     min_coverage: float | None = None
 
     @property
     def main(self) -> Coverage:
         return next(iter(self.results.values()))
+
+    @property
+    def grade(self) -> FaultGrade | None:
+        return next(iter(self.grades.values()), None)
 
     def shortfalls(self) -> list[str]:
         """The criteria under which the first set is below `min_coverage`."""
@@ -63,9 +61,9 @@ class Findings:
     def verdict(self) -> str:
         main = self.main
         shares = sorted((row["coverage"], name) for name, row in main.summary().items() if row["total"])
-        ends = [f"{percent(share)} under {name}" for share, name in dict.fromkeys(shares[:1] + shares[-1:])]
-        reach = f"from {ends[0]} to {ends[1]}" if len(ends) > 1 else "".join(ends) or "no obligation"
-        verdict = f"{main.inputs:,} test input{'s cover' if main.inputs != 1 else ' covers'} {reach}."
+        ends = [f"{percent(share)} ({name})" for share, name in dict.fromkeys(shares[:1] + shares[-1:])]
+        reach = f"runs from {ends[0]} to {ends[1]}" if len(ends) > 1 else f"is {''.join(ends) or 'undefined'}"
+        verdict = f"Coverage by {count_of(main.inputs, 'test input')} {reach}."
         if self.grade:
             verdict += f" The set detects {self.grade.detected.sum():,} of {len(self.grade.faults):,} faults."
         if self.min_coverage is not None:
@@ -91,6 +89,7 @@ class Findings:
                 "detected": int(self.grade.detected.sum()),
                 "total": len(self.grade.faults),
                 "observe": observation.to_dict(self.grade.observe),
+                "detected_by_set": {name: int(one.detected.sum()) for name, one in self.grades.items()},
             }
         if self.reduced:
             positions = self.reduced.positions.tolist()
@@ -111,10 +110,11 @@ class Findings:
         faults, undetected = (grade.faults, ~grade.detected) if grade else (None, None)
         parts = [
             sections.figures_section(main),
-            *([sections.criteria_section(self.results)] if len(self.results) > 1 else []),
+            *([sections.comparison_section(self.results, self.grades)] if len(self.results) > 1 else []),
             network_section(main.model, main, faults=faults, undetected=undetected),
+            *([sections.faults_section(main, grade)] if grade else []),
+            sections.growth_section(main, grade),
             sections.layers_section(main),
-            sections.growth_section(main),
             sections.never_covered_section(main),
         ]
         return page(

@@ -88,7 +88,8 @@ class Profile:
         """Refuse another model, or one of these layers without its ranges or its steps."""
         if model.id != self.model_id:
             raise InputError(
-                f"the profile was made for the model {self.model_id[:12]}, and {model.name} is {model.id[:12]}"
+                f"the profile was made for the model {self.model_id[:12]}, "
+                f"and {model.name} is {model.id[:12]}"
             )
         for layer in (*ranged, *paired):
             found = self.limits.get(layer.tensor)

@@ -1,64 +1,85 @@
 """The tables and the plot of structural coverage, as sections of a report."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from atpg.report.page import Section, Share, plot, section, table
-from atpg.structural.comparison import compare
+import numpy as np
+from markupsafe import Markup
+
+from atpg.report.numbers import Share, count_of
+from atpg.report.page import Section, plot, section, table
+from atpg.structural.comparison import compare, differences
 from atpg.structural.coverage import Coverage
 from atpg.structural.criteria import TITLES
+from atpg.structural.fault_grade import FaultGrade
+from atpg.structural.fault_places import place_faults
+from faultsim.arrays import Array
 
-_LISTED_NEURONS = 30
+_LISTED_RUNS = 30
+_FOLDED = Markup('<details{}><summary style="cursor: pointer; padding: 3px 0">{}</summary>{}</details>')
 
 
-def criteria_section(results: Mapping[str, Coverage]) -> Section:
+def figures_section(result: Coverage) -> Section:
+    shares, spreads = [], []
+    for criterion, row in zip(result.parts, result.summary().values(), strict=True):
+        title = f"{TITLES[criterion.kind]}: {criterion.obligation}"
+        shares.append([criterion.name, title, row["covered"], row["total"], _share(row)])
+        hits = row["hits"]
+        moments = [f"{hits[key]:,.{2 if hits[key] < 1000 else 0}f}" for key in ("mean", "std", "variance")]
+        spreads.append([criterion.name, hits["min"], hits["max"], *moments])
+    return section(
+        "Criteria",
+        "Each criterion lists obligations: states that some input of the set should bring about.",
+        table(["Criterion", "One obligation", "Covered", "Total", "Coverage"], shares, text_columns=2),
+        _FOLDED.format(
+            "",
+            "How many inputs meet each obligation (for MC/DC, pairs of inputs)",
+            table(["Criterion", "Minimum", "Maximum", "Mean", "Deviation", "Variance"], spreads),
+        ),
+    )
+
+
+def comparison_section(results: Mapping[str, Coverage], grades: Mapping[str, FaultGrade]) -> Section:
     """Several results side by side. The first is the baseline of the normalised difference."""
     compared = compare(results)
-    shares = [[name, *(_share(cell) for cell in row.values())] for name, row in compared.items()]
-    normalised = [
-        [
-            name,
-            *("-" if cell["normalised"] is None else f"{cell['normalised']:+.2f}" for cell in row.values()),
-        ]
-        for name, row in compared.items()
-    ]
-    sizes = ["Inputs", *(result.inputs for result in results.values())]
+    if grades:
+        compared["fault coverage"] = differences({name: one.figures() for name, one in grades.items()})
+    shares, normalised = [["Inputs", *(result.inputs for result in results.values())]], []
+    for criterion, row in compared.items():
+        cells = [row.get(name, {"coverage": None, "normalised": None}) for name in results]
+        shares.append([criterion, *map(_share, cells)])
+        steps = ["-" if cell["normalised"] is None else f"{cell['normalised']:+.2f}" for cell in cells]
+        normalised.append([criterion, *steps])
     return section(
         "Side by side",
-        table(["Criterion", *results], [sizes, *shares]),
+        table(["Criterion", *results], shares),
         f"The normalised difference is the coverage less that of {next(iter(results))}, over the range of "
         "those differences.",
         table(["Normalised difference", *results], normalised),
     )
 
 
-def figures_section(result: Coverage) -> Section:
-    rows = []
-    for criterion, row in zip(result.parts, result.summary().values(), strict=True):
-        hits = row["hits"]
-        spread = [
-            f"{hits[key]:,.2f}" if hits[key] < 1e5 else f"{hits[key]:.3g}"
-            for key in ("mean", "std", "variance")
-        ]
-        counts = [row["covered"], row["total"], _share(row), hits["min"], hits["max"]]
-        rows.append([criterion.name, TITLES[criterion.kind], *counts, *spread])
-    headings = [
-        "Criterion",
-        "",
-        "Covered",
-        "Total",
-        "Coverage",
-        "Min",
-        "Max",
-        "Mean",
-        "Deviation",
-        "Variance",
-    ]
+def faults_section(result: Coverage, grade: FaultGrade) -> Section:
+    """Whether the faults that escape sit on the neurons that each criterion finds wanting."""
+    layers = result.network.layers
+    places, rows = place_faults(result.model, layers, grade.faults), []
+    for criterion in result.criteria:
+        if not (tables := result.by_neuron(criterion)):
+            continue
+        neurons = np.concatenate([tables.get(one.name, np.zeros((one.width, 3), int)) for one in layers])
+        covered, total = neurons[places.neurons, :2].T
+        groups = (
+            (covered == 0) & (total > 0),
+            (covered > 0) & (covered < total),
+            (covered == total) & (total > 0),
+        )
+        rows.append([criterion, *(_missed(grade.detected[np.unique(places.faults[at])]) for at in groups)])
     return section(
-        "Criteria",
-        "The last five columns describe how many inputs meet each obligation, or for MC/DC how many pairs of "
-        "inputs. Obligations that are not covered count as 0.",
-        table(headings, rows, text_columns=2),
+        "Undetected faults",
+        "The faults, grouped by how well a criterion covers their neuron. Each cell has the undetected "
+        "faults of its group, of all in the group.",
+        table(["Criterion", "Neuron never covered", "Partly covered", "Fully covered"], rows),
     )
 
 
@@ -73,21 +94,28 @@ def layers_section(result: Coverage) -> Section:
     return section("By layer", *tables or ["None of these criteria has figures by layer."])
 
 
-def growth_section(result: Coverage) -> Section:
+def growth_section(result: Coverage, grade: FaultGrade | None) -> Section:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9.6, 3.6), layout="constrained")
     axes, sizes = figure.subplots(), result.growth_sizes()
+    marker = "." if len(sizes) < 20 else ""
+    if grade and len(grade.faults):
+        found = np.bincount(grade.first[grade.detected], minlength=result.inputs).cumsum()
+        shares = 100 * found[sizes - 1] / len(grade.faults)
+        axes.plot(sizes, shares, "k", label="faults", marker=marker, linewidth=2.6, zorder=3)
     for n, (name, row) in enumerate(result.summary().items()):
         shares = 100 * result.growth(name)[sizes - 1] / max(row["total"], 1)
-        axes.plot(
-            sizes, shares, ("-", "--", ":")[n // 10 % 3], label=name, marker="." if len(sizes) < 20 else ""
-        )
-    axes.set(xlabel="test inputs", ylabel="coverage (%)", ylim=(-2, 102))
-    axes.set_xscale("log" if result.inputs > 100 else "linear")
+        axes.plot(sizes, shares, ("-", "--", ":")[n // 10 % 3], label=name, marker=marker)
+    axes.set(xlabel="Test inputs", ylabel="Coverage (%)", ylim=(-2, 102))
+    if result.inputs > 100:
+        axes.set_xscale("log")
+    else:
+        axes.locator_params("x", integer=True, min_n_ticks=1)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(result.parts) // 16)
+    figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(result.parts) // 15)
     return section(
         "Growth",
         "Coverage as the inputs are applied in order. Where a curve is flat, more inputs add nothing to it.",
@@ -96,20 +124,32 @@ def growth_section(result: Coverage) -> Section:
 
 
 def never_covered_section(result: Coverage) -> Section:
-    rows = []
+    blocks: list[Markup] = []
     for criterion in result.criteria:
-        for layer, neurons in result.never_covered(criterion).items():
-            listed = ", ".join(map(str, neurons[:_LISTED_NEURONS])) + ", ..." * (
-                len(neurons) > _LISTED_NEURONS
+        if layers := result.never_covered(criterion):
+            rows = [[layer, _runs(neurons), len(neurons)] for layer, neurons in layers.items()]
+            count = count_of(sum(map(len, layers.values())), "neuron")
+            blocks.append(
+                _FOLDED.format(
+                    "" if blocks else " open",
+                    f"{criterion}: {count} in {count_of(len(layers), 'layer')}",
+                    table(["Layer", "Neurons", "Count"], rows, text_columns=2),
+                )
             )
-            rows.append([criterion, layer, listed, len(neurons)])
-    if not rows:
+    if not blocks:
         return section("Never covered", "Every neuron has an obligation covered under every criterion.")
-    return section(
-        "Never covered",
-        "The neurons with no obligation covered. coverage.json lists them all.",
-        table(["Criterion", "Layer", "Neurons", "Count"], rows, text_columns=3),
-    )
+    return section("Never covered", "The neurons with no obligation covered.", *blocks)
+
+
+def _runs(neurons: Sequence[int]) -> str:
+    """Rising numbers as "1, 4-7"."""
+    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(neurons), lambda p: p[1] - p[0])]
+    words = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_LISTED_RUNS]]
+    return ", ".join(words) + " and more, in coverage.json" * (len(runs) > _LISTED_RUNS)
+
+
+def _missed(detected: Array) -> str:
+    return f"{np.count_nonzero(~detected):,} of {len(detected):,}" if len(detected) else "-"
 
 
 def _share(figures: Mapping[str, Any]) -> Share | str:

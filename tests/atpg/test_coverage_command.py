@@ -40,7 +40,7 @@ def test_the_fixed_interface(coverage, tmp_path, capsys):
         "ss": (2, 6),
         **dict.fromkeys(["sv", "vs", "vv"], (1, 6)),
     }
-    verdict = "4 test inputs cover from 16.7% under sv to 100.0% under tknc:10."
+    verdict = "Coverage by 4 test inputs runs from 16.7% (sv) to 100.0% (tknc:10)."
     report = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert verdict in capsys.readouterr().out
     assert all(text in report for text in (verdict, content["model"]["sha256"], content["command"]))

@@ -2,10 +2,11 @@
 const data = JSON.parse(root.querySelector('script[type="application/json"]').textContent);
 const find = (selector) => root.querySelector(selector);
 const svg = find("svg");
-const ROWS = 128, HEIGHT = 448, TOP = 104, LINKS_AT_ONCE = 4000, LINK_SHADES = 6;
+const ROWS = 128, HEIGHT = 448, NAME_LENGTH = 22, LEAST_PITCH = 11, ROOMY_GAP = 64;
+const LINKS_AT_ONCE = 4000, LINK_SHADES = 6;
 const BLUES = [[222, 235, 247], [66, 146, 198], [8, 48, 107]];
 const REDS = [[254, 217, 166], [241, 105, 19], [140, 30, 4]];
-const state = { shade: "often", criterion: data.criteria[0], links: null, layer: null, neuron: null };
+const state = { shade: "often", criterion: null, links: null, layer: null, neuron: null };
 const cells = [];  // [layer][neuron]: its rectangle and its place
 let linkGroup, marker, labels;
 
@@ -33,7 +34,8 @@ function shading() {
     const top = Math.max(most(undetected.map(most)), 1);
     const value = (l, n) => (total[l][n] ? undetected[l][n] : null);
     const words = (l, n) => `${number(undetected[l][n])} of ${number(total[l][n])} faults undetected`;
-    return { ramp: REDS, top, value, words, ends: ["1", `${number(top)} undetected`], zero: "all detected", none: "no faults" };
+    const scale = { ends: ["1", `${number(top)} undetected`], single: top === 1 && "1 undetected" };
+    return { ramp: REDS, top, value, words, ...scale, zero: "all detected", none: "no faults" };
   }
   const tables = state.criterion ? state.criterion.neurons : [];
   const words = (l, n) => `${number(tables[l][0][n])} of ${number(tables[l][1][n])} covered, ` +
@@ -44,7 +46,8 @@ function shading() {
     return { ...common, top: 1, value, ends: ["few", "all of its obligations"] };
   }
   const top = Math.max(most(tables.map((table) => (table ? most(table[2]) : 0))), 1);
-  return { ...common, top, value: (l, n) => (tables[l] ? tables[l][2][n] : null), ends: ["1", `${number(top)} times`] };
+  const value = (l, n) => (tables[l] ? tables[l][2][n] : null);
+  return { ...common, top, value, ends: ["covered once", `${number(top)} times`], single: top === 1 && "covered once" };
 }
 
 function look(shade, l, n) {
@@ -53,38 +56,53 @@ function look(shade, l, n) {
   return { fill, never: value === 0 && Boolean(shade.alarm), dark: share > 0.45 };
 }
 
+// All the layers fit across the page if each can have LEAST_PITCH, unless the reader has them spread out.
+function measures() {
+  const count = data.layers.length, columns = data.layers.map((layer) => Math.ceil(layer.width / ROWS));
+  const longest = Math.min(most(data.layers.map((layer) => layer.name.length)), NAME_LENGTH);
+  const room = find(".canvas").clientWidth - 40, spread = find(".spread").checked;
+  const tight = !spread && room / count < 30;
+  const single = tight ? Math.max(0.6 * (room / count), LEAST_PITCH - 4) : 16;
+  const cellWidth = columns.map((across) => Math.min(across > 8 ? 4 : across > 1 ? 7 : 16, single));
+  const used = sum(columns.map((across, l) => across * cellWidth[l])), overhang = tight ? 0 : 5 * longest;
+  const natural = (room - overhang - used) / Math.max(count - 1, 1);
+  const gap = Math.min(Math.max(natural, spread ? ROOMY_GAP : 4), 300);
+  find(".spread").parentElement.hidden = !spread && natural >= ROOMY_GAP;
+  const width = used + gap * (count - 1) + overhang + 40, top = 20 + longest * (tight ? 6 : 5.4);
+  return { columns, cellWidth, gap, tight, width, top };
+}
+
 function layOut() {
-  const columns = data.layers.map((layer) => Math.ceil(layer.width / ROWS));
-  const cellWidth = columns.map((count) => (count > 8 ? 4 : count > 1 ? 7 : 16));
-  const used = sum(columns.map((count, l) => count * cellWidth[l]));
-  const room = find(".canvas").clientWidth - 110 - used;
-  const gap = Math.min(Math.max(room / Math.max(data.layers.length - 1, 1), 18), 260);
+  const { columns, cellWidth, gap, tight, width, top } = measures();
   const height = Math.min(HEIGHT, 18 * most(data.layers.map((layer) => layer.width)));
   svg.replaceChildren();
-  svg.setAttribute("width", Math.floor(used + gap * (data.layers.length - 1) + 110));
-  svg.setAttribute("height", TOP + height + 58);
+  svg.classList.toggle("tight", tight);
+  svg.setAttribute("width", Math.floor(width));
+  svg.setAttribute("height", top + height + 58);
   const flows = make(svg, "path", { class: "flow" });
   linkGroup = make(svg, "g");
   const feet = [];
   let x = 16;
   labels = data.layers.map((layer, l) => {
     const rows = Math.ceil(layer.width / columns[l]), h = Math.min(18, height / rows), w = cellWidth[l];
-    const y = TOP + (height - rows * h) / 2, middle = x + (columns[l] * w) / 2;
+    const y = top + (height - rows * h) / 2, middle = x + (columns[l] * w) / 2;
     const group = make(svg, "g", { class: "layer", "data-layer": l });
     cells[l] = Array.from({ length: layer.width }, (_, n) => {
       const box = { x: x + Math.floor(n / rows) * w, y: y + (n % rows) * h, width: w, height: h };
       return { ...box, rect: make(group, "rect", { ...box, class: "neuron", "data-neuron": n }) };
     });
-    make(group, "text", { class: "layer-width", x: middle, y: TOP + height + 16 }, layer.width);
-    const short = layer.name.length > 20 ? `…${layer.name.slice(-19)}` : layer.name;
-    const place = `translate(${middle} ${TOP - 8}) rotate(-45)`;
+    if (!tight || data.layers[l - 1]?.width !== layer.width) {
+      make(group, "text", { class: "layer-width", x: middle, y: top + height + 16 }, layer.width);
+    }
+    const short = layer.name.length > NAME_LENGTH ? `…${layer.name.slice(1 - NAME_LENGTH)}` : layer.name;
+    const place = `translate(${middle + (tight ? 3 : 0)} ${top - 8}) rotate(${tight ? -90 : -45})`;
     const label = make(group, "text", { class: "layer-name", transform: place, tabindex: 0, role: "button" }, short);
     make(label, "title", {}, layer.name);
     feet.push(middle);
     x += columns[l] * w + gap;
     return label;
   });
-  const base = TOP + height + 24;
+  const base = top + height + 24;
   const arcs = data.layers.flatMap((layer, l) => layer.sources.map((from) => {
     const dip = l - from > 1 ? Math.min(12 + 6 * (l - from), 40) : 0;
     return `M${feet[from]} ${base}C${feet[from]} ${base + dip} ${feet[l]} ${base + dip} ${feet[l]} ${base}`;
@@ -106,9 +124,14 @@ function paint() {
   find(".criterion").disabled = state.shade === "faults";
   const legend = find(".legend"), stops = shade.ramp.map((colour) => `rgb(${colour})`);
   legend.replaceChildren();
-  make(legend, "span", {}, shade.ends[0]);
-  make(legend, "span", { class: "swatch ramp", style: `background: linear-gradient(90deg, ${stops})` });
-  make(legend, "span", {}, shade.ends[1]);
+  if (shade.single) {
+    make(legend, "span", { class: "swatch", style: `background: ${stops.at(-1)}` });
+    make(legend, "span", {}, shade.single);
+  } else {
+    make(legend, "span", {}, shade.ends[0]);
+    make(legend, "span", { class: "swatch ramp", style: `background: linear-gradient(90deg, ${stops})` });
+    make(legend, "span", {}, shade.ends[1]);
+  }
   make(legend, "span", { class: "swatch gap", style: `background: #fff${shade.alarm ? "; border-color: #b91c1c" : ""}` });
   make(legend, "span", {}, shade.zero);
   if (cells.some((layer, l) => layer.some((_, n) => shade.value(l, n) === null))) {
@@ -179,7 +202,14 @@ function target(event) {
   return { layer: layer && Number(layer.dataset.layer), neuron: neuron === undefined ? null : Number(neuron) };
 }
 
+// Whether the neurons differ enough to be worth a first look. Under nc:0 nearly every channel is always on.
+function varies(criterion) {
+  const hits = criterion.neurons.flatMap((table) => (table ? table[2] : []));
+  return sum(hits) < 0.85 * most(hits) * hits.length;
+}
+
 function start() {
+  state.criterion = data.criteria.find(varies) || data.criteria[0];
   const pairwise = data.criteria.filter((criterion) => criterion.pairwise);
   state.links = pairwise.find(({ links }) => links.some((part) => part.covered)) || pairwise[0] || null;
   const menus = [[".criterion", data.criteria, "criterion"], [".links", [...pairwise, null], "links"]];
@@ -213,6 +243,10 @@ function start() {
     layOut();
     refresh();
   };
+  find(".spread").addEventListener("change", () => {
+    layOut();
+    refresh();
+  });
   window.addEventListener("resize", fit);
   fit();
 }
