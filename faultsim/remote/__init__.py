@@ -1,0 +1,1 @@
+"""The client of faultsim-server. Only `connect` loads gRPC."""

@@ -1,0 +1,71 @@
+"""The way in to a faultsim-server."""
+
+from faultsim.files import PathLike
+from faultsim.interface import BaseSimulator
+from faultsim.remote.collection import Named
+from faultsim.remote.connection import Connection, open_channel
+from faultsim.remote.faults import FaultLists
+from faultsim.remote.jobs import Jobs
+from faultsim.remote.models import Models
+from faultsim.remote.pattern_sets import PatternSets
+from faultsim.remote.simulator import RemoteSimulator
+from faultsim.remote.variants import Variants
+from faultsim_proto.v1.server_pb2 import GetServerInfoRequest, ServerInfo
+from faultsim_proto.v1.server_pb2_grpc import ServerStub
+
+
+def connect(
+    address: str,
+    *,
+    token: str | None = None,
+    tls: bool = False,
+    ca: PathLike | None = None,
+    cert: PathLike | None = None,
+    key: PathLike | None = None,
+    deadline: float | None = None,
+    retry_for: float = 10.0,
+) -> "Client":
+    """Connect to the server at "HOST:PORT". A ServerError says why that cannot be done.
+
+    tls: trust the public authorities. `ca` trusts the one in a PEM file instead, and implies TLS.
+    cert, key: our own PEM files, for mutual TLS.
+    deadline: the seconds that any one call may take. By default look-ups get 60, and simulation no limit.
+    retry_for: the seconds for which a call is retried while the server is away or busy.
+    """
+    channel = open_channel(address, tls=tls, ca=ca, cert=cert, key=key)
+    try:
+        return Client(Connection(address, channel, token=token, deadline=deadline, retry_for=retry_for))
+    except BaseException:
+        channel.close()
+        raise
+
+
+class Client:
+    """A server's models, fault lists, variants, jobs and pattern sets. Threads may share one.
+
+    Wherever a method takes a model, it may be one from `load_model`, or the name of one on the server.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.info: ServerInfo = connection.look_up(
+            ServerStub(connection.channel).GetServerInfo, GetServerInfoRequest()
+        )
+        self.models = Models(connection, self.info.limits)
+        self.fault_lists = FaultLists(connection, self.models)
+        self.variants = Variants(connection, self.models, self.simulator)
+        self.jobs = Jobs(connection, self.models)
+        self.pattern_sets = PatternSets(connection, self.models)
+
+    def simulator(self, model: Named) -> BaseSimulator:
+        """A simulator with the methods of the local one. A model that we hold is uploaded if need be."""
+        return RemoteSimulator(self.models.open(model), self._connection, self.fault_lists, self.info.limits)
+
+    def close(self) -> None:
+        self._connection.channel.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

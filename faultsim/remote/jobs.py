@@ -1,0 +1,180 @@
+"""The jobs on a server: simulation campaigns and whole ATPG runs."""
+
+import math
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+
+import grpc
+
+from faultsim import observation
+from faultsim.matrix import DetectionMatrix
+from faultsim.model import ModelInfo, Patterns
+from faultsim.observation import Observation
+from faultsim.remote.collection import Collection, Named, id_of
+from faultsim.remote.connection import Connection
+from faultsim.remote.errors import ServerError
+from faultsim.remote.faults import Faults, put_faults
+from faultsim.remote.models import Models
+from faultsim.remote.wire.detection import MatrixReader, empty_matrix, encode_observation
+from faultsim.remote.wire.reasons import error_for
+from faultsim.remote.wire.tensors import Outgoing
+from faultsim_proto.v1 import jobs_pb2 as pb
+from faultsim_proto.v1.common_pb2 import MatrixShard, Reason
+from faultsim_proto.v1.jobs_pb2_grpc import JobsStub
+from faultsim_proto.v1.pattern_sets_pb2 import Criteria
+
+ENDED = (pb.Job.SUCCEEDED, pb.Job.FAILED, pb.Job.CANCELLED)
+
+
+class Jobs(Collection[pb.Job]):
+    """Submitting again with the same `request_id` gives the same job, so a script can be rerun."""
+
+    def __init__(self, connection: Connection, models: Models) -> None:
+        super().__init__(connection, JobsStub(connection.channel), pb, "Job")
+        self._models = models
+
+    def submit_campaign(
+        self,
+        model: Named,
+        patterns: Patterns,
+        faults: Faults,
+        *,
+        observe: Observation | None = None,
+        drop: int | None = None,
+        request_id: str | None = None,
+        name: str = "",
+    ) -> pb.Job:
+        """`Simulator.detect`, as a job. `matrix` gives its result."""
+        info = self._models.open(model)
+        campaign = pb.Campaign(observation=encode_observation(observation.resolve(observe, info)), drop=drop)
+        header = pb.SubmitJobRequest(request_id=request_id, display_name=name, campaign=campaign)
+        return self._submit(header, info, patterns, faults)
+
+    def submit_run(
+        self,
+        model: Named,
+        *,
+        data: Patterns | None = None,
+        faults: Faults | None = None,
+        multiple: float | None = None,
+        observe: Observation | None = None,
+        input_range: tuple[float, float] | None = None,
+        input_levels: int | None = None,
+        method: str | None = None,
+        effort: float | None = None,
+        count: int | None = None,
+        compaction: str | None = None,
+        repair: bool | None = None,
+        detections: int | None = None,
+        max_patterns: int | None = None,
+        max_bytes: int | None = None,
+        min_coverage: float | None = None,
+        time_limit: float | None = None,
+        arithmetic: str | None = None,
+        stay_in_range: bool | None = None,
+        criteria: Sequence[str] | None = None,
+        compare: bool | None = None,
+        seed: int | None = None,
+        request_id: str | None = None,
+        name: str = "",
+    ) -> pb.Job:
+        """`atpg.run`, as a job, with its defaults for None. The finished job names the set that it stored."""
+        info = self._models.open(model)
+        run = pb.AtpgRun(
+            observation=encode_observation(observe) if observe else None,
+            input_range=input_range,
+            input_levels=input_levels,
+            method=method,
+            effort=effort,
+            count=count,
+            compaction=compaction,
+            repair=repair,
+            detections=detections,
+            max_patterns=max_patterns,
+            max_bytes=max_bytes,
+            min_coverage=min_coverage,
+            time_limit=time_limit,
+            arithmetic=arithmetic,
+            stay_in_range=stay_in_range,
+            criteria=encode_criteria(criteria),
+            compare=compare,
+            seed=seed,
+            multiple=multiple,
+        )
+        header = pb.SubmitJobRequest(request_id=request_id, display_name=name, atpg_run=run)
+        return self._submit(header, info, data, faults)
+
+    def wait(
+        self, job: Named, *, watch: Callable[[pb.Job], None] | None = None, timeout: float | None = None
+    ) -> pb.Job:
+        """The job once it has succeeded. One that failed raises what the local call would have.
+
+        `watch` is called with each change. Giving up, or raising from `watch`, leaves the job running.
+        """
+        end = time.monotonic() + (math.inf if timeout is None else timeout)
+
+        def follow(updates: Iterator[pb.Job]) -> pb.Job:
+            latest = next(updates)
+            try:
+                while True:
+                    if watch:
+                        watch(latest)
+                    latest = next(updates)
+            except StopIteration:
+                return latest
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.UNAVAILABLE:
+                    raise
+                raise _Dropped from None
+
+        request, latest = pb.WatchJobRequest(id=id_of(job)), pb.Job()
+        while latest.state not in ENDED:
+            try:
+                left = end - time.monotonic()
+                latest = self._connection.stream(self._stub.WatchJob, request, follow, deadline=left)
+            except _Dropped:
+                continue
+        if latest.state == pb.Job.CANCELLED:
+            raise ServerError(f"the job {latest.id} was cancelled", "CANCELLED")
+        if latest.state == pb.Job.FAILED:
+            reason = Reason.Name(latest.error_reason) if latest.error_reason in Reason.values() else ""
+            failure = ServerError(f"the job {latest.id} failed: {latest.error_message}", "INTERNAL")
+            raise error_for(reason, latest.error_message) or failure
+        return latest
+
+    def cancel(self, job: Named) -> pb.Job:
+        return self._look_up("CancelJob", {"id": id_of(job)})
+
+    def matrix(self, job: Named) -> DetectionMatrix:
+        """The result of a campaign that has succeeded."""
+        record = self.get(job)
+        matrix = empty_matrix(record.pattern_count, record.fault_count)
+
+        def read(shards: Iterator[MatrixShard]) -> None:
+            reader = MatrixReader(matrix)
+            for shard in shards:
+                reader.add(shard)
+            reader.check_whole()
+
+        self._connection.stream(self._stub.FetchJobMatrix, pb.FetchJobMatrixRequest(id=record.id), read)
+        return matrix
+
+    def _submit(
+        self, header: pb.SubmitJobRequest, model: ModelInfo, patterns: Patterns | None, faults: Faults | None
+    ) -> pb.Job:
+        header.model, header.request_id = model.id, header.request_id or str(uuid.uuid4())
+        request = Outgoing(header)
+        if patterns is not None:
+            request.put(header.patterns, model.check_patterns(patterns))
+        if faults is not None:
+            put_faults(request, header.faults, faults, model)
+        return self._connection.call(self._stub.SubmitJob, request)
+
+
+def encode_criteria(criteria: Sequence[str] | None) -> Criteria | None:
+    return None if criteria is None else Criteria(names=[criteria] if isinstance(criteria, str) else criteria)
+
+
+class _Dropped(Exception):
+    """A watch that had begun has lost its connection, and starts afresh with a full allowance of retries."""

@@ -1,0 +1,190 @@
+"""The pattern sets on a server."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from faultsim import observation
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.files import PathLike, atomic_write
+from faultsim.model import Patterns
+from faultsim.observation import Observation
+from faultsim.remote.collection import Collection, Named, id_of
+from faultsim.remote.connection import Connection
+from faultsim.remote.faults import Faults, put_faults
+from faultsim.remote.jobs import encode_criteria
+from faultsim.remote.models import Models
+from faultsim.remote.wire.detection import encode_observation
+from faultsim.remote.wire.tensors import Incoming, Outgoing
+from faultsim_proto.v1 import pattern_sets_pb2 as pb
+from faultsim_proto.v1.common_pb2 import InputSpace
+from faultsim_proto.v1.pattern_sets_pb2_grpc import PatternSetsStub
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """Patterns from a server, in the order in which to apply them. `atpg.from_server` makes a set.
+
+    expected: labels [pattern] under label observation, else outputs [pattern, ...].
+    coverage: what these patterns alone detect.
+    source: the stored set that they come from, with the conditions of the test.
+    positions: theirs in that set. Empty when they are all of it.
+    """
+
+    inputs: Array = field(repr=False)
+    expected: Array = field(repr=False)
+    coverage: pb.Coverage
+    source: pb.PatternSet = field(repr=False)
+    positions: tuple[int, ...] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+
+class PatternSets(Collection[pb.PatternSet]):
+    def __init__(self, connection: Connection, models: Models) -> None:
+        super().__init__(connection, PatternSetsStub(connection.channel), pb, "PatternSet")
+        self._models = models
+
+    def store(
+        self,
+        model: Named,
+        patterns: Any,
+        *,
+        faults: Faults | None = None,
+        data: Patterns | None = None,
+        observe: Observation | None = None,
+        criteria: Sequence[str] | None = None,
+        proof_time: float | None = None,
+        name: str = "",
+    ) -> pb.PatternSet:
+        """Have the server grade an `atpg.PatternSet` or plain inputs, as `atpg.grade` does, and keep them."""
+        header = pb.CreatePatternSetRequest(
+            candidate=pb.Candidate(criteria=encode_criteria(criteria), proof_time=proof_time),
+            display_name=name,
+        )
+        request = self._candidate(header, model, patterns, faults, data, observe)
+        return self._connection.call(self._stub.CreatePatternSet, request)
+
+    def grade(
+        self,
+        model: Named,
+        patterns: Any,
+        *,
+        faults: Faults | None = None,
+        data: Patterns | None = None,
+        observe: Observation | None = None,
+        criteria: Sequence[str] | None = None,
+        proof_time: float | None = None,
+    ) -> pb.Grade:
+        """Fault coverage and structural coverage, as `store` finds them. Nothing is kept."""
+        candidate = pb.Candidate(criteria=encode_criteria(criteria), proof_time=proof_time)
+        header = pb.GradePatternSetRequest(candidate=candidate)
+        request = self._candidate(header, model, patterns, faults, data, observe)
+        return self._connection.call(self._stub.GradePatternSet, request)
+
+    def fetch(self, pattern_set: Named) -> Delivery:
+        request = pb.FetchPatternSetRequest(id=id_of(pattern_set))
+        return self._connection.stream(self._stub.FetchPatternSet, request, _read_delivery)
+
+    def fetch_file(self, pattern_set: Named, name: str, path: PathLike) -> None:
+        """Save one of a set's `files`, such as "report.html"."""
+
+        def save(chunks: Iterator[pb.FileChunk]) -> None:
+            with atomic_write(Path(path)) as file:
+                file.writelines(chunk.data for chunk in chunks)
+
+        request = pb.FetchPatternSetFileRequest(id=id_of(pattern_set), name=name)
+        self._connection.stream(self._stub.FetchPatternSetFile, request, save)
+
+    def request(
+        self,
+        model: Named,
+        *,
+        max_patterns: int | None = None,
+        max_bytes: int | None = None,
+        min_coverage: float | None = None,
+        fault_list: Named = "",
+        observe: str | None = None,
+        arithmetic: str = "",
+    ) -> Delivery:
+        """The best stored patterns within a budget, or the fewest that reach a test coverage (a fraction).
+
+        `fault_list`, `observe` ("label", "output" or "exact") and `arithmetic` narrow the choice of sets.
+        """
+        mode = encode_observation(observation.from_dict({"mode": observe})).mode if observe else None
+        request = pb.RequestPatternSetRequest(
+            model=id_of(model),
+            max_patterns=max_patterns,
+            max_bytes=max_bytes,
+            min_coverage=min_coverage,
+            fault_list=id_of(fault_list),
+            mode=mode,
+            arithmetic=arithmetic,
+        )
+        return self._connection.stream(self._stub.RequestPatternSet, request, _read_delivery)
+
+    def diagnose(
+        self,
+        patterns: Delivery | Named,
+        responses: Array,
+        *,
+        positions: Sequence[int] = (),
+        top: int = 10,
+        noise: float | None = None,
+    ) -> pb.Diagnosis:
+        """Pass or fail for a device's labels or outputs, with `top` groups of suspects if it fails.
+
+        `patterns` is what was applied: a delivery, or a stored set with the `positions` of a delivery.
+        """
+        if isinstance(patterns, Delivery):
+            patterns, positions = patterns.source, patterns.positions
+        request = Outgoing(
+            pb.DiagnoseRequest(pattern_set=id_of(patterns), positions=positions, top=top, noise=noise)
+        )
+        request.put(request.first.responses, np.asarray(responses))
+        return self._connection.call(self._stub.Diagnose, request)
+
+    def _candidate(
+        self,
+        header: pb.CreatePatternSetRequest | pb.GradePatternSetRequest,
+        model: Named,
+        patterns: Any,
+        faults: Faults | None,
+        data: Patterns | None,
+        observe: Observation | None,
+    ) -> Outgoing[Any]:
+        info, request, candidate = self._models.open(model), Outgoing(header), header.candidate
+        candidate.model, conditions = info.id, candidate.conditions
+        if hasattr(patterns, "expected"):  # an atpg.PatternSet, which this package cannot import
+            if patterns.model_id != info.id:
+                raise InputError(
+                    f"the set was made for the model {patterns.model_id[:12]}, not {info.id[:12]}"
+                )
+            request.put(candidate.inputs, patterns.inputs)
+            if observe is None or observe.name == patterns.observe.name:
+                request.put(candidate.expected, patterns.expected)
+            observe, conditions.arithmetic = observe or patterns.observe, patterns.arithmetic
+            if space := patterns.space:
+                conditions.input_space.CopyFrom(
+                    InputSpace(low=space.low, high=space.high, levels=space.levels)
+                )
+        else:
+            request.put(candidate.inputs, info.check_patterns(patterns))
+        conditions.observation.CopyFrom(encode_observation(observation.resolve(observe, info)))
+        if faults is not None:
+            put_faults(request, candidate.faults, faults, info)
+        if data is not None:
+            request.put(candidate.data, info.check_patterns(data))
+        return request
+
+
+def _read_delivery(responses: Iterator[pb.Delivery]) -> Delivery:
+    stream = Incoming(responses)
+    first = stream.first
+    inputs, expected = stream.read(first.inputs), stream.read(first.expected)
+    return Delivery(inputs, expected, first.coverage, first.source, tuple(first.positions))

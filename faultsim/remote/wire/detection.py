@@ -1,0 +1,73 @@
+"""Observations and detection matrices."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from faultsim import observation
+from faultsim.errors import InputError
+from faultsim.matrix import DetectionMatrix
+from faultsim.observation import Observation
+from faultsim.remote.errors import ServerError
+from faultsim.remote.wire.tensors import CHUNK_BYTES
+from faultsim_proto.v1 import common_pb2 as pb
+
+MOST_PATTERNS = 8 * CHUNK_BYTES
+"""With more, one fault's bits would not fit a message."""
+
+_MODES = {pb.Observation.LABEL: "label", pb.Observation.OUTPUT: "output", pb.Observation.EXACT: "exact"}
+
+
+def encode_observation(observe: Observation) -> pb.Observation:
+    return pb.Observation(**{**observation.to_dict(observe), "mode": observe.name.upper()})
+
+
+def decode_observation(message: pb.Observation, *, classifier: bool = True) -> Observation:
+    fields = {field.name: value for field, value in message.ListFields()}
+    if message.mode and message.mode not in _MODES:
+        raise InputError(f"there is no observation mode {message.mode}")
+    default = "label" if classifier else "output"
+    return observation.from_dict({**fields, "mode": _MODES.get(message.mode, default)})
+
+
+def encode_matrix(matrix: DetectionMatrix, first_fault: int = 0) -> Iterator[pb.MatrixShard]:
+    faults, width = matrix.bits.shape
+    step = max(CHUNK_BYTES // max(width, 1), 1)
+    for start in range(0, faults, step):
+        bits, nonfinite = matrix.bits[start : start + step], matrix.nonfinite[start : start + step]
+        yield pb.MatrixShard(
+            first_fault=first_fault + start,
+            fault_count=len(bits),
+            pattern_count=matrix.patterns,
+            detects=bits.tobytes(),
+            nonfinite=nonfinite.tobytes() if nonfinite.any() else b"",
+        )
+
+
+def empty_matrix(patterns: int, faults: int) -> DetectionMatrix:
+    """A matrix to be filled in. Its memory is not touched until then."""
+    bits, nonfinite = np.zeros((2, faults, -(-patterns // 8)), np.uint8)
+    return DetectionMatrix(patterns, bits, nonfinite)
+
+
+class MatrixReader:
+    """Fills a matrix in, from the pattern `first_pattern` on, with one stream's shards."""
+
+    def __init__(self, matrix: DetectionMatrix, first_pattern: int = 0) -> None:
+        self._matrix, self._first_byte, self._faults = matrix, first_pattern // 8, 0
+
+    def add(self, shard: pb.MatrixShard) -> None:
+        width = -(-shard.pattern_count // 8)
+        rows = slice(shard.first_fault, shard.first_fault + shard.fault_count)
+        place = rows, slice(self._first_byte, self._first_byte + width)
+        for part, data in (self._matrix.bits, shard.detects), (self._matrix.nonfinite, shard.nonfinite):
+            if data:
+                part[place] = np.frombuffer(data, np.uint8).reshape(shard.fault_count, width)
+        self._faults += shard.fault_count
+
+    def check_whole(self) -> None:
+        """A missing shard must not pass for faults that nothing detects."""
+        if self._faults != len(self._matrix.bits):
+            raise ServerError(
+                f"the matrix has {self._faults} of {len(self._matrix.bits)} faults", "DATA_LOSS"
+            )

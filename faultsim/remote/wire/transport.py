@@ -1,0 +1,38 @@
+"""The settings that both ends of a connection must agree on."""
+
+import re
+from pathlib import Path
+
+from faultsim.errors import InputError
+from faultsim.files import PathLike
+
+# A server ends the calls of a client that pings more often than it allows.
+KEEPALIVE = (
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+)
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The host, without brackets, and the port of "HOST:PORT"."""
+    match = re.fullmatch(r"(?:([\w.-]+)|\[([\w:.%]+)\]):(\d{1,5})", address, re.ASCII)
+    if not match or int(match[3]) > 65535 or match[1] in ("unix", "unix-abstract"):
+        raise InputError(f"{address!r} is not an address: write HOST:PORT, such as 127.0.0.1:50051")
+    return match[1] or match[2], int(match[3])
+
+
+def check_token(token: str) -> None:
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InputError("a token is one word of printable ASCII")
+
+
+def read_pem(path: PathLike | None) -> bytes | None:
+    try:
+        data = None if path is None else Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if data is not None and b"-----BEGIN " not in data:
+        raise InputError(f"{path} is not a PEM file")
+    return data

@@ -1,0 +1,120 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DATA_TYPE_UNSPECIFIED: _ClassVar[DataType]
+    FLOAT32: _ClassVar[DataType]
+    FLOAT64: _ClassVar[DataType]
+    FLOAT16: _ClassVar[DataType]
+    BFLOAT16: _ClassVar[DataType]
+    INT8: _ClassVar[DataType]
+    UINT8: _ClassVar[DataType]
+    INT16: _ClassVar[DataType]
+    INT32: _ClassVar[DataType]
+    INT64: _ClassVar[DataType]
+
+class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REASON_UNSPECIFIED: _ClassVar[Reason]
+    BAD_INPUT: _ClassVar[Reason]
+    BAD_MODEL: _ClassVar[Reason]
+    BAD_FAULT: _ClassVar[Reason]
+    PAST_LIMIT: _ClassVar[Reason]
+    NOT_FOUND: _ClassVar[Reason]
+    CONFLICT: _ClassVar[Reason]
+    REQUEST_ID_USED: _ClassVar[Reason]
+    SERVER_FAILED: _ClassVar[Reason]
+DATA_TYPE_UNSPECIFIED: DataType
+FLOAT32: DataType
+FLOAT64: DataType
+FLOAT16: DataType
+BFLOAT16: DataType
+INT8: DataType
+UINT8: DataType
+INT16: DataType
+INT32: DataType
+INT64: DataType
+REASON_UNSPECIFIED: Reason
+BAD_INPUT: Reason
+BAD_MODEL: Reason
+BAD_FAULT: Reason
+PAST_LIMIT: Reason
+NOT_FOUND: Reason
+CONFLICT: Reason
+REQUEST_ID_USED: Reason
+SERVER_FAILED: Reason
+
+class Tensor(_message.Message):
+    __slots__ = ("name", "data_type", "shape", "data", "values")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data_type: DataType
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, name: _Optional[str] = ..., data_type: _Optional[_Union[DataType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Observation(_message.Message):
+    __slots__ = ("mode", "guard", "tolerance")
+    class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        MODE_UNSPECIFIED: _ClassVar[Observation.Mode]
+        LABEL: _ClassVar[Observation.Mode]
+        OUTPUT: _ClassVar[Observation.Mode]
+        EXACT: _ClassVar[Observation.Mode]
+    MODE_UNSPECIFIED: Observation.Mode
+    LABEL: Observation.Mode
+    OUTPUT: Observation.Mode
+    EXACT: Observation.Mode
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    GUARD_FIELD_NUMBER: _ClassVar[int]
+    TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    mode: Observation.Mode
+    guard: float
+    tolerance: float
+    def __init__(self, mode: _Optional[_Union[Observation.Mode, str]] = ..., guard: _Optional[float] = ..., tolerance: _Optional[float] = ...) -> None: ...
+
+class InputSpace(_message.Message):
+    __slots__ = ("low", "high", "levels")
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    LEVELS_FIELD_NUMBER: _ClassVar[int]
+    low: float
+    high: float
+    levels: int
+    def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ..., levels: _Optional[int] = ...) -> None: ...
+
+class MatrixShard(_message.Message):
+    __slots__ = ("first_fault", "fault_count", "pattern_count", "detects", "nonfinite")
+    FIRST_FAULT_FIELD_NUMBER: _ClassVar[int]
+    FAULT_COUNT_FIELD_NUMBER: _ClassVar[int]
+    PATTERN_COUNT_FIELD_NUMBER: _ClassVar[int]
+    DETECTS_FIELD_NUMBER: _ClassVar[int]
+    NONFINITE_FIELD_NUMBER: _ClassVar[int]
+    first_fault: int
+    fault_count: int
+    pattern_count: int
+    detects: bytes
+    nonfinite: bytes
+    def __init__(self, first_fault: _Optional[int] = ..., fault_count: _Optional[int] = ..., pattern_count: _Optional[int] = ..., detects: _Optional[bytes] = ..., nonfinite: _Optional[bytes] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("done", "total", "stage")
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    done: int
+    total: int
+    stage: str
+    def __init__(self, done: _Optional[int] = ..., total: _Optional[int] = ..., stage: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,189 @@
+import datetime
+
+from faultsim_proto.v1 import common_pb2 as _common_pb2
+from faultsim_proto.v1 import faults_pb2 as _faults_pb2
+from faultsim_proto.v1 import pattern_sets_pb2 as _pattern_sets_pb2
+from google.protobuf import empty_pb2 as _empty_pb2
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Campaign(_message.Message):
+    __slots__ = ("observation", "drop")
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    DROP_FIELD_NUMBER: _ClassVar[int]
+    observation: _common_pb2.Observation
+    drop: int
+    def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., drop: _Optional[int] = ...) -> None: ...
+
+class AtpgRun(_message.Message):
+    __slots__ = ("observation", "input_range", "input_levels", "method", "effort", "count", "compaction", "repair", "detections", "max_patterns", "max_bytes", "min_coverage", "time_limit", "arithmetic", "stay_in_range", "criteria", "compare", "seed", "multiple")
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    INPUT_RANGE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_LEVELS_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    EFFORT_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    COMPACTION_FIELD_NUMBER: _ClassVar[int]
+    REPAIR_FIELD_NUMBER: _ClassVar[int]
+    DETECTIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MIN_COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
+    STAY_IN_RANGE_FIELD_NUMBER: _ClassVar[int]
+    CRITERIA_FIELD_NUMBER: _ClassVar[int]
+    COMPARE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    MULTIPLE_FIELD_NUMBER: _ClassVar[int]
+    observation: _common_pb2.Observation
+    input_range: _containers.RepeatedScalarFieldContainer[float]
+    input_levels: int
+    method: str
+    effort: float
+    count: int
+    compaction: str
+    repair: bool
+    detections: int
+    max_patterns: int
+    max_bytes: int
+    min_coverage: float
+    time_limit: float
+    arithmetic: str
+    stay_in_range: bool
+    criteria: _pattern_sets_pb2.Criteria
+    compare: bool
+    seed: int
+    multiple: float
+    def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., input_range: _Optional[_Iterable[float]] = ..., input_levels: _Optional[int] = ..., method: _Optional[str] = ..., effort: _Optional[float] = ..., count: _Optional[int] = ..., compaction: _Optional[str] = ..., repair: _Optional[bool] = ..., detections: _Optional[int] = ..., max_patterns: _Optional[int] = ..., max_bytes: _Optional[int] = ..., min_coverage: _Optional[float] = ..., time_limit: _Optional[float] = ..., arithmetic: _Optional[str] = ..., stay_in_range: _Optional[bool] = ..., criteria: _Optional[_Union[_pattern_sets_pb2.Criteria, _Mapping]] = ..., compare: _Optional[bool] = ..., seed: _Optional[int] = ..., multiple: _Optional[float] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("id", "request_id", "model", "display_name", "fault_list", "campaign", "atpg_run", "pattern_count", "fault_count", "state", "progress", "saved_shards", "error_reason", "error_message", "pattern_set", "create_time", "end_time", "input_digest", "attempts")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATE_UNSPECIFIED: _ClassVar[Job.State]
+        QUEUED: _ClassVar[Job.State]
+        RUNNING: _ClassVar[Job.State]
+        SUCCEEDED: _ClassVar[Job.State]
+        FAILED: _ClassVar[Job.State]
+        CANCELLED: _ClassVar[Job.State]
+    STATE_UNSPECIFIED: Job.State
+    QUEUED: Job.State
+    RUNNING: Job.State
+    SUCCEEDED: Job.State
+    FAILED: Job.State
+    CANCELLED: Job.State
+    ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
+    FAULT_LIST_FIELD_NUMBER: _ClassVar[int]
+    CAMPAIGN_FIELD_NUMBER: _ClassVar[int]
+    ATPG_RUN_FIELD_NUMBER: _ClassVar[int]
+    PATTERN_COUNT_FIELD_NUMBER: _ClassVar[int]
+    FAULT_COUNT_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    SAVED_SHARDS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_REASON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    PATTERN_SET_FIELD_NUMBER: _ClassVar[int]
+    CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    END_TIME_FIELD_NUMBER: _ClassVar[int]
+    INPUT_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    request_id: str
+    model: str
+    display_name: str
+    fault_list: str
+    campaign: Campaign
+    atpg_run: AtpgRun
+    pattern_count: int
+    fault_count: int
+    state: Job.State
+    progress: _common_pb2.Progress
+    saved_shards: int
+    error_reason: _common_pb2.Reason
+    error_message: str
+    pattern_set: str
+    create_time: _timestamp_pb2.Timestamp
+    end_time: _timestamp_pb2.Timestamp
+    input_digest: str
+    attempts: int
+    def __init__(self, id: _Optional[str] = ..., request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault_list: _Optional[str] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., pattern_count: _Optional[int] = ..., fault_count: _Optional[int] = ..., state: _Optional[_Union[Job.State, str]] = ..., progress: _Optional[_Union[_common_pb2.Progress, _Mapping]] = ..., saved_shards: _Optional[int] = ..., error_reason: _Optional[_Union[_common_pb2.Reason, str]] = ..., error_message: _Optional[str] = ..., pattern_set: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., input_digest: _Optional[str] = ..., attempts: _Optional[int] = ...) -> None: ...
+
+class SubmitJobRequest(_message.Message):
+    __slots__ = ("request_id", "model", "display_name", "patterns", "faults", "campaign", "atpg_run", "more_data")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    FAULTS_FIELD_NUMBER: _ClassVar[int]
+    CAMPAIGN_FIELD_NUMBER: _ClassVar[int]
+    ATPG_RUN_FIELD_NUMBER: _ClassVar[int]
+    MORE_DATA_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    model: str
+    display_name: str
+    patterns: _common_pb2.Tensor
+    faults: _faults_pb2.Faults
+    campaign: Campaign
+    atpg_run: AtpgRun
+    more_data: bytes
+    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+
+class GetJobRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class ListJobsRequest(_message.Message):
+    __slots__ = ("page_size", "page_token", "model")
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    model: str
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+
+class ListJobsResponse(_message.Message):
+    __slots__ = ("jobs", "next_page_token")
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[Job]
+    next_page_token: str
+    def __init__(self, jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class WatchJobRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class CancelJobRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class FetchJobMatrixRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class DeleteJobRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,261 @@
+import datetime
+
+from faultsim_proto.v1 import common_pb2 as _common_pb2
+from faultsim_proto.v1 import faults_pb2 as _faults_pb2
+from google.protobuf import empty_pb2 as _empty_pb2
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Coverage(_message.Message):
+    __slots__ = ("patterns", "size_bytes", "faults", "detected", "untestable", "fault_coverage", "test_coverage")
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FAULTS_FIELD_NUMBER: _ClassVar[int]
+    DETECTED_FIELD_NUMBER: _ClassVar[int]
+    UNTESTABLE_FIELD_NUMBER: _ClassVar[int]
+    FAULT_COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    TEST_COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    patterns: int
+    size_bytes: int
+    faults: int
+    detected: int
+    untestable: int
+    fault_coverage: float
+    test_coverage: float
+    def __init__(self, patterns: _Optional[int] = ..., size_bytes: _Optional[int] = ..., faults: _Optional[int] = ..., detected: _Optional[int] = ..., untestable: _Optional[int] = ..., fault_coverage: _Optional[float] = ..., test_coverage: _Optional[float] = ...) -> None: ...
+
+class StructuralCoverage(_message.Message):
+    __slots__ = ("criterion", "covered", "total")
+    CRITERION_FIELD_NUMBER: _ClassVar[int]
+    COVERED_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    criterion: str
+    covered: int
+    total: int
+    def __init__(self, criterion: _Optional[str] = ..., covered: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
+
+class Grade(_message.Message):
+    __slots__ = ("coverage", "structural", "summary_json")
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    STRUCTURAL_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_JSON_FIELD_NUMBER: _ClassVar[int]
+    coverage: Coverage
+    structural: _containers.RepeatedCompositeFieldContainer[StructuralCoverage]
+    summary_json: str
+    def __init__(self, coverage: _Optional[_Union[Coverage, _Mapping]] = ..., structural: _Optional[_Iterable[_Union[StructuralCoverage, _Mapping]]] = ..., summary_json: _Optional[str] = ...) -> None: ...
+
+class TestConditions(_message.Message):
+    __slots__ = ("observation", "tolerance", "input_space", "arithmetic")
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_SPACE_FIELD_NUMBER: _ClassVar[int]
+    ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
+    observation: _common_pb2.Observation
+    tolerance: float
+    input_space: _common_pb2.InputSpace
+    arithmetic: str
+    def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., tolerance: _Optional[float] = ..., input_space: _Optional[_Union[_common_pb2.InputSpace, _Mapping]] = ..., arithmetic: _Optional[str] = ...) -> None: ...
+
+class PatternSet(_message.Message):
+    __slots__ = ("id", "model", "display_name", "create_time", "fault_list", "conditions", "coverage", "structural", "files")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
+    CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    FAULT_LIST_FIELD_NUMBER: _ClassVar[int]
+    CONDITIONS_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    STRUCTURAL_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    model: str
+    display_name: str
+    create_time: _timestamp_pb2.Timestamp
+    fault_list: str
+    conditions: TestConditions
+    coverage: Coverage
+    structural: _containers.RepeatedCompositeFieldContainer[StructuralCoverage]
+    files: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., fault_list: _Optional[str] = ..., conditions: _Optional[_Union[TestConditions, _Mapping]] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., structural: _Optional[_Iterable[_Union[StructuralCoverage, _Mapping]]] = ..., files: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Candidate(_message.Message):
+    __slots__ = ("model", "inputs", "expected", "faults", "data", "conditions", "criteria", "proof_time")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    FAULTS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    CONDITIONS_FIELD_NUMBER: _ClassVar[int]
+    CRITERIA_FIELD_NUMBER: _ClassVar[int]
+    PROOF_TIME_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    inputs: _common_pb2.Tensor
+    expected: _common_pb2.Tensor
+    faults: _faults_pb2.Faults
+    data: _common_pb2.Tensor
+    conditions: TestConditions
+    criteria: Criteria
+    proof_time: float
+    def __init__(self, model: _Optional[str] = ..., inputs: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., expected: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., data: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., conditions: _Optional[_Union[TestConditions, _Mapping]] = ..., criteria: _Optional[_Union[Criteria, _Mapping]] = ..., proof_time: _Optional[float] = ...) -> None: ...
+
+class Criteria(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CreatePatternSetRequest(_message.Message):
+    __slots__ = ("candidate", "display_name", "more_data")
+    CANDIDATE_FIELD_NUMBER: _ClassVar[int]
+    DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
+    MORE_DATA_FIELD_NUMBER: _ClassVar[int]
+    candidate: Candidate
+    display_name: str
+    more_data: bytes
+    def __init__(self, candidate: _Optional[_Union[Candidate, _Mapping]] = ..., display_name: _Optional[str] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+
+class GradePatternSetRequest(_message.Message):
+    __slots__ = ("candidate", "more_data")
+    CANDIDATE_FIELD_NUMBER: _ClassVar[int]
+    MORE_DATA_FIELD_NUMBER: _ClassVar[int]
+    candidate: Candidate
+    more_data: bytes
+    def __init__(self, candidate: _Optional[_Union[Candidate, _Mapping]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+
+class GetPatternSetRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class ListPatternSetsRequest(_message.Message):
+    __slots__ = ("page_size", "page_token", "model")
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    model: str
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+
+class ListPatternSetsResponse(_message.Message):
+    __slots__ = ("pattern_sets", "next_page_token")
+    PATTERN_SETS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    pattern_sets: _containers.RepeatedCompositeFieldContainer[PatternSet]
+    next_page_token: str
+    def __init__(self, pattern_sets: _Optional[_Iterable[_Union[PatternSet, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class FetchPatternSetRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class FetchPatternSetFileRequest(_message.Message):
+    __slots__ = ("id", "name")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class FileChunk(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class RequestPatternSetRequest(_message.Message):
+    __slots__ = ("model", "max_patterns", "max_bytes", "min_coverage", "fault_list", "mode", "arithmetic")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    MAX_PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MIN_COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    FAULT_LIST_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    max_patterns: int
+    max_bytes: int
+    min_coverage: float
+    fault_list: str
+    mode: _common_pb2.Observation.Mode
+    arithmetic: str
+    def __init__(self, model: _Optional[str] = ..., max_patterns: _Optional[int] = ..., max_bytes: _Optional[int] = ..., min_coverage: _Optional[float] = ..., fault_list: _Optional[str] = ..., mode: _Optional[_Union[_common_pb2.Observation.Mode, str]] = ..., arithmetic: _Optional[str] = ...) -> None: ...
+
+class Delivery(_message.Message):
+    __slots__ = ("source", "coverage", "positions", "inputs", "expected", "more_data")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    MORE_DATA_FIELD_NUMBER: _ClassVar[int]
+    source: PatternSet
+    coverage: Coverage
+    positions: _containers.RepeatedScalarFieldContainer[int]
+    inputs: _common_pb2.Tensor
+    expected: _common_pb2.Tensor
+    more_data: bytes
+    def __init__(self, source: _Optional[_Union[PatternSet, _Mapping]] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., positions: _Optional[_Iterable[int]] = ..., inputs: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., expected: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+
+class DiagnoseRequest(_message.Message):
+    __slots__ = ("pattern_set", "positions", "responses", "top", "noise", "more_data")
+    PATTERN_SET_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    TOP_FIELD_NUMBER: _ClassVar[int]
+    NOISE_FIELD_NUMBER: _ClassVar[int]
+    MORE_DATA_FIELD_NUMBER: _ClassVar[int]
+    pattern_set: str
+    positions: _containers.RepeatedScalarFieldContainer[int]
+    responses: _common_pb2.Tensor
+    top: int
+    noise: float
+    more_data: bytes
+    def __init__(self, pattern_set: _Optional[str] = ..., positions: _Optional[_Iterable[int]] = ..., responses: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., top: _Optional[int] = ..., noise: _Optional[float] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+
+class Diagnosis(_message.Message):
+    __slots__ = ("passed", "failing_count", "failing", "suspects")
+    class Group(_message.Message):
+        __slots__ = ("fault_count", "faults", "explains", "matched", "difference")
+        FAULT_COUNT_FIELD_NUMBER: _ClassVar[int]
+        FAULTS_FIELD_NUMBER: _ClassVar[int]
+        EXPLAINS_FIELD_NUMBER: _ClassVar[int]
+        MATCHED_FIELD_NUMBER: _ClassVar[int]
+        DIFFERENCE_FIELD_NUMBER: _ClassVar[int]
+        fault_count: int
+        faults: _containers.RepeatedCompositeFieldContainer[_faults_pb2.Fault]
+        explains: bool
+        matched: int
+        difference: float
+        def __init__(self, fault_count: _Optional[int] = ..., faults: _Optional[_Iterable[_Union[_faults_pb2.Fault, _Mapping]]] = ..., explains: _Optional[bool] = ..., matched: _Optional[int] = ..., difference: _Optional[float] = ...) -> None: ...
+    class FailingEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: str
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
+    PASSED_FIELD_NUMBER: _ClassVar[int]
+    FAILING_COUNT_FIELD_NUMBER: _ClassVar[int]
+    FAILING_FIELD_NUMBER: _ClassVar[int]
+    SUSPECTS_FIELD_NUMBER: _ClassVar[int]
+    passed: bool
+    failing_count: int
+    failing: _containers.ScalarMap[int, str]
+    suspects: _containers.RepeatedCompositeFieldContainer[Diagnosis.Group]
+    def __init__(self, passed: _Optional[bool] = ..., failing_count: _Optional[int] = ..., failing: _Optional[_Mapping[int, str]] = ..., suspects: _Optional[_Iterable[_Union[Diagnosis.Group, _Mapping]]] = ...) -> None: ...
+
+class DeletePatternSetRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...

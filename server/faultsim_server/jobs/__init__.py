@@ -1,0 +1,1 @@
+"""Long work: the queue, and what runs a campaign or an ATPG run."""

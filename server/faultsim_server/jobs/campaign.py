@@ -1,0 +1,58 @@
+"""Runs a simulation campaign to its end, from whatever shards are saved."""
+
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+from faultsim.matrix import DetectionMatrix
+from faultsim.simulator import Simulator
+from faultsim_server import logs, metrics
+from faultsim_server.jobs.running import RunningJob
+from faultsim_server.jobs.shards import Dropping, Outcome, ShardFiles, Work
+from faultsim_server.jobs.tiles import Tile, Tiler, forward_seconds
+from faultsim_server.jobs.workers import Workers
+from faultsim_server.store import sync_folder
+
+_CHECK_SECONDS = 0.1
+_STAGE = "simulating"
+
+
+def run_campaign(
+    job: RunningJob, simulator: Simulator, work: Work, workers: Workers, shard_seconds: float
+) -> None:
+    files, whole = ShardFiles(job.folder), Tile(0, len(work.faults), 0, len(work.patterns))
+    saved = files.saved()
+    dropping = Dropping(len(work.faults), work.drop) if work.drop else None
+    if dropping:
+        for tile in sorted(saved, key=lambda tile: tile.pattern_start):
+            job.check()
+            dropping.add(tile, files.load(tile))
+    done = sum(tile.cells for tile in saved)
+    job.report(_STAGE, done, whole.cells, saved_shards=len(saved))
+
+    with workers.hire(simulator, work) as crew:
+        forward = forward_seconds(simulator.model.graph)
+        tiler = Tiler(whole, saved, forward=forward, threads=crew.threads, seconds=shard_seconds)
+        running: dict[Future[Outcome], Tile] = {}
+        finished: list[tuple[Tile, DetectionMatrix]] = []
+        while tiler or running or finished:
+            job.check()
+            slots = crew.slots()
+            while tiler and len(running) < slots:
+                tile = tiler.take(slots)
+                running[crew.submit(tile, dropping.live(tile) if dropping else None)] = tile
+            # The workers have their next shards by now, so the disk keeps none of them waiting.
+            for tile, matrix in finished:
+                files.save(tile, matrix)
+                saved.append(tile)
+                done += tile.cells
+                metrics.SHARDS.inc()
+                metrics.PAIRS.inc(tile.cells)
+                logs.event("shard saved", {"job": job.id, **tile._asdict()})
+                job.report(_STAGE, done, whole.cells, saved_shards=len(saved))
+            finished = []
+            for future in wait(running, _CHECK_SECONDS, FIRST_COMPLETED).done:
+                tile, (matrix, seconds) = running.pop(future), future.result()
+                tiler.learn(tile, seconds)
+                if dropping:
+                    dropping.add(tile, matrix)
+                finished.append((tile, matrix))
+    sync_folder(job.folder)

@@ -1,0 +1,113 @@
+"""Runs shards on Dask distributed.
+
+A campaign's data travels as a worker plugin. The scheduler gives that to every worker, those that replace a
+dead one included, so no task depends on another worker's memory and workers never talk to each other.
+"""
+
+import logging
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import dask
+import distributed
+
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.importers.loading import load_bytes
+from faultsim.model import Model
+from faultsim.simulator import Simulator
+from faultsim_server.jobs.shards import Outcome, Work
+from faultsim_server.jobs.tiles import Tile
+from faultsim_server.jobs.workers import Crew, WorkersLost
+
+_CONNECT_SECONDS = 10
+_LOSSES = (
+    ConnectionError,
+    TimeoutError,
+    CancelledError,
+    distributed.comm.CommClosedError,
+    distributed.KilledWorker,
+)
+
+
+class DaskWorkers(ExitStack):
+    """On the scheduler at `address`, or on a cluster of `local` processes that listen on loopback."""
+
+    def __init__(self, address: str | None, local: int | None, name: str) -> None:
+        super().__init__()
+        self._name = f"faultsim-{name}"
+        logger = logging.getLogger("distributed")  # its lines join our JSON log
+        logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.WARNING)
+        self._address = address or self.enter_context(local_cluster(local)).scheduler_address
+        try:
+            self._connect().close()
+        except (OSError, ValueError) as error:
+            self.close()
+            raise InputError(f"cannot reach the Dask scheduler at {self._address}: {error}") from None
+
+    @contextmanager
+    def hire(self, simulator: Simulator, work: Work) -> Iterator[Crew]:
+        try:
+            with self._connect() as client:
+                # The name is the store's, so this replaces what a killed server has left on the workers.
+                client.register_plugin(_Campaign(simulator.model, work), name=self._name)
+                try:
+                    submit = partial(client.get_executor(pure=False).submit, _simulate, self._name)
+                    yield Crew(submit, lambda: max(sum(client.nthreads().values()), 1), 1)
+                finally:
+                    with suppress(OSError, ValueError):
+                        if client.status == "running":
+                            client.unregister_worker_plugin(self._name)
+        except _LOSSES as error:
+            raise WorkersLost(f"the Dask cluster has failed: {error!r}") from error
+
+    def _connect(self) -> distributed.Client:
+        try:
+            return distributed.Client(
+                self._address, timeout=_CONNECT_SECONDS, set_as_default=False, direct_to_workers=False
+            )
+        except OSError as error:
+            raise ConnectionError(error) from error
+
+
+def local_cluster(processes: int | None) -> distributed.LocalCluster:
+    dask.config.set({"distributed.worker.profile.enabled": False})
+    # Dask's defaults listen on every interface, and look for a public route.
+    return distributed.LocalCluster(
+        host="127.0.0.1",
+        n_workers=processes,
+        threads_per_worker=1,
+        processes=True,
+        dashboard_address=None,
+        memory_limit=0,
+        silence_logs=logging.ERROR,
+    )
+
+
+class _Campaign(distributed.WorkerPlugin):
+    def __init__(self, model: Model, work: Work) -> None:
+        self._file, self._work = (model.source, model.format, model.name), work
+
+    def setup(self, worker: Any) -> None:
+        self._stop, self._lock = threading.Event(), threading.Lock()
+        self._simulator: Simulator | None = None
+
+    def teardown(self, worker: Any) -> None:
+        self._stop.set()  # Dask itself cannot stop a task that is running
+
+    def simulate(self, tile: Tile, live: Array | None) -> Outcome:
+        with self._lock:  # not in `setup`, which would hold up the worker's heartbeat
+            if self._simulator is None:
+                source, format, name = self._file
+                self._simulator = Simulator(load_bytes(source, format, name=name), threads=1)
+        return self._work.simulate(self._simulator, self._stop, tile, live)
+
+
+def _simulate(plugin: str, tile: Tile, live: Array | None) -> Outcome:
+    campaign: Any = distributed.get_worker().plugins[plugin]
+    return campaign.simulate(tile, live)

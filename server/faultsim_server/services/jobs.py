@@ -1,0 +1,94 @@
+"""The Jobs service of jobs.proto."""
+
+import uuid
+from collections.abc import Iterator
+
+from google.protobuf.empty_pb2 import Empty
+
+from faultsim import limits
+from faultsim.errors import InputError
+from faultsim.remote.errors import ConflictError
+from faultsim.remote.wire import faults as wire
+from faultsim.remote.wire.detection import encode_matrix, encode_observation
+from faultsim_proto.v1 import jobs_pb2 as pb
+from faultsim_proto.v1.common_pb2 import MatrixShard
+from faultsim_server.backend import Backend
+from faultsim_server.capacity import Call
+from faultsim_server.digests import digest, short_digest
+from faultsim_server.jobs.atpg_run import check_options
+from faultsim_server.jobs.inputs import write_input
+from faultsim_server.jobs.shards import JOIN_CELLS, ShardFiles
+from faultsim_server.services import requests
+from faultsim_server.services.requests import BYTES_PER_ROW, Request, checked_name
+
+
+class Jobs:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._queue, self._table = backend, backend.jobs, backend.store.jobs
+
+    def SubmitJob(self, messages: Iterator[pb.SubmitJobRequest], call: Call) -> pb.Job:
+        backend, request = self._backend, Request(messages, call, self._backend)
+        first, model = request.first, backend.models.info(request.first.model)
+        if (kind := first.WhichOneof("work")) is None:
+            raise InputError("a job is a campaign or an atpg_run: set one of them")
+        job = pb.Job(
+            id=short_digest(checked_name(first.request_id, "a request id") or uuid.uuid4().hex),
+            request_id=first.request_id,
+            model=model.id,
+            display_name=checked_name(first.display_name),
+            pattern_count=request.pattern_count(first.patterns),
+            **{kind: getattr(first, kind)},
+        )
+        request.reserve(BYTES_PER_ROW * request.row_count(first.faults))
+        campaign = job.HasField("campaign")
+        patterns = request.patterns(first.patterns, model) if campaign or first.HasField("patterns") else None
+        faults = request.faults(first.faults, model) if campaign or first.HasField("faults") else None
+        if faults is not None:
+            job.fault_list, job.fault_count = wire.list_id(wire.to_columns(faults), model.id), len(faults)
+        if campaign:
+            requests.drop_of(job.campaign)
+            observe = requests.observation_of(job.campaign.observation, model)
+            job.campaign.observation.CopyFrom(encode_observation(observe))
+            cells = job.pattern_count * job.fault_count
+            limits.check(cells, backend.limits.matrix_cells, "cells in a job's matrix on this server")
+        else:
+            check_options(job.atpg_run, model, patterns)
+        job.input_digest = digest(model.id, job.fault_list, kind, getattr(job, kind), patterns)
+        if known := self._queue.repeated(job):
+            return known
+        if faults is not None:
+            backend.fault_lists.add(faults, model)
+        with backend.store.staging() as folder:
+            write_input(folder, patterns)
+            return self._queue.submit(job, folder)
+
+    def GetJob(self, request: pb.GetJobRequest, call: Call) -> pb.Job:
+        return self._queue.get(request.id)
+
+    def ListJobs(self, request: pb.ListJobsRequest, call: Call) -> pb.ListJobsResponse:
+        jobs, token = requests.page(self._table, request, self._backend)
+        return pb.ListJobsResponse(jobs=map(self._queue.fresh, jobs), next_page_token=token)
+
+    def WatchJob(self, request: pb.WatchJobRequest, call: Call) -> Iterator[pb.Job]:
+        return self._queue.watch(request.id, call.check)
+
+    def CancelJob(self, request: pb.CancelJobRequest, call: Call) -> pb.Job:
+        return self._queue.cancel(request.id)
+
+    def FetchJobMatrix(self, request: pb.FetchJobMatrixRequest, call: Call) -> Iterator[MatrixShard]:
+        job = self._table.get(request.id)
+        if not job.HasField("campaign"):
+            raise ConflictError(f"the job {job.id} is an ATPG run: fetch its pattern set")
+        if job.state != pb.Job.SUCCEEDED:
+            raise ConflictError(
+                f"the job {job.id} has no matrix: it is {pb.Job.State.Name(job.state).lower()}"
+            )
+        call.reserve(min(max(job.pattern_count, 8) * job.fault_count, JOIN_CELLS))
+        with self._table.reading(job.id) as folder:
+            parts = ShardFiles(folder).joined(job.pattern_count, job.fault_count, job.campaign.drop or None)
+            for start, matrix in parts:
+                yield from encode_matrix(matrix, start)
+
+    def DeleteJob(self, request: pb.DeleteJobRequest, call: Call) -> Empty:
+        self._queue.delete(request.id)
+        return Empty()

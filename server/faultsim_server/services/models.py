@@ -1,0 +1,43 @@
+"""The Models service of models.proto."""
+
+import itertools
+from collections.abc import Iterator
+
+from google.protobuf.empty_pb2 import Empty
+
+from faultsim import limits
+from faultsim.remote.wire.tensors import Incoming
+from faultsim_proto.v1 import models_pb2 as pb
+from faultsim_server import model_files
+from faultsim_server.backend import Backend
+from faultsim_server.capacity import Call
+from faultsim_server.services.requests import checked_name, page
+
+_PROCESS_BYTES = 2**28
+
+
+class Models:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._models = backend, backend.models
+
+    def UploadModel(self, messages: Iterator[pb.UploadModelRequest], call: Call) -> pb.Model:
+        header, most = Incoming(messages).first, self._backend.limits
+        checked_name(header.display_name)
+        limits.check(header.size_bytes, most.model_bytes, "bytes in a model for this server")
+        call.reserve(min(_PROCESS_BYTES + model_files.COPIES * max(header.size_bytes, 0), most.memory_bytes))
+        chunks = (message.data for message in itertools.chain([header], messages))
+        return self._models.add(header, chunks, call.check)
+
+    def GetModel(self, request: pb.GetModelRequest, call: Call) -> pb.Model:
+        return self._models.resolve(request.id)
+
+    def DescribeModel(self, request: pb.DescribeModelRequest, call: Call) -> pb.ModelDescription:
+        return self._models.describe(request.id)
+
+    def ListModels(self, request: pb.ListModelsRequest, call: Call) -> pb.ListModelsResponse:
+        models, token = page(self._backend.store.models, request, self._backend)
+        return pb.ListModelsResponse(models=models, next_page_token=token)
+
+    def DeleteModel(self, request: pb.DeleteModelRequest, call: Call) -> Empty:
+        self._models.delete(request.id, force=request.force)
+        return Empty()

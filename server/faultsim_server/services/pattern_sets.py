@@ -1,0 +1,179 @@
+"""The PatternSets service of pattern_sets.proto."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from google.protobuf.empty_pb2 import Empty
+
+import atpg
+from atpg.input_space import InputSpace
+from atpg.requirements import Requirements
+from faultsim import limits
+from faultsim.errors import InputError
+from faultsim.remote.errors import NotFoundError
+from faultsim.remote.wire import faults as wire
+from faultsim.remote.wire.detection import encode_observation
+from faultsim.remote.wire.tensors import CHUNK_BYTES, Outgoing
+from faultsim_proto.v1 import pattern_sets_pb2 as pb
+from faultsim_server import choosing
+from faultsim_server.backend import Backend
+from faultsim_server.candidates import Candidate
+from faultsim_server.capacity import Call
+from faultsim_server.digests import short_digest
+from faultsim_server.pattern_sets import grade_of, write_result
+from faultsim_server.services import requests
+from faultsim_server.services.requests import BYTES_PER_ROW, Request, optional
+
+_ANALYSIS_BYTES = 2**26  # for proofs, structural coverage, a report or a fault dictionary
+_TABLE_BYTES_PER_ROW = 500
+_SET_COPIES = 4
+_GROUPS, _MOST_GROUPS, _FAULTS_LISTED, _FAILURES_LISTED = 10, 100, 100, 1000
+
+
+class PatternSets:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._sets, self._table = backend, backend.pattern_sets, backend.store.pattern_sets
+
+    def CreatePatternSet(self, messages: Iterator[pb.CreatePatternSetRequest], call: Call) -> pb.PatternSet:
+        request = Request(messages, call, self._backend)
+        name, candidate = requests.checked_name(request.first.display_name), self._candidate(request)
+        if (known := self._table.find(id := _id_of(candidate))) is not None:
+            return known
+        with self._backend.store.staging() as folder, call.turn():
+            write_result(folder, candidate.grade(call.check, to_deliver=True))
+            return self._sets.add(id, candidate.simulator.model.id, name, folder)
+
+    def GradePatternSet(self, messages: Iterator[pb.GradePatternSetRequest], call: Call) -> pb.Grade:
+        candidate = self._candidate(Request(messages, call, self._backend))
+        with call.turn():
+            return grade_of(candidate.grade(call.check, to_deliver=False).summary)
+
+    def GetPatternSet(self, request: pb.GetPatternSetRequest, call: Call) -> pb.PatternSet:
+        return self._table.get(request.id)
+
+    def ListPatternSets(self, request: pb.ListPatternSetsRequest, call: Call) -> pb.ListPatternSetsResponse:
+        sets, token = requests.page(self._table, request, self._backend)
+        return pb.ListPatternSetsResponse(pattern_sets=sets, next_page_token=token)
+
+    def FetchPatternSet(self, request: pb.FetchPatternSetRequest, call: Call) -> Iterator[pb.Delivery]:
+        record = self._table.get(request.id)
+        call.reserve(self._sets.size(record))
+        yield from _delivery(choosing.Choice(record, self._sets.patterns(record), record.coverage))
+
+    def FetchPatternSetFile(
+        self, request: pb.FetchPatternSetFileRequest, call: Call
+    ) -> Iterator[pb.FileChunk]:
+        record = self._table.get(request.id)
+        if request.name not in record.files:
+            raise NotFoundError(f"the set has no file {request.name!r}: it has {', '.join(record.files)}")
+        with self._table.reading(record.id) as folder, (folder / request.name).open("rb") as file:
+            yield from (pb.FileChunk(data=data) for data in iter(partial(file.read, CHUNK_BYTES), b""))
+
+    def RequestPatternSet(self, request: pb.RequestPatternSetRequest, call: Call) -> Iterator[pb.Delivery]:
+        wanted = Requirements(
+            *(optional(request, name) for name in ("max_patterns", "max_bytes", "min_coverage"))
+        )
+        model = self._backend.models.resolve(request.model)
+        stored = self._table.where("model", model.id)
+        records = [
+            record
+            for record in stored
+            if request.fault_list in ("", record.fault_list)
+            and request.mode in (0, record.conditions.observation.mode)
+            and request.arithmetic in ("", record.conditions.arithmetic)
+        ]
+        if not records:
+            filtered = " that passes the filters" * bool(stored)
+            raise NotFoundError(
+                f"the server has no pattern set for the model {model.display_name!r}{filtered}"
+            )
+        records = choosing.comparable(records)
+        call.reserve(_SET_COPIES * max(map(self._sets.size, records)))
+        with call.turn():
+            choice = choosing.choose(self._sets, records, wanted, call.check)
+        yield from _delivery(choice)
+
+    def Diagnose(self, messages: Iterator[pb.DiagnoseRequest], call: Call) -> pb.Diagnosis:
+        backend, request = self._backend, Request(messages, call, self._backend)
+        first, top = request.first, optional(request.first, "top", _GROUPS)
+        if not 0 <= top <= _MOST_GROUPS:
+            raise InputError(f"a diagnosis has from 0 to {_MOST_GROUPS} groups of suspects, not {top}")
+        record = self._table.get(first.pattern_set)
+        count, positions = record.coverage.patterns, np.array(first.positions, np.int64)
+        if len(positions) > count or ((positions < 0) | (positions >= count)).any():
+            raise InputError(f"the positions must be those of a delivery of this set, from 0 to {count - 1}")
+        loaded, rows = (
+            backend.models.load(record.model),
+            backend.fault_lists.record(record.fault_list).row_count,
+        )
+        ranking = (_ANALYSIS_BYTES + BYTES_PER_ROW * rows) * bool(top)
+        request.reserve(loaded.engine_bytes + _SET_COPIES * self._sets.size(record) + ranking)
+        responses, patterns = request.tensor(first.responses), self._sets.patterns(record)
+        faults = backend.fault_lists.load(record.fault_list, loaded.model) if top else None
+        with call.turn():
+            found = atpg.diagnose(
+                loaded.simulator,
+                patterns[positions] if len(positions) else patterns,
+                faults,
+                responses,
+                top=top or 1,
+                noise=optional(first, "noise"),
+                progress=call.check,
+            )
+        failing = dict(islice(found.failing.items(), _FAILURES_LISTED))
+        diagnosis = pb.Diagnosis(passed=found.passed, failing_count=len(found.failing), failing=failing)
+        for group in found.groups:
+            diagnosis.suspects.add(
+                fault_count=len(group.positions),
+                faults=[wire.encode_fault(faults, at) for at in group.positions[:_FAULTS_LISTED] if faults],
+                explains=group.explains,
+                matched=group.matched,
+                difference=group.difference,
+            )
+        return diagnosis
+
+    def DeletePatternSet(self, request: pb.DeletePatternSetRequest, call: Call) -> Empty:
+        self._table.delete(request.id)
+        return Empty()
+
+    def _candidate(self, request: Request[Any]) -> Candidate:
+        backend, message = self._backend, request.first.candidate
+        loaded, conditions = backend.models.load(message.model), message.conditions
+        model, space = loaded.model, optional(conditions, "input_space")
+        rows = 2 * sum(site.channels for site in model.sites.values() if site.kind == "activation")
+        rows = request.row_count(message.faults) if message.HasField("faults") else rows
+        cells = request.pattern_count(message.inputs) * rows
+        limits.check(cells, backend.limits.matrix_cells, "cells in a set's matrix on this server")
+        request.reserve(loaded.engine_bytes + _ANALYSIS_BYTES + _TABLE_BYTES_PER_ROW * rows + cells)
+        return Candidate(
+            loaded.simulator,
+            inputs=request.patterns(message.inputs, model),
+            expected=request.tensor(message.expected) if message.HasField("expected") else None,
+            faults=request.faults(message.faults, model) if message.HasField("faults") else None,
+            data=request.patterns(message.data, model) if message.HasField("data") else None,
+            observe=requests.observation_of(conditions.observation, model),
+            space=None if space is None else InputSpace(space.low, space.high, space.levels or None),
+            arithmetic=conditions.arithmetic or None,
+            criteria=list(message.criteria.names) if message.HasField("criteria") else None,
+            proof_time=requests.proof_seconds(message, "proof_time", backend),
+        )
+
+
+def _id_of(candidate: Candidate) -> str:
+    model, faults = candidate.simulator.model, candidate.faults
+    listed = None if faults is None else wire.list_id(wire.to_columns(faults), model.id)
+    options = repr((candidate.space, candidate.arithmetic, candidate.criteria, candidate.proof_time))
+    arrays = candidate.inputs, candidate.expected, candidate.data
+    return short_digest(model.id, listed, encode_observation(candidate.observe), options, *arrays)
+
+
+def _delivery(choice: choosing.Choice) -> Outgoing[pb.Delivery]:
+    delivery = Outgoing(
+        pb.Delivery(source=choice.source, coverage=choice.coverage, positions=choice.positions)
+    )
+    delivery.put(delivery.first.inputs, choice.patterns.inputs)
+    delivery.put(delivery.first.expected, choice.patterns.expected)
+    return delivery

@@ -1,0 +1,241 @@
+"""The Simulation service of simulation.proto. Results are found and sent in blocks of bounded size."""
+
+import math
+import threading
+import uuid
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from faultsim import limits
+from faultsim.arrays import Array
+from faultsim.errors import InputError
+from faultsim.interface import Pullback
+from faultsim.matrix import DetectionMatrix
+from faultsim.remote.errors import NotFoundError
+from faultsim.remote.wire.detection import encode_matrix
+from faultsim.remote.wire.faults import decode_faults
+from faultsim.remote.wire.tensors import Outgoing
+from faultsim_proto.v1 import simulation_pb2 as pb
+from faultsim_proto.v1.common_pb2 import Progress
+from faultsim_server import metrics
+from faultsim_server.backend import Backend
+from faultsim_server.cache import Cache
+from faultsim_server.capacity import Call, Cancelled
+from faultsim_server.models import Loaded
+from faultsim_server.services import requests
+from faultsim_server.services.requests import BYTES_PER_ROW, Request
+
+_BLOCK_CELLS = 2**28
+_BLOCK_BYTES = 2**24
+_BLOCK_ACTIVATIONS = 2**28  # a cancel is noticed between blocks
+_BLOCK_COPIES = 4
+_TAPE_BYTES = 16  # for each activation: its value, its gradient, and what the operators keep
+_PROOF_BYTES = 2**26
+_PROOFS_AT_ONCE = 2000
+_PROGRESS_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class _Tape:
+    pullback: Pullback
+    size: int
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Simulation:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._models = backend, backend.models
+        self._tapes: Cache[_Tape] = Cache("tapes", backend.cache_bytes, lambda tape: tape.size)
+
+    def Detect(self, messages: Iterator[pb.DetectRequest], call: Call) -> Iterator[pb.DetectResponse]:
+        request = Request(messages, call, self._backend)
+        first, loaded = request.first, self._models.load(request.first.model)
+        count, rows = request.pattern_count(first.patterns), request.row_count(first.faults)
+        observe, drop = requests.observation_of(first.observation, loaded.model), requests.drop_of(first)
+        step = max(_BLOCK_CELLS // max(count, 8), 1)
+        request.reserve(loaded.engine_bytes + BYTES_PER_ROW * rows + max(count, 8) * min(rows, step))
+        patterns, faults = (
+            request.patterns(first.patterns, loaded.model),
+            request.faults(first.faults, loaded.model),
+        )
+        for start in range(0, len(faults), step):
+            part = faults if step >= len(faults) else faults[start : start + step]
+            detect = partial(loaded.simulator.detect, patterns, part, observe=observe, drop=drop)
+            matrix = yield from _with_progress(detect, call, start * count, len(faults) * count)
+            metrics.PAIRS.inc(len(part) * count)
+            yield from (pb.DetectResponse(shard=shard) for shard in encode_matrix(matrix, start))
+
+    def Run(self, messages: Iterator[pb.RunRequest], call: Call) -> Iterator[pb.TensorBlock]:
+        request = Request(messages, call, self._backend)
+        first, arithmetic = request.first, requests.optional(request.first, "arithmetic")
+        variant = self._backend.store.variants.get(first.variant) if first.HasField("variant") else None
+        if variant and arithmetic is not None:
+            raise InputError("only the good model runs in another arithmetic")
+        loaded = self._models.load(variant.model if variant else first.model)
+        simulator, width = loaded.simulator, _width(loaded, first.scores)
+        fault = decode_faults([variant.fault], loaded.model) if variant else None
+
+        def run(patterns: Array) -> dict[str, Array]:
+            if fault is not None:
+                return {"": simulator.responses(patterns, fault, scores=first.scores)[0]}
+            if arithmetic is not None:
+                return {"": simulator.rounded_responses(patterns, arithmetic, scores=first.scores)}
+            return {"": simulator.scores(patterns) if first.scores else simulator.good_responses(patterns)}
+
+        # torch's rounding depends on its batches, so they must be those that a local call would make.
+        return _by_patterns(request, loaded, width, run, call, whole=arithmetic is not None)
+
+    def ReadActivations(
+        self, messages: Iterator[pb.ReadActivationsRequest], call: Call
+    ) -> Iterator[pb.TensorBlock]:
+        request = Request(messages, call, self._backend)
+        loaded, names = self._models.load(request.first.model), list(dict.fromkeys(request.first.tensors))
+        known = loaded.model.graph.tensors
+        width = sum(known[name].size for name in names if name in known)
+        return _by_patterns(
+            request, loaded, width, lambda block: loaded.simulator.activations(block, names), call
+        )
+
+    def RunFaults(self, messages: Iterator[pb.RunFaultsRequest], call: Call) -> Iterator[pb.TensorBlock]:
+        request = Request(messages, call, self._backend)
+        first, loaded = request.first, self._models.load(request.first.model)
+        count, rows = max(request.pattern_count(first.patterns), 1), request.row_count(first.faults)
+        each = 4 * count * _width(loaded, first.scores)
+        limits.check(
+            each, self._backend.limits.tensor_bytes, "bytes in one fault's responses for this server"
+        )
+        step = max(min(_BLOCK_BYTES // each, 64 * _BLOCK_ACTIVATIONS // (count * loaded.activations)), 1)
+        request.reserve(loaded.engine_bytes + BYTES_PER_ROW * rows + _BLOCK_COPIES * each * min(step, rows))
+        patterns, faults = (
+            request.patterns(first.patterns, loaded.model),
+            request.faults(first.faults, loaded.model),
+        )
+        for start in range(0, max(len(faults), 1), step):
+            with call.turn():
+                block = loaded.simulator.responses(
+                    patterns, faults[start : start + step], scores=first.scores
+                )
+            yield from _block({"": block})
+
+    def Linearize(
+        self, messages: Iterator[pb.LinearizeRequest], call: Call
+    ) -> Iterator[pb.LinearizeResponse]:
+        request = Request(messages, call, self._backend)
+        for spent in request.first.release:
+            self._tapes.drop(spent)
+        values, tape = self._forward(request, request.first, call)
+        response = Outgoing(pb.LinearizeResponse(tape=uuid.uuid4().hex))
+        self._tapes.put(response.first.tape, tape)
+        for name, value in values.items():
+            response.put(response.first.tensors.add(name=name), value)
+        yield from response
+
+    def Pullback(self, messages: Iterator[pb.PullbackRequest], call: Call) -> Iterator[pb.TensorBlock]:
+        request = Request(messages, call, self._backend)
+        if request.first.HasField("forward"):
+            tape = self._forward(request, request.first.forward, call)[1]
+        elif kept := self._tapes.get(request.first.tape):
+            request.reserve((tape := kept).size)
+        else:
+            raise NotFoundError("the server has no such tape: send the forward pass again")
+        weights = {weight.name: request.tensor(weight).astype("float32") for weight in request.first.weights}
+        with call.turn(), tape.lock:
+            gradient = tape.pullback(weights)
+        yield from _block({"": gradient})
+
+    def Prove(self, messages: Iterator[pb.ProveRequest], call: Call) -> Iterator[pb.ProveResponse]:
+        request = Request(messages, call, self._backend)
+        first, loaded = request.first, self._models.load(request.first.model)
+        observe = requests.observation_of(first.observation, loaded.model)
+        seconds = requests.proof_seconds(first, "time_limit", self._backend)
+        request.reserve(_PROOF_BYTES + BYTES_PER_ROW * request.row_count(first.faults))
+        low, high = request.tensor(first.low), request.tensor(first.high)
+        faults = request.faults(first.faults, loaded.model)
+        with call.turn():
+            proofs = iter(
+                loaded.simulator.prove(faults, low, high, observe=observe, time_limit=seconds).items()
+            )
+        while some := dict(islice(proofs, _PROOFS_AT_ONCE)):
+            yield pb.ProveResponse(reasons=some)
+
+    def _forward(
+        self, request: Request[Any], forward: pb.LinearizeRequest, call: Call
+    ) -> tuple[dict[str, Array], _Tape]:
+        if not 0 <= forward.leak <= 1:
+            raise InputError(f"the leak is a share from 0 to 1, not {forward.leak:g}")
+        loaded = self._models.load(forward.model)
+        size = _TAPE_BYTES * loaded.activations * request.pattern_count(forward.patterns)
+        request.reserve(size + BYTES_PER_ROW * request.row_count(forward.faults))
+        patterns = request.tensor(forward.patterns).astype("float32")
+        faults = request.faults(forward.faults, loaded.model) if forward.HasField("faults") else None
+        with call.turn():
+            values, pullback = loaded.simulator.linearize(
+                patterns, list(forward.tensors), faults=faults, leak=forward.leak
+            )
+        return values, _Tape(pullback, size + 2**16)
+
+
+def _width(loaded: Loaded, scores: bool) -> int:
+    return loaded.model.score_count if scores else math.prod(loaded.model.output_shape)
+
+
+def _block(tensors: Mapping[str, Array]) -> Outgoing[pb.TensorBlock]:
+    block = Outgoing(pb.TensorBlock())
+    for name, values in tensors.items():
+        block.put(block.first.tensors.add(name=name), values)
+    return block
+
+
+def _by_patterns(
+    request: Request[Any],
+    loaded: Loaded,
+    width: int,
+    run: Callable[[Array], Mapping[str, Array]],
+    call: Call,
+    *,
+    whole: bool = False,
+) -> Iterator[pb.TensorBlock]:
+    """`run` gives `width` values for each pattern."""
+    count = max(request.pattern_count(request.first.patterns), 1)
+    step = (
+        count
+        if whole
+        else max(min(_BLOCK_BYTES // (4 * width or 1), _BLOCK_ACTIVATIONS // loaded.activations), 1)
+    )
+    request.reserve(loaded.engine_bytes + _BLOCK_COPIES * 4 * width * min(step, count))
+    patterns = request.patterns(request.first.patterns, loaded.model)
+    for start in range(0, count, step):
+        with call.turn():
+            tensors = run(patterns[start : start + step])
+        yield from _block(tensors)
+
+
+def _with_progress(
+    detect: Callable[..., DetectionMatrix], call: Call, before: int, total: int
+) -> Generator[pb.DetectResponse, None, DetectionMatrix]:
+    """The simulation has a thread of its own, so that this one can send its progress."""
+    done, abandoned = 0, False
+
+    def hear(cells: int, _: int) -> None:
+        nonlocal done
+        done = int(cells)
+        call.check()
+        if abandoned:
+            raise Cancelled
+
+    def simulate() -> DetectionMatrix:
+        with call.turn():
+            return detect(progress=hear)
+
+    with ThreadPoolExecutor(1, "detect") as pool:
+        try:
+            running = pool.submit(simulate)
+            while wait([running], _PROGRESS_SECONDS).not_done:
+                yield pb.DetectResponse(progress=Progress(done=before + done, total=total))
+            return running.result()
+        finally:
+            abandoned = True
