@@ -104,6 +104,28 @@ class Bench:
         self.budget.spend(self.budget.pass_cost(len(patterns)))
         return self.classes(self.problem.simulator.scores(self.problem.deliverable(patterns)))
 
+    def activations(self, patterns: Array, tensors: Sequence[str]) -> dict[str, Array]:
+        self.budget.spend(self.budget.pass_cost(len(patterns)))
+        return self.problem.simulator.activations(self.problem.deliverable(patterns), tensors) if tensors else {}
+
+    def responses(self, patterns: Array, faults: FaultList, *, scores: bool) -> Array:
+        """The simulator's own [fault, pattern, output], at the nearest patterns that can be applied."""
+        if not len(faults):
+            return np.zeros((0, len(patterns), self.model.score_count), np.float32)
+        self.budget.spend(self.budget.simulation_cost(len(patterns), len(faults)))
+        return self.problem.simulator.responses(self.problem.deliverable(patterns), faults, scores=scores)
+
+    def squashed(self, patterns: Array) -> bool:
+        """Whether a softmax or a sigmoid lies between the scores and the outputs."""
+        simulator, checked = self.problem.simulator, self.problem.deliverable(patterns)
+        same = np.array_equal(simulator.scores(checked), simulator.good_responses(checked), equal_nan=True)
+        return self.model.classifier and not same
+
+    @property
+    def output_scale(self) -> float:
+        """What a probability of 1 is in the outputs' units."""
+        return 256.0 if self.model.output_step == 1 else 1.0
+
     def linearize(
         self,
         patterns: Array,

@@ -12,12 +12,15 @@ from faultsim.model import ModelInfo
 
 Report = Callable[[str, int, int], None]
 """Called with (what is being done, done, total)."""
+BLOCK = 16
+"""The simulator takes as long for one pattern as for this many."""
 
 _CALL = 1e-4  # for each tensor of the model, in each call
-_PRODUCT = 5e-11
-_ELEMENT = 4e-9
-_BLOCK = 16  # the simulator takes as long for one pattern as for this many
-_FAULT_SHARE = 0.15  # of a whole pass, for the difference that one fault makes
+_PRODUCT = 2e-11
+_ELEMENT = 1e-9
+_INTEGER_ELEMENT = 5e-9
+_INPUT = 3e-8  # for each element of a pattern: the optimiser's own work, and a first layer's
+_FAULT_SHARE = 0.1  # of a whole pass, for the difference that one fault makes
 _MOST_WORK = 900.0
 
 
@@ -45,7 +48,8 @@ class Budget:
         )
         self.effort = effort
         self.spent = 0.0
-        self.pattern_cost = products * _PRODUCT + sum(site.size for site in activations) * _ELEMENT
+        elements = sum(s.size * (_INTEGER_ELEMENT if "int" in s.dtype else _ELEMENT) for s in activations)
+        self.pattern_cost = products * _PRODUCT + elements + _INPUT * math.prod(model.input_shape)
         self._call_cost = _CALL * len(activations) / 2
         self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
         self._report = report
@@ -54,15 +58,18 @@ class Budget:
 
     def allowance(self, faults: int) -> float:
         """The work that this many faults deserve. It grows far more slowly than the problem does."""
-        return self.effort * min(120 * (faults * self.pattern_cost) ** 0.45, _MOST_WORK)
+        return self.effort * min(220 * (faults * self.pattern_cost) ** 0.35, _MOST_WORK)
 
     def pass_cost(self, patterns: int) -> float:
         """Of one run of the network, forward or backward."""
         return self._call_cost + patterns * self.pattern_cost
 
     def simulation_cost(self, patterns: int, faults: int) -> float:
-        blocks = -(-patterns // _BLOCK) * _BLOCK
-        return self.pass_cost(blocks) + blocks * faults * self.pattern_cost * _FAULT_SHARE
+        return self.pass_cost(patterns) + faults * self.fault_cost(patterns)
+
+    def fault_cost(self, patterns: int) -> float:
+        """Of simulating one more fault."""
+        return -(-max(patterns, 1) // BLOCK) * BLOCK * self.pattern_cost * _FAULT_SHARE
 
     def begin(self, text: str, work: float) -> None:
         """Start a phase, which may do this much work."""

@@ -147,8 +147,7 @@ def _prove(bench: Bench, pool: Pool) -> dict[int, str]:
 
 
 def _sample_size(budget: Budget) -> int:
-    each = budget.simulation_cost(1, 1000) / 1000
-    return int(np.clip(_SAMPLE_WORK / each, *_SAMPLE_SIZES))
+    return int(np.clip(_SAMPLE_WORK / budget.fault_cost(1), *_SAMPLE_SIZES))
 
 
 def _sample(bench: Bench, positions: Array, size: int) -> Array:

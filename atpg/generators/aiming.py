@@ -1,0 +1,122 @@
+"""What each goal of a steered pattern needs: which classes to tie, and how far to excite the fault."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from atpg.generators import ties
+from atpg.generators.bench import Bench, Linear
+from atpg.generators.excitation import Excitation
+from faultsim.arrays import Array
+import os
+def P(name, default): return type(default)(os.environ.get(name, default))
+
+SAFETY = P("SAFETY", 2.0)
+"""The strength that is aimed at. Closing the ties and rounding move the effects a little."""
+_TIED = P("TIED", 0.25)  # in score deviations: a lead that closing the ties takes away at little cost
+_LOYALTY = 0.15  # what another label must gain, per goal, in the logarithm of the strength
+
+
+@dataclass(frozen=True, eq=False)
+class Goals:
+    """One entry for each pair of a pattern and a fault that it should detect, the most urgent first."""
+
+    pattern: Array
+    fault: Array
+    weight: Array
+
+    def __getitem__(self, which: Array) -> "Goals":
+        return Goals(self.pattern[which], self.fault[which], self.weight[which])
+
+
+@dataclass(frozen=True, eq=False)
+class Aims:
+    """tops: [pattern], the labels to end with. The others have one entry for each goal.
+
+    way: [goal, class], weights on the scores that pick the fault's most promising effect.
+    need: the level of excitation at which that effect would be strong enough.
+    stuck: the effect is too weak, and more excitation alone may not mend that.
+    """
+
+    tops: Array
+    way: Array
+    need: Array
+    stuck: Array
+
+
+class Aiming:
+    """tying: whether ties help. deviation: the usual spread of the scores."""
+
+    def __init__(self, bench: Bench, excitation: Excitation, sample: Array) -> None:
+        self._bench, self._excitation = bench, excitation
+        scores = bench.scores(sample)
+        # A softmax passes most on at a tie, so ties also help where outputs are observed behind one.
+        self.tying = bench.by_label or bench.squashed(sample)
+        centred = scores - scores.mean(axis=1, keepdims=True) if self.tying else scores
+        self.deviation = float(centred.std()) or 1.0
+        self._needed = max(bench.problem.threshold, 1e-7)
+        if bench.by_label:
+            self._needed += ties.least_lead(bench)
+        elif self.tying:  # a tie of ten classes passes on a tenth of a change
+            self._needed *= 10 * (bench.model.score_step or 1.0) / bench.output_scale
+        self.zone = _TIED * self.deviation + ties.least_lead(bench)
+
+    def aim(self, patterns: Array, good: Linear, goals: Goals, tops: Array, free: Array) -> Aims:
+        """By simulation at `patterns`. Those that are `free` may take another label."""
+        excitation = self._excitation
+        level = excitation.measure(good.tensors, goals.pattern, goals.fault)[0]
+        known, nudge = excitation.known[goals.fault], excitation.nudge[goals.fault]
+        faulty = self._faulty(patterns, goals, nudged=False)
+        change = faulty - self._bench.scores(patterns)[goals.pattern]
+        if (silent := known & (level < nudge)).any():
+            change[silent] = faulty[silent] - self._faulty(patterns, goals[silent], nudged=True)
+        elements = excitation.elements[goals.fault]
+        level = np.where(silent, nudge * elements, level)
+        if self.tying:
+            tops = np.where(free, self._best_tops(good.scores, goals, change, tops), tops)
+        way = self.ways(good.scores[goals.pattern], change, tops[goals.pattern])
+        strength = np.maximum(self.strength(change, way), 1e-9)
+        need, most = SAFETY * level / strength, excitation.reach[goals.fault] * elements
+        plain = (elements == 1) & (need < np.minimum(most / 2, 40 * nudge))
+        stuck = ~known | ~(plain | (silent & (elements > 1)))
+        return Aims(tops, way, np.where(known, np.minimum(need, 0.95 * most), 0), stuck & (strength < 2 * SAFETY))
+
+    def ways(self, scores: Array, change: Array, tops: Array) -> Array:
+        """For rows of good scores and of a fault's change to them, weights that pick the best effect."""
+        rows, ways = np.arange(len(scores)), np.zeros_like(scores)
+        if self.tying:
+            ways[rows, self._promise(scores, change, tops).argmax(axis=1)], ways[rows, tops] = 1, -1
+        else:
+            best = np.abs(change).argmax(axis=1)
+            ways[rows, best] = np.where(change[rows, best] < 0, -1, 1)
+        return ways
+
+    def strength(self, change: Array, ways: Array) -> Array:
+        """The effects, as multiples of the least that detects once the ties are closed."""
+        return np.asarray((change * ways).sum(axis=1) / self._needed)
+
+    def _promise(self, scores: Array, change: Array, tops: Array) -> Array:
+        """[row, class]: the strength with which the class overtakes, less for one that is far behind."""
+        rows = np.arange(len(scores))
+        behind = np.maximum(scores.max(axis=1, keepdims=True) - scores - self.zone, 0)
+        gain = (change - change[rows, tops, None]) / self._needed
+        promise = np.where(gain > 0, gain, 1e-9) / (1 + (behind + behind[rows, tops, None]) / self.zone) ** P("FAR", 1.0)
+        promise[rows, tops] = 0
+        return np.asarray(promise)
+
+    def _best_tops(self, scores: Array, goals: Goals, change: Array, tops: Array) -> Array:
+        """The label under which a pattern's goals are strongest: a fault that favours the label hides."""
+        candidates = np.column_stack([tops, ties.nearest(scores, tops)])
+        worth = np.zeros(candidates.shape)
+        for place, label in enumerate(candidates.T):
+            best = self._promise(scores[goals.pattern], change, label[goals.pattern]).max(axis=1)
+            value = np.log(np.clip(best, 1e-3, 4 * SAFETY)) + (0 if place else _LOYALTY)
+            worth[:, place] = np.bincount(goals.pattern, goals.weight * value, len(scores))
+        return np.asarray(candidates[np.arange(len(scores)), worth.argmax(axis=1)])
+
+    def _faulty(self, patterns: Array, goals: Goals, *, nudged: bool) -> Array:
+        """[goal, class]: the scores under each goal's fault."""
+        bench = self._bench
+        faults, column = np.unique(goals.fault, return_inverse=True)
+        chosen = self._excitation.nudged(faults) if nudged else bench.problem.faults[faults]
+        return bench.classes(bench.responses(patterns, chosen, scores=True)[column, goals.pattern])

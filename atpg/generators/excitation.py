@@ -1,0 +1,129 @@
+"""How hard a pattern drives a stuck neuron or channel away from its stuck value.
+
+A fault that is not excited has no effect, and so no gradient. The tensor before its activation function
+still has one, and one backward pass serves all the faults of a pattern at once.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from atpg.generators.bench import Bench
+from faultsim import dtypes
+from faultsim.arrays import Array
+from faultsim.faults.fault_list import Effect, FaultList, spread
+from faultsim.model import Site
+
+_NUDGE = 0.25  # in deviations
+
+
+@dataclass(frozen=True, eq=False)
+class _Group:
+    """Faults on one site, whose elements lie at `spread` from their offsets. `before` is the tensor to drive."""
+
+    site: str
+    before: str
+    spread: Array
+
+
+class Excitation:
+    """For the single stuck-at faults on activations. Other faults read as 0 throughout.
+
+    A fault's level is the summed distance of its elements from the stuck value. Arrays are [fault]:
+    known: it is such a fault. elements: how many it has. reach: the furthest that one of them can get.
+    nudge: a small distance, at which `nudged` holds them.
+    """
+
+    def __init__(self, bench: Bench, sample: Array) -> None:
+        """The patterns `sample` give each neuron's usual value and deviation."""
+        self._faults = faults = bench.problem.faults
+        rows = faults.rows[faults.starts[:-1]]
+        on_activation = np.array([site.kind == "activation" for site in faults.sites])[rows["site"]]
+        stuck = (rows["effect"] == Effect.stuck) & (np.abs(rows["value"]) < 1e30)
+        self.known = on_activation & stuck & (np.diff(faults.starts) == 1)
+        self.elements, self.reach, self.nudge, self._way, self._scale = np.ones((5, len(faults)), np.float32)
+        self._offset, self._stuck = rows["offset"], np.where(self.known, rows["value"], 0).astype(np.float32)
+        self._groups: list[_Group] = []
+        self._group = np.full(len(faults), -1)
+        for number, stars in np.unique(rows[self.known][["site", "stars"]]).tolist():
+            site = faults.sites[number]
+            self._group[self.known & (rows["site"] == number) & (rows["stars"] == stars)] = len(self._groups)
+            self._groups.append(_Group(site.name, site.pre_activation or site.name, spread(site.shape, stars)))
+        seen = bench.activations(sample, self.tensors(np.arange(len(faults))))
+        for group, mine in self._grouped(np.arange(len(faults))):
+            self._profile(group, bench.model.sites[group.site], mine, seen)
+
+    def tensors(self, faults: Array) -> list[str]:
+        """The names of the tensors that are read for these faults."""
+        return sorted({name for group, _ in self._grouped(faults) for name in (group.site, group.before)})
+
+    def nudged(self, faults: Array) -> FaultList:
+        """These known faults, stuck a little further out: what a neuron would do if it were excited."""
+        chosen = self._faults[faults]
+        rows = chosen.rows.copy()
+        rows["value"] += (self._way * self.nudge)[faults]
+        return replace(chosen, rows=rows)
+
+    def measure(self, tensors: Mapping[str, Array], patterns: Array, faults: Array) -> tuple[Array, Array]:
+        """For pairs of a pattern and a fault: the level, and the drive of the most driven element.
+
+        Where the level is 0, the drive, in deviations, tells which pattern comes closest.
+        """
+        levels, drives = np.zeros((2, len(faults)), np.float32)
+        for group, mine in self._grouped(faults):
+            distance, drive = self._read(group, tensors, patterns[mine], faults[mine])
+            levels[mine], drives[mine] = distance.sum(axis=1), drive.max(axis=1)
+        return levels, drives
+
+    def push(
+        self, tensors: Mapping[str, Array], pairs: tuple[Array, Array], forces: Array, focus: float
+    ) -> dict[str, Array]:
+        """Weights on the driven tensors whose gradient raises the levels of (pattern, fault) pairs.
+
+        focus: in deviations, how far below a silent channel's most driven element the others still count.
+        """
+        patterns, faults = (part[forces > 0] for part in pairs)
+        sizes = forces[forces > 0] * self._way[faults] / self._scale[faults]
+        pushes: dict[str, Array] = {}
+        for group, mine in self._grouped(faults):
+            distance, drive = self._read(group, tensors, patterns[mine], faults[mine])
+            behind = (drive - drive.max(axis=1, keepdims=True)) / focus
+            shares = np.exp(np.maximum(behind, -30)) + (distance > 0)
+            shares *= (sizes[mine] / np.linalg.norm(shares, axis=1))[:, None]
+            if group.before not in pushes:
+                pushes[group.before] = np.zeros(tensors[group.before].shape, np.float32)
+            flat = pushes[group.before].reshape(len(pushes[group.before]), -1)
+            np.add.at(flat, (patterns[mine, None], self._offset[faults[mine], None] + group.spread), shares)
+        return pushes
+
+    def _grouped(self, faults: Array) -> Iterator[tuple[_Group, Array]]:
+        """Each group that some of `faults` belong to, with their places among `faults`."""
+        groups = self._group[faults]
+        return ((self._groups[n], np.flatnonzero(groups == n)) for n in np.unique(groups) if n >= 0)
+
+    def _read(
+        self, group: _Group, tensors: Mapping[str, Array], patterns: Array, faults: Array
+    ) -> tuple[Array, Array]:
+        """[pair, element] twice: the distance from the stuck value, and the drive."""
+        at = patterns[:, None], self._offset[faults, None] + group.spread
+        after, before = (tensors[name].reshape(len(tensors[name]), -1) for name in (group.site, group.before))
+        way = self._way[faults, None]
+        distance = np.fmax(way * (after[at] - self._stuck[faults, None]), 0)
+        return np.minimum(distance, 1e30), np.fmin(before[at] * (way / self._scale[faults, None]), 1e30)
+
+    def _profile(self, group: _Group, site: Site, mine: Array, seen: Mapping[str, Array]) -> None:
+        usual, inner = (
+            np.nan_to_num(seen[name]).astype(np.float64).reshape(len(seen[name]), -1)
+            for name in (group.site, group.before)
+        )
+        elements, stuck = self._offset[mine, None] + group.spread, self._stuck[mine]
+        whole = "int" in site.dtype
+        low, high = np.clip(site.bounds or (-1e30, 1e30), *dtypes.integer_range(site.dtype) if whole else (-1e30, 1e30))
+        up = (stuck <= usual.mean(axis=0)[elements].mean(axis=1)) & (stuck < high)
+        scale = np.sqrt(inner.var(axis=0)[elements].mean(axis=1))
+        scale = np.clip(np.where(scale > 0, scale, inner.std() or 1.0), 1e-20, 1e20)
+        reach = np.abs(np.where(up, high, low) - stuck)
+        nudge = _NUDGE * np.minimum(scale, reach)
+        self._way[mine], self._scale[mine], self.elements[mine] = np.where(up, 1, -1), scale, len(group.spread)
+        self.reach[mine], self.nudge[mine] = reach, np.ceil(nudge) if whole else nudge

@@ -1,0 +1,85 @@
+"""Dynamic compaction: take patterns out of the best set, and steer the others to take over their faults.
+
+It is a weighted local search for a set cover, whose moves make new patterns. A fault that stays uncovered
+gains weight, until some pattern gives up an easier one for it.
+"""
+
+import numpy as np
+
+from atpg.generators.aiming import Goals, P
+from atpg.generators.search import LOG, Search
+from atpg.generators.steering import Course
+from atpg.generators.trials import Trials
+from faultsim.arrays import Array
+
+_STEPS = P("MSTEPS", 60)
+_PATIENCE = P("PATIENCE", 12)  # rounds that bring nothing
+_SPARE = 0.1  # what a second detection is worth: it frees the first pattern for other faults
+
+
+def merge(search: Search) -> None:
+    bench = search.bench
+    weights = np.ones(len(search.found))
+    team, record, stale = search.trials[search.best], (len(search.best), 0), 0
+    while bench.budget.left > 0 and stale < _PATIENCE * bench.budget.effort:
+        if len(team) >= len(search.best) and search.complete:
+            team = search.trials[search.best]
+        team = _thinned(search, team, weights, eager=stale == 0)
+        if not len(team):
+            return
+        _round(search, team, weights)
+        team = _swapped(team, search.trials, weights)
+        search.choose()
+        lacking = search.found & ~team.hits.any(axis=0)
+        weights[lacking] += P("GROW", 0.5)
+        merit = len(search.best), len(team) + int(lacking.sum())
+        stale, record = (0, merit) if merit < record or not record[1] else (stale + 1, record)
+        LOG(search, "merge", len(team), lacking.sum(), np.flatnonzero(lacking)[:8])
+
+
+def _thinned(search: Search, team: Trials, weights: Array, *, eager: bool) -> Trials:
+    """Without the patterns that are missed least: enough to leave the others something to take over."""
+    wanted = max(len(team) // 4, 1) if eager else 1
+    while len(team) and (search.found & ~team.hits.any(axis=0)).sum() < wanted:
+        alone = team.hits & (team.hits.sum(axis=0) == 1)
+        team = team[np.arange(len(team)) != (alone @ weights).argmin()]
+    return team
+
+
+def _round(search: Search, team: Trials, weights: Array) -> None:
+    """Steer copies of the team's patterns, each to keep the faults that only it detects and to add some."""
+    rng, counts, width = search.bench.rng, team.hits.sum(axis=0), search.width
+    lacking = np.flatnonzero(search.found & (counts == 0))
+    alone = team.hits & (counts == 1)
+    own = np.resize(lacking[np.argsort(-np.log(weights[lacking]) - rng.gumbel(size=len(lacking)))], width)
+    fit = team.promise()[:, own] - P("LOAD", 1.0) * np.log1p(alone @ weights)[:, None]
+    parents = team[(fit + P("NOISE", 0.6) * rng.gumbel(size=fit.shape)).argmax(axis=0)]
+
+    kept = parents.hits & (counts == 1)
+    added = np.zeros_like(kept)
+    added[:, lacking] = parents.strength[:, lacking] > rng.uniform(0, 0.5, (width, 1))
+    added[np.arange(width), own] = True
+    pattern, fault = np.nonzero(kept | added)
+    urgency = np.where(fault == own[pattern], np.inf, weights[fault] / (0.5 + parents.strength[pattern, fault]))
+    weight = np.sqrt(weights[fault] / weights[own[pattern]]).clip(0.5, 2)
+    goals = Goals(pattern, fault, weight)[np.argsort(-urgency, kind="stable")]
+    rate = P("MRATE", 0.3) * P("MSPREAD", 8.0) ** -rng.random(width)
+    pull = P("MPULL", 0.03) * np.sqrt(kept.sum(axis=1))
+    course = Course(parents.tops, rng.random(width) < P("FREE", 0.7), pull, rate, _STEPS, P("MLEAK", 0.0) * rng.integers(2))
+    search.improve(parents.patterns, goals, course)
+
+
+def _swapped(team: Trials, trials: Trials, weights: Array) -> Trials:
+    """Replace one pattern at a time by a trial, for as long as the weight that is covered grows."""
+    everyone = team + trials[np.arange(len(trials))[::-1]]
+    hits, members = everyone.hits.astype(np.float32), np.arange(len(team))
+    for _ in range(2 * len(team)):
+        others = hits[members].sum(axis=0) - hits[members]
+        worth = (weights * np.select([others == 0, others == 1], [1.0, _SPARE])).astype(np.float32) @ hits.T
+        gain = worth - worth[np.arange(len(members)), members, None]
+        gain[:, members] = 0
+        place, best = np.unravel_index(gain.argmax(), gain.shape)
+        if gain[place, best] < 1e-2:
+            break
+        members[place] = best
+    return everyone[members]

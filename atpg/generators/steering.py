@@ -1,0 +1,112 @@
+"""Steer patterns towards many faults each: excite them, carry their effects to the scores, and hold the ties."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from atpg.generators import ties
+from atpg.generators.aiming import SAFETY, Aiming, Aims, Goals, P
+from atpg.generators.bench import Bench, Linear
+from atpg.generators.excitation import Excitation
+from atpg.generators.numerics import Adam, softmax
+from faultsim.arrays import Array
+
+_AIM_EVERY = P("EVERY", 12)  # steps
+_LAST_RATE = P("LAST", 0.003)
+_WARMTH = (P("W0", 0.3), P("W1", 0.03))  # how loosely ties are held, at the first step and the last, in score deviations
+_FOCUS = (0.5, 0.05)
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """How to steer. Arrays have one entry for each pattern.
+
+    tops: the label to end with. free: whether another label may be taken, if it suits the goals better.
+    pull: how hard to tie the classes that no goal asks for. rate: the first step, as a share of the range.
+    leak: the share of the gradient that passes a clipped activation at first.
+    """
+
+    tops: Array
+    free: Array
+    pull: Array
+    rate: Array
+    steps: int
+    leak: float = 0.0
+
+
+class Steering:
+    """Gradient ascent on all the goals of each pattern. A goal stops pulling once it is met with room."""
+
+    def __init__(self, bench: Bench, excitation: Excitation, sample: Array) -> None:
+        self._bench, self._excitation = bench, excitation
+        self._aiming = Aiming(bench, excitation, sample)
+        good = bench.linearize(sample)
+        probe = bench.rng.standard_normal(good.scores.shape) / np.sqrt(good.scores.shape[1])
+        slope = float(np.median(np.linalg.norm(good.gradient(probe), axis=1)))
+        self._force = slope / self._aiming.deviation or 1.0
+
+    def steer(self, patterns: Array, goals: Goals, course: Course) -> Array:
+        """Patterns on the input grid. Under label observation their ties are closed."""
+        bench, excitation, adam = self._bench, self._excitation, Adam(P("B1", 0.8), P("B2", 0.95))
+        tensors, tops = excitation.tensors(goals.fault), course.tops
+        budget = bench.budget
+        affordable = int(np.clip(P("FOL", 1.0) * budget.pass_cost(len(patterns)) / budget.pattern_cost, 8, bench.batch))
+        for step, done in enumerate(np.linspace(0, 1, course.steps)):
+            leak = course.leak * max(1 - 2 * done, 0.0)
+            good = bench.linearize(patterns, tensors, leak=leak)
+            if step % _AIM_EVERY == 0:
+                aims = self._aiming.aim(patterns, good, goals, tops, course.free & (done < 0.6))
+                tops, followed = aims.tops, np.flatnonzero(aims.stuck)[:affordable]
+            level = excitation.measure(good.tensors, goals.pattern, goals.fault)[0]
+            forces = goals.weight * _lack(level / np.maximum(aims.need, 1e-30)) * (aims.need > 0)
+            forces[followed] *= np.where(level[followed] > 0, P("BOTH", 0.3), 1)
+            pushes = excitation.push(good.tensors, (goals.pattern, goals.fault), forces, _between(_FOCUS, done))
+            pulls = self._hold_ties(good.scores, goals, aims, course.pull, _between(_WARMTH, done))
+            gradient = good.gradient(pulls, pushes)
+            if len(followed):
+                gradient += self._follow(patterns, good, goals[followed], aims.way[followed], leak)
+            rate = _between((course.rate, np.minimum(course.rate / 4, _LAST_RATE)), done ** P("SHAPE", 2.0))
+            patterns = bench.clip(patterns + bench.span * rate[:, None] * adam.direction(gradient))
+        if not bench.by_label:
+            return bench.space.snap(patterns)
+        scores = bench.linearize(patterns).scores
+        near = scores.max(axis=1, keepdims=True) - scores < self._aiming.zone
+        tops = np.where(near[np.arange(len(near)), tops], tops, scores.argmax(axis=1))
+        return ties.close(bench, patterns, tops, np.maximum(near.sum(axis=1) - 1, 1), steps=P("GN", 3))
+
+    def _hold_ties(self, scores: Array, goals: Goals, aims: Aims, pull: Array, warmth: Array) -> Array:
+        """Weights on the scores: the cross-entropy's, with a target that shares the lead among the rivals."""
+        target, deviation = np.zeros_like(scores), self._aiming.deviation
+        if not self._aiming.tying:
+            return target
+        rows = np.arange(len(scores))
+        np.maximum.at(target, goals.pattern, aims.way * (P("WANT", 1.0) * goals.weight[:, None]))
+        target[rows[:, None], ties.nearest(scores, aims.tops)] += pull[:, None]
+        target[rows, aims.tops] = 1.5 * target.max(axis=1)
+        shares = softmax(scores / (warmth * deviation))
+        return np.asarray((target - shares * target.sum(axis=1, keepdims=True)) / deviation)
+
+    def _follow(self, patterns: Array, good: Linear, goals: Goals, ways: Array, leak: float) -> Array:
+        """The gradient of the faults' own effects. It costs a pass of the faulty network for each goal."""
+        bench, owners = self._bench, goals.pattern
+        faulty = bench.linearize(patterns[owners], faults=bench.problem.faults[goals.fault], leak=leak)
+        forces = goals.weight * _lack(self._aiming.strength(faulty.scores - good.scores[owners], ways) / SAFETY)
+        if not (weak := forces > 0).any():
+            return np.zeros_like(patterns)
+        # Goals of one pattern that take the same way share the good network's gradient.
+        cases, case = np.unique(np.column_stack([owners, ways])[weak], axis=0, return_inverse=True)
+        shared = bench.linearize(patterns[cases[:, 0].astype(int)], leak=leak).gradient(cases[:, 1:])[case]
+        slopes = faulty.gradient(ways)[weak] - shared
+        sizes = np.linalg.norm(slopes, axis=1) + 1e-5 * np.linalg.norm(shared, axis=1) + 1e-30
+        mixing = (np.arange(len(patterns))[:, None] == owners[weak]) * (self._force * forces[weak] / sizes)
+        return np.asarray(mixing.astype(np.float32) @ slopes)
+
+
+def _lack(reached: Array) -> Array:
+    """1 up to half of what is aimed at, and 0 from all of it."""
+    return np.clip(2 - 2 * reached, 0, 1)
+
+
+def _between(ends: tuple[Array | float, Array | float], share: float) -> Array:
+    """Geometrically, from the first end to the second."""
+    return np.asarray(ends[0] ** (1 - share) * ends[1] ** share)

@@ -1,0 +1,59 @@
+"""Targeted generation: hunt the faults that no pattern detects yet."""
+
+import numpy as np
+
+from atpg.generators import starts
+from atpg.generators.aiming import Goals, P
+from atpg.generators.search import LOG, Search
+from atpg.generators.steering import Course
+from faultsim.arrays import Array
+
+_STEPS = P("HSTEPS", 60)
+_TRIES = P("TRIES", 24)
+_COMPANY = 8
+
+
+def hunt(search: Search) -> None:
+    """Each pattern of a round has one fault of its own: the one that was tried least, or is nearest."""
+    bench = search.bench
+    tries = np.zeros(len(search.found), int)
+    while bench.budget.left > 0 and search.found.mean() < (bench.min_coverage or 1.0):
+        left = np.flatnonzero(~search.found & (tries < _TRIES * bench.budget.effort))
+        if not len(left):
+            return
+        nearest = search.trials.strength[:, left].max(axis=0)
+        # A fault whose effect is real but tiny, such as a low bit's, waits longer than one with none yet.
+        distance = np.where(nearest > 0, -np.log2(np.maximum(nearest, 1e-30)), 4.0)
+        left = left[np.argsort(tries[left] + distance + bench.rng.random(len(left)))]
+        own = np.resize(left, min(search.width, 8 * len(left)))
+        _round(search, own, left, tries[own] + np.arange(len(own)) // len(left))
+        np.add.at(tries, own, 1)
+        search.choose()
+        LOG(search, "hunt")
+
+
+def _round(search: Search, own: Array, left: Array, tries: Array) -> None:
+    """Even tries go on from the most promising pattern so far, and odd ones start afresh."""
+    bench, rng, count = search.bench, search.bench.rng, len(own)
+    promise = search.trials.promise()[:, own]
+    origin = search.trials[(promise + 0.05 * tries * rng.gumbel(size=promise.shape)).argmax(axis=0)]
+    afresh = (tries % 2 == 1) & (search.boldness > 0.5)
+    patterns = np.where(afresh[:, None], starts.varied(bench, count), origin.patterns)
+    scores = bench.scores(patterns)
+    tops = np.where(afresh, search.rival_of(scores), scores.argmax(axis=1))
+
+    # On a first try, the pattern also takes on the faults that it nearly detects.
+    near = np.argsort(-origin.strength[:, left], axis=1, kind="stable")[:, :_COMPANY]
+    others, pattern = left[near].T.ravel(), np.tile(np.arange(count), near.shape[1])
+    along = (tries[pattern] == 0) & (origin.strength[pattern, others] > 0.05) & (others != own[pattern])
+    goals = Goals(
+        np.concatenate([np.arange(count), pattern[along]]),
+        np.concatenate([own, others[along]]),
+        np.concatenate([np.ones(count), np.full(along.sum(), 0.3)]),
+    )
+    # Ties and excitation pull against each other, and no one balance suits every fault.
+    goals.weight[:count] *= 2.0 ** rng.uniform(0, 1, count)
+    pull = np.where(tries == 0, P("PULL", 0.1), 0.0)
+    rate = np.where(afresh | (tries == 0), P("HRATE", 0.25), 0.2 * 4.0 ** -rng.random(count))
+    leak = P("LEAK", 0.1) * rng.integers(2)
+    search.improve(patterns, goals, Course(tops, np.ones(count, bool), pull, rate, _STEPS, leak))

@@ -1,0 +1,92 @@
+"""Patterns with a measure of how near each comes to detecting each fault."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from atpg.generators.bench import Bench
+from atpg.generators.excitation import Excitation
+from faultsim.arrays import Array
+from faultsim.faults.fault_list import FaultList
+
+_RESPONSES_AT_ONCE = 2**22
+_HUGE = 1e30
+_SURE = 1.002  # a strength that another runtime's rounding does not take below 1
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """One entry, or one row of faults, for each pattern. These guide the search: they are no verdict.
+
+    tops: the good network's label. usable: the pattern may be delivered.
+    strength: the fault's effect, as a multiple of the least that detects it.
+    level, drive: see `Excitation.measure`.
+    """
+
+    patterns: Array
+    tops: Array
+    usable: Array
+    strength: Array
+    level: Array
+    drive: Array
+
+    @classmethod
+    def of(cls, bench: Bench, excitation: Excitation, values: Array) -> "Trials":
+        patterns, problem = bench.space.snap(values), bench.problem
+        usable = problem.usable(problem.deliverable(patterns))
+        every = np.arange(len(problem.faults))
+        tensors = bench.activations(patterns, excitation.tensors(every))
+        measures = [excitation.measure(tensors, np.full(len(every), n), every) for n in range(len(patterns))]
+        level, drive = np.stack(measures, axis=1)
+        tops = bench.scores(patterns).argmax(axis=1)
+        return cls(patterns, tops, usable, strengths(bench, patterns, problem.faults), level, drive)
+
+    @classmethod
+    def none(cls, bench: Bench) -> "Trials":
+        rows = np.zeros((0, len(bench.problem.faults)), np.float32)
+        return cls(np.zeros((0, bench.size), np.float32), np.zeros(0, int), np.zeros(0, bool), rows, rows, rows)
+
+    def __len__(self) -> int:
+        return len(self.patterns)
+
+    def __getitem__(self, which: Array) -> "Trials":
+        return Trials(*(getattr(self, column.name)[which] for column in fields(self)))
+
+    def __add__(self, other: "Trials") -> "Trials":
+        return Trials(*(np.concatenate([getattr(self, c.name), getattr(other, c.name)]) for c in fields(self)))
+
+    @property
+    def hits(self) -> Array:
+        """bool [pattern, fault]."""
+        return (self.strength >= _SURE) & self.usable[:, None]
+
+    def promise(self) -> Array:
+        """[pattern, fault]: higher where less change should make the pattern detect the fault.
+
+        Best is some effect, then a neuron that is nearly excited, and last an excited one with no effect.
+        """
+        silent = np.maximum(self.drive - self.drive.max(axis=0), -4.0) - 2
+        effect = np.log(np.clip(self.strength, 1e-3, 1e3)) / 1.5
+        return np.where((self.level > 0) | (self.strength > 0), effect, silent) - 3.0 * ~self.usable[:, None]
+
+
+def strengths(bench: Bench, patterns: Array, faults: FaultList) -> Array:
+    """float32 [pattern, fault]: the effect, as a multiple of the least one in its direction that detects."""
+    problem, budget = bench.problem, bench.budget
+    simulator, checked, guard = problem.simulator, problem.deliverable(patterns), max(problem.threshold, 1e-7)
+    good = bench.scores(patterns) if bench.by_label else np.nan_to_num(simulator.good_responses(checked))
+    top = (np.arange(len(good)), good.argmax(axis=1))
+    needed = good[top][:, None] - good + guard if bench.by_label else guard
+    result = np.empty((len(patterns), len(faults)), np.float32)
+    per_fault = budget.fault_cost(len(patterns))
+    step = max(min(_RESPONSES_AT_ONCE // good.size, int(1 / per_fault)), 8)  # short calls, for Ctrl-C's sake
+    for start in range(0, len(faults), step):
+        raw = bench.responses(patterns, faults[start : start + step], scores=bench.by_label)
+        if bench.by_label:
+            change = bench.classes(raw) - good
+            effect = change - change[:, top[0], top[1], None]
+        else:
+            effect = np.abs(np.nan_to_num(raw).astype(np.float64) - good)
+        strength = np.minimum((effect / needed).max(axis=2), _HUGE)
+        result[:, start : start + step] = np.where(np.isfinite(raw).all(axis=2), strength, _HUGE).T
+    return result
