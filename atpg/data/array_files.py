@@ -65,7 +65,7 @@ def read_npz(path: Path, model: ModelInfo, key: str | None, limit: int | None) -
         if key is None and len(ports) > 1 and set(ports) <= set(keys):
             parts = {name: read(name) for name in ports}
             joined = model.check_patterns(parts)
-            # Whole numbers stay whole, so that their units are still asked for.
+            # Joining makes them floats, which would hide that their units are in doubt.
             whole = any(part.dtype.kind in "iu" and part.max(initial=0) > 1 for part in parts.values())
             if whole and model.input_dtype == "float32":
                 raise InputError("the arrays of a model with several inputs must be floats in its own units")
@@ -107,6 +107,9 @@ def _body(stream: IO[bytes], header: _Header, limit: int | None) -> Array:
         if not chunk:
             raise InputError(f"the file is cut short: it has {len(data):,} of {wanted:,} bytes of values")
         data += chunk
+    # Reading on to the end also makes gzip compare its checksum.
+    if shape == header.shape and stream.read(1):
+        raise InputError(f"the file holds more than the one array of the shape {shape} that it declares")
     return np.frombuffer(data, dtype).reshape(shape, order="F" if header.column_major else "C")[:limit]
 
 

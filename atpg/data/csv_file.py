@@ -11,8 +11,8 @@ from faultsim.errors import InputError
 from faultsim.model import ModelInfo
 from faultsim.tables import Table, read_table
 
-# Columns that are left out when the table is too wide. pandas gives its index no title.
-_NOT_INPUTS = ("", "class", "expected", "id", "index", "label", "pattern", "target", "y")
+_NEVER_INPUTS = ("", "expected", "id", "label", "pattern")  # pandas gives its index no title
+_SPARE = ("class", "index", "target", "y")  # left out only if the table is too wide
 # From this width on, a first row of 0, 1, 2 ... is no accident: it is how pandas titles an array.
 _NUMBERED_WIDTH = 8
 
@@ -22,18 +22,25 @@ def read_csv(path: Path, model: ModelInfo, limit: int | None) -> Array:
     size = math.prod(model.input_shape)
     table = _without_numbered_header(read_table(path, columns=None))
     table = replace(table, cells=table.cells[:limit], lines=table.lines[:limit])
-    columns = list(range(table.cells.shape[1]))
-    if len(columns) > size and table.header:
-        columns = [column for column in columns if table.header[column] not in _NOT_INPUTS]
-    if len(columns) != size:
-        hint = ": to leave out a column, title it label or id" if len(columns) > size else ""
-        raise table.error(0, f"a row has {len(columns)} values, and the model takes {size}{hint}")
-    values = table.numbers(columns)
+    values = table.numbers(_input_columns(table, size))
     if not (finite := np.isfinite(values).all(axis=1)).all():
         raise table.error(int(np.argmin(finite)), "an input is NaN or infinite")
     # A spreadsheet writes 3.0 as 3, so only the values can tell that these are raw pixels.
     samples = values.min() >= 0 and values.max() <= 255 and np.array_equal(values, np.rint(values))
     return values.astype(np.int16) if samples else values
+
+
+def _input_columns(table: Table, size: int) -> list[int]:
+    titles = table.header or ("x",) * table.cells.shape[1]
+    columns = [column for column, title in enumerate(titles) if title not in _NEVER_INPUTS]
+    if len(columns) > size:
+        columns = [column for column in columns if titles[column] not in _SPARE]
+    if len(columns) == size:
+        return columns
+    others = sorted({repr(title) for title in titles} - {repr(titles[column]) for column in columns})
+    beside = f" beside the columns {', '.join(others)}" if others else ""
+    hint = ": to leave out a column, title it label or id" if len(columns) > size else ""
+    raise table.error(0, f"a row has {len(columns)} values{beside}, and the model takes {size}{hint}")
 
 
 def _without_numbered_header(table: Table) -> Table:

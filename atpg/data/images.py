@@ -42,6 +42,8 @@ def _pixels(file: Path, model: ModelInfo) -> Array:
             )
         if image.mode.startswith(("I", "F")):
             raise ValueError("it has more than 8 bits a pixel: save such inputs as .npy")
+        if image.format == "TIFF" and getattr(image, "is_animated", False):
+            raise ValueError("it has several pages: save each as a file")
         rgba = np.asarray(image.convert("RGBA"))
     if (rgba[..., 3] != 255).any():
         raise ValueError("it has transparent pixels")

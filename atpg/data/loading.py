@@ -1,5 +1,6 @@
 """From a file or a folder to checked patterns."""
 
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def load_inputs(
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror or error}") from error
     except InputError as error:
-        if str(source) in str(error) or source.name in str(error):
+        if str(error).startswith((f"{source} ", f"{source},", f"cannot read {source}")):
             raise
         raise type(error)(f"{source}: {error}") from error
 
@@ -66,7 +67,8 @@ def _split_key(path: Path, key: str | None) -> tuple[Path, str | None]:
 def is_pattern_set(path: Path) -> bool:
     if path.is_dir():
         return (path / FILE_NAME).is_file()
-    return path.suffix.lower() == ".npz" and {"header", "inputs", "expected"} <= array_files.npz_keys(path)
+    archive = path.suffix.lower() == ".npz" and zipfile.is_zipfile(path)
+    return archive and {"header", "inputs", "expected"} <= array_files.npz_keys(path)
 
 
 def _read(

@@ -11,6 +11,8 @@ from faultsim.errors import InputError
 from faultsim.model import ModelInfo
 
 _CHUNK_ELEMENTS = 2**22
+_FEW_LEVELS = 8  # normalised data spans fewer whole numbers than this
+_SAMPLE = 256
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Units:
             for start in range(0, len(values), rows):
                 chunk = (values[start : start + rows].astype(np.float64) * self.scale - mean) / std
                 converted[start : start + rows] = chunk if model.input_dtype == "float32" else np.rint(chunk)
+        if model.input_dtype != "float32":
+            _check_not_flattened(values, converted, model)
         return converted
 
 
@@ -67,6 +71,16 @@ def _check_unambiguous(values: Array, model: ModelInfo) -> None:
         raise InputError(
             f"the inputs are unsigned, from {low} to {high}, and the model takes int8: "
             "shift them with --mean 128, or keep them with --scale 1"
+        )
+
+
+def _check_not_flattened(values: Array, rounded: Array, model: ModelInfo) -> None:
+    """A float model's scaling, given for its integer copy, would round the inputs to next to nothing."""
+    low, high = float(rounded.min()), float(rounded.max())
+    if high - low < _FEW_LEVELS and len(np.unique(values[:_SAMPLE])) > 2 * _FEW_LEVELS:
+        raise InputError(
+            f"the scaled inputs all round to {low:g} to {high:g}, and the model takes {model.input_dtype}: "
+            "scale them to its stored integers, such as with --mean 128 alone for pixels to int8"
         )
 
 

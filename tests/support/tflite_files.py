@@ -1,8 +1,11 @@
-"""Writes small TFLite files with LiteRT's own schema classes."""
+"""Writes and edits TFLite files with LiteRT's own schema classes."""
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+
+import faultsim
+from faultsim.runtimes import LiteRT
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 RELU, RELU6 = schema.ActivationFunctionType.RELU, schema.ActivationFunctionType.RELU6
@@ -116,3 +119,35 @@ def small_classifier(dtype):
     x = file.operator("FULLY_CONNECTED", inputs, file.activation([3], name="logits"), "FullyConnected")
     file.softmax(x, [3])
     return file
+
+
+def flipped(data, name, position, bit, itemsize):
+    """The file with one bit changed in the element at a flat position of the constant `name`."""
+    edited = bytearray(data)
+    model = schema.Model.GetRootAs(edited)
+    graph = model.Subgraphs(0)
+    (tensor,) = (
+        one for one in map(graph.Tensors, range(graph.TensorsLength())) if one.Name() == name.encode()
+    )
+    model.Buffers(tensor.Buffer()).DataAsNumpy()[position * itemsize + bit // 8] ^= 1 << bit % 8
+    return bytes(edited)
+
+
+def check_weight_flips(model, patterns, *, per_weight):
+    """Assert that random flips in every weight give LiteRT's outputs, and count those that change some."""
+    rng, rows, expected = np.random.default_rng(0), [], []
+    for site in (site for site in model.sites.values() if site.kind == "weight"):
+        itemsize = np.dtype(site.dtype).itemsize
+        for position, bit in rng.integers([site.size, 8 * itemsize], size=(per_weight, 2)).tolist():
+            rows.append((site.name, np.unravel_index(position, site.shape), "flip", bit))
+            runtime = LiteRT(flipped(model.source, site.name, position, bit, itemsize))
+            expected += runtime.run([patterns]).values()
+    simulator, faults = faultsim.Simulator(model, threads=1), faultsim.FaultList.of(model, rows)
+    (good,) = LiteRT(model.source).run([patterns]).values()
+    np.testing.assert_array_equal(simulator.outputs(patterns).reshape(good.shape), good)
+    for row, found, wanted in zip(rows, simulator.responses(patterns, faults), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, err_msg=str(row))
+    differs = (np.array(expected) != good).any(axis=2).T
+    matrix = simulator.detect(patterns, faults, observe=faultsim.Exact())
+    np.testing.assert_array_equal(matrix.to_numpy(), differs)
+    return differs.any(axis=0).sum()

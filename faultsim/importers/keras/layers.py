@@ -45,9 +45,8 @@ def _separable(call: Call) -> Value:
 
 def _kernels(call: Call, *roles: str) -> tuple[list[_Stored], Param | None]:
     weights = call.weights({**dict.fromkeys(roles, True), "bias": call.config.get("use_bias", True)})
-    return [weights[role] for role in roles], call.builder.param(
-        *weights["bias"]
-    ) if "bias" in weights else None
+    bias = call.builder.param(*weights["bias"]) if "bias" in weights else None
+    return [weights[role] for role in roles], bias
 
 
 def _filters(call: Call, kernel: _Stored) -> Param:
@@ -223,14 +222,7 @@ _WINDOWED: dict[str, Callable[[Call], Value]] = {
 }
 _TRAINING_ONLY = (
     *("Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise", "ActivityRegularization", "Identity"),
-    *(
-        "RandomFlip",
-        "RandomRotation",
-        "RandomZoom",
-        "RandomTranslation",
-        "RandomContrast",
-        "RandomBrightness",
-    ),
+    *(f"Random{kind}" for kind in ("Flip", "Rotation", "Zoom", "Translation", "Contrast", "Brightness")),
 )
 _LAYERS: dict[str, Callable[[Call], Value]] = {
     **{f"{kind}{rank}D": lower for kind, lower in _WINDOWED.items() for rank in (1, 2)},

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from graphlib import TopologicalSorter
 
 from faultsim import limits
 from faultsim.arrays import Array
@@ -14,16 +13,14 @@ from faultsim.importers.channels_last import ChannelsLastBuilder, Value
 from faultsim.importers.keras.call import Call
 from faultsim.importers.keras.container import Config, Saved, Trail, layer_name
 from faultsim.importers.keras.layers import find_lowering
-from faultsim.importers.keras.wiring import Reference, arguments, references
+from faultsim.importers.keras.wiring import MODELS, read_wiring, references
 from faultsim.importers.malformed import refusing
-
-_MODELS = ("Sequential", "Functional", "Model")
 
 
 def lower(saved: Saved) -> Graph:
     model = saved.config
     kind = model["class_name"]
-    require(kind in _MODELS, f"the model is the custom class {kind!r}, whose code is not in the file")
+    require(kind in MODELS, f"the model is the custom class {kind!r}, whose code is not in the file")
     builder = ChannelsLastBuilder(channels_last=not _has_channels_first(model))
     ports = _ports(model)
     inputs = builder.input_values(ports)
@@ -60,39 +57,18 @@ class _Walk:
                 inputs = self._layer([*trail, (layers, position)], inputs)
             return inputs
         positions = {layer_name(layer): position for position, layer in enumerate(layers)}
-        starts = [name for name, _, _ in references(model["config"]["input_layers"])]
-        ends = list(references(model["config"]["output_layers"]))
-        calls = {
-            (name, number): arguments(name, node)
-            for name, position in positions.items()
-            for number, node in enumerate(layers[position]["inbound_nodes"])
-        }
-        # Keras counts the building of a nested model as its first call, and leaves that call out of the file.
-        skipped = {name for name, position in positions.items() if layers[position]["class_name"] in _MODELS}
-        tensors = {call: [one for one in given if isinstance(one, tuple)] for call, given in calls.items()}
-        skipped -= {
-            name for sources in (ends, *tensors.values()) for name, number, _ in sources if not number
-        }
-
-        def call_of(reference: Reference) -> tuple[str, int]:
-            name, number, _ = reference
-            return name, (number - (name in skipped) if (name, 1) in calls else 0)
-
+        wiring = read_wiring(model["config"], self._saved.version)
         results = {
             (name, 0): self._layer([*trail, (layers, positions[name])], [value])
-            for name, value in zip(starts, inputs, strict=True)
+            for name, value in zip(wiring.inputs, inputs, strict=True)
         }
-        needs = {call: [call_of(source) for source in sources] for call, sources in tensors.items()}
-        # Tying each call to the one before it numbers a shared layer's sites in the file's order.
-        order = {(name, n): [*needed, *[(name, n - 1)] * (n > 0)] for (name, n), needed in needs.items()}
-        for call in TopologicalSorter(order).static_order():
-            if call not in results:
-                given = [
-                    results[call_of(one)][one[2]] if isinstance(one, tuple) else self._builder.fixed(one)
-                    for one in calls[call]
-                ]
-                results[call] = self._layer([*trail, (layers, positions[call[0]])], given)
-        return [results[call_of(end)][end[2]] for end in ends]
+        for (name, number), arguments in wiring.calls.items():
+            given = [
+                results[one[:2]][one[2]] if isinstance(one, tuple) else self._builder.fixed(one)
+                for one in arguments
+            ]
+            results[name, number] = self._layer([*trail, (layers, positions[name])], given)
+        return [results[end[:2]][end[2]] for end in wiring.outputs]
 
     def _layer(self, trail: Trail, inputs: list[Value]) -> list[Value]:
         self._steps += 1
@@ -101,7 +77,7 @@ class _Walk:
         layer = layers[position]
         kind = layer["class_name"]
         path = name = "/".join(layer_name(siblings[at]) for siblings, at in trail)
-        if kind in _MODELS:
+        if kind in MODELS:
             return self.model(layer, inputs, trail)
         if kind == "InputLayer":
             if len(trail) > 1:
@@ -145,7 +121,7 @@ def _layers(model: Config) -> list[Config]:
 def _has_channels_first(model: Config) -> bool:
     return any(
         _has_channels_first(layer)
-        if layer["class_name"] in _MODELS
+        if layer["class_name"] in MODELS
         else layer["config"].get("data_format") == "channels_first"
         for layer in _layers(model)
     )
@@ -156,7 +132,7 @@ def _ports(model: Config) -> list[Port]:
     if model["class_name"] != "Sequential":
         named = {layer_name(layer): layer for layer in layers}
         return [_port(named[name]) for name, _, _ in references(model["config"]["input_layers"])]
-    if layers[0]["class_name"] in _MODELS:
+    if layers[0]["class_name"] in MODELS:
         return _ports(layers[0])
     return [
         _port(layers[0], model["config"].get("build_input_shape") if "layers" in model["config"] else None)

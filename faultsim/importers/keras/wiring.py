@@ -1,16 +1,67 @@
 """How a Functional model's configuration says what each call of a layer is given."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from typing import Any
 
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
+from faultsim.importers.keras.container import Config, layer_name
+
+MODELS = ("Sequential", "Functional", "Model")
 
 Reference = tuple[str, int, int]
 """A tensor: a layer, which of its calls, and which output of that call."""
 
 
-def arguments(layer: str, node: Any) -> list[Reference | float]:
+@dataclass(frozen=True)
+class Wiring:
+    """`calls` has the arguments of each (layer, call), in an order in which they can run. Calls count from 0."""
+
+    inputs: list[str]
+    calls: dict[tuple[str, int], list[Reference | float]]
+    outputs: list[Reference]
+
+
+def read_wiring(config: Config, version: int) -> Wiring:
+    kinds = {layer_name(layer): layer["class_name"] for layer in config["layers"]}
+    stated = {
+        (layer_name(layer), number): _arguments(layer_name(layer), node)
+        for layer in config["layers"]
+        for number, node in enumerate(layer["inbound_nodes"])
+    }
+    ends = list(references(config["output_layers"]))
+    # The building of a nested model can count as its first call, which is left out of the file. Keras 3
+    # counts it in a model's outputs alone. Keras 2 counts it everywhere, so that call 0 is never used.
+    if version >= 3:
+        late_in_calls, late_in_ends = set(), {name for name in kinds if kinds[name] == "Functional"}
+    else:
+        used = [*ends, *(one for given in stated.values() for one in given if isinstance(one, tuple))]
+        first_used = {name for name, number, _ in used if not number}
+        late_in_calls = late_in_ends = {name for name in kinds if kinds[name] in MODELS} - first_used
+
+    def from_zero(reference: Reference, late: set[str]) -> Reference:
+        name, number, output = reference
+        return name, (number - (name in late) if (name, 1) in stated else 0), output
+
+    calls = {
+        call: [from_zero(one, late_in_calls) if isinstance(one, tuple) else one for one in given]
+        for call, given in stated.items()
+    }
+    # Tying each call to the one before it numbers a shared layer's sites in the file's order.
+    needs = {
+        (name, n): [*(one[:2] for one in given if isinstance(one, tuple)), *[(name, n - 1)] * (n > 0)]
+        for (name, n), given in calls.items()
+    }
+    return Wiring(
+        [name for name, _, _ in references(config["input_layers"])],
+        {call: calls[call] for call in TopologicalSorter(needs).static_order() if call in calls},
+        [from_zero(end, late_in_ends) for end in ends],
+    )
+
+
+def _arguments(layer: str, node: Any) -> list[Reference | float]:
     """The tensors and the numbers that one call takes, in order."""
     if isinstance(node, dict):
         given, options = list(node["args"]), dict(node.get("kwargs", {}))

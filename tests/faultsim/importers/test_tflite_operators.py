@@ -186,7 +186,9 @@ def test_an_operator_equals_the_reference_kernel(build, dtype, seeds=range(3), d
         found = faultsim.Simulator(model, device=device, threads=1).good_responses(patterns)
         assert len(np.unique(expected)) > 4
         if dtype == "float32":
-            np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5 * max(np.median(abs(expected)), 10))
+            np.testing.assert_allclose(
+                found, expected, rtol=1e-4, atol=1e-5 * max(np.median(abs(expected)), 10)
+            )
         else:
             np.testing.assert_array_equal(found, expected)
 

@@ -1,0 +1,239 @@
+"""Models that Keras builds and saves, against what Keras computes."""
+
+import numpy as np
+import pytest
+
+import faultsim
+from tests.support.keras_files import import_keras
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+
+FIRST = {"data_format": "channels_first"}
+ACTIVATIONS = (
+    *("relu", "relu6", "hard_tanh", "leaky_relu", "elu", "selu", "sigmoid", "hard_sigmoid", "tanh"),
+    *("softplus", "softsign", "gelu", "silu", "hard_silu", "mish", "exponential", "softmax", "log_softmax"),
+)
+
+
+def side_by_side(keras, shape, makers):
+    """Every layer gets the input itself, and an image that has been through another operator."""
+    x = keras.Input(shape, name="x")
+    moved = keras.layers.BatchNormalization()(x)
+    return keras.Model(x, [make()(source) for make in makers for source in (x, moved)])
+
+
+def windows(keras):
+    k = keras.layers
+    return side_by_side(
+        keras,
+        (7, 6, 4),
+        [
+            lambda: k.Conv2D(5, (2, 3), strides=2, padding="same", activation="relu"),
+            lambda: k.Conv2D(6, 2, dilation_rate=(2, 3), groups=2, use_bias=False, padding="same"),
+            lambda: k.DepthwiseConv2D((3, 2), depth_multiplier=2),
+            lambda: k.SeparableConv2D(3, 3, depth_multiplier=2, strides=2, padding="same"),
+            lambda: k.MaxPooling2D((3, 2), strides=(2, 1), padding="same"),
+            lambda: k.AveragePooling2D(3, strides=1, padding="same"),
+            lambda: k.AveragePooling2D(2),
+            lambda: k.GlobalAveragePooling2D(keepdims=True),
+            k.GlobalMaxPooling2D,
+            lambda: k.ZeroPadding2D(((1, 0), (2, 3))),
+            lambda: k.Cropping2D(((1, 2), (0, 3))),
+            lambda: k.UpSampling2D((2, 3)),
+        ],
+    )
+
+
+def sequences(keras):
+    k = keras.layers
+    return side_by_side(
+        keras,
+        (9, 3),
+        [
+            lambda: k.Conv1D(4, 3, padding="causal", dilation_rate=2),
+            lambda: k.Conv1D(4, 2, padding="same", strides=2),
+            lambda: k.DepthwiseConv1D(3, depth_multiplier=2),
+            lambda: k.SeparableConv1D(2, 4),
+            lambda: k.MaxPooling1D(2, padding="same"),
+            lambda: k.AveragePooling1D(3, 2),
+            k.GlobalAveragePooling1D,
+            lambda: k.ZeroPadding1D((1, 2)),
+            lambda: k.Cropping1D((2, 1)),
+            lambda: k.UpSampling1D(2),
+            lambda: k.Dense(5, activation="tanh"),
+        ],
+    )
+
+
+def channels_first(keras):
+    k = keras.layers
+    return side_by_side(
+        keras,
+        (3, 6, 5),
+        [
+            lambda: k.Conv2D(4, (2, 3), padding="same", **FIRST),
+            lambda: k.DepthwiseConv2D(2, depth_multiplier=2, **FIRST),
+            lambda: k.MaxPooling2D(**FIRST),
+            lambda: k.GlobalAveragePooling2D(**FIRST),
+            lambda: k.GlobalMaxPooling2D(keepdims=True, **FIRST),
+            lambda: k.ZeroPadding2D((1, 2), **FIRST),
+            lambda: k.BatchNormalization(axis=1),
+            lambda: k.Flatten(**FIRST),
+            k.Flatten,
+        ],
+    )
+
+
+def elementwise(keras):
+    k = keras.layers
+
+    def adapted():
+        layer = k.Normalization()
+        layer.adapt(np.random.default_rng(0).normal(2, 3, (20, 4, 5, 3)))
+        return layer
+
+    return side_by_side(
+        keras,
+        (4, 5, 3),
+        [
+            *(lambda name=name: k.Activation(name) for name in ACTIVATIONS),
+            lambda: k.ReLU(max_value=0.7),
+            lambda: k.ReLU(max_value=0.7, negative_slope=0.2),
+            lambda: k.LeakyReLU(0.1),
+            lambda: k.ELU(0.6),
+            lambda: k.PReLU(shared_axes=[1, 2]),
+            k.PReLU,
+            lambda: k.Softmax(axis=2),
+            lambda: k.BatchNormalization(scale=False, epsilon=0.1),
+            lambda: k.BatchNormalization(center=False),
+            k.LayerNormalization,
+            lambda: k.LayerNormalization(axis=[2, 3], scale=False),
+            adapted,
+            lambda: k.Normalization(mean=[1, 2, 3], variance=[4, 5, 6], invert=True),
+            lambda: k.Rescaling(1 / 127.5, -1),
+            lambda: k.Dropout(0.5),
+            k.RandomFlip,
+            k.Flatten,
+            lambda: k.Reshape((-1, 6)),
+            lambda: k.Permute((3, 1, 2)),
+        ],
+    )
+
+
+def merges(keras):
+    k = keras.layers
+    x, y = keras.Input((4, 5, 3), name="x"), keras.Input((3,), name="y")
+    a, b = k.Conv2D(3, 1)(x), k.Dense(3)(x)
+    merged = [kind()([a, b]) for kind in (k.Add, k.Subtract, k.Multiply, k.Average, k.Maximum, k.Minimum)]
+    joined = [k.Concatenate(axis)([b, a, x]) for axis in (1, -1)]
+    return keras.Model([x, y], [*merged, *joined, k.Multiply()([a, y]), k.Add()([a, b, x])])
+
+
+def arithmetic(keras):
+    x = keras.Input((4, 5, 3), name="x")
+    a = keras.layers.Conv2D(3, 1)(x)
+    return keras.Model(x, [a + x, 2.0 - a, a * x, a / 255.0])
+
+
+def nested(keras):
+    k = keras.layers
+    x = keras.Input((4,), name="x")
+    inner = keras.Sequential([k.Dense(4, name="a"), k.BatchNormalization(name="b")], name="inner")
+    start = keras.Input((4,))
+    fork = keras.Model(start, [k.Dense(4, name="c")(start), k.Dense(4, name="d")(start)], name="fork")
+    shared = k.Dense(4, activation="tanh", name="shared")
+    left, right = fork(inner(inner(x)))
+    return keras.Model(x, {"left": shared(shared(left)), "right": fork(right)[1]})
+
+
+def classifier(keras):
+    k = keras.layers
+    layers = [k.Conv2D(4, 3, activation="relu", name="conv"), k.Flatten(), k.Dense(3, "softmax", name="out")]
+    return keras.Sequential([keras.Input((6, 5, 2), name="x"), *layers])
+
+
+def saved(build, path):
+    """The Keras model with random weights, our import of its file, and inputs by name."""
+    keras, rng = import_keras(), np.random.default_rng(0)
+    model = build(keras)
+    for weight in model.weights:
+        if "float" in weight.dtype:
+            values = rng.normal(0, 0.5, weight.shape)
+            weight.assign(abs(values) + 0.1 if "variance" in weight.path else values)
+    model.save(path)
+    ours = faultsim.load_model(path)
+    return model, ours, {port.name: rng.normal(size=(3, *port.shape)).astype("f") for port in ours.inputs}
+
+
+def run(model, inputs):
+    keras, given = import_keras(), list(inputs.values())
+    outputs = model(given if len(given) > 1 else given[0], training=False)
+    return [output.detach().numpy() for output in keras.tree.flatten(outputs)]
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+@pytest.mark.parametrize(
+    "build", [windows, sequences, channels_first, elementwise, merges, arithmetic, nested, classifier]
+)
+def test_outputs_equal_those_of_keras(build, suffix, tmp_path):
+    model, ours, inputs = saved(build, tmp_path / f"model{suffix}")
+    found = import_keras().tree.flatten(faultsim.Simulator(ours, threads=1).outputs(inputs))
+    for port, one, expected in zip(ours.outputs, found, run(model, inputs), strict=True):
+        assert one.shape == expected.shape, port.name
+        np.testing.assert_allclose(one, expected, rtol=1e-4, atol=1e-5, err_msg=port.name)
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_weight_fault_is_that_weight_changed_in_keras(suffix, tmp_path):
+    model, ours, inputs = saved(windows, tmp_path / f"model{suffix}")
+    simulator, rng = faultsim.Simulator(ours, threads=1), np.random.default_rng(1)
+    for layer in model.layers[1:9]:
+        sites = [site for site in ours.sites.values() if site.kind == "weight" and site.layer == layer.name]
+        for site, weight in zip(sites, layer.weights, strict=True):
+            index, good = tuple(rng.integers(site.shape)), weight.value.detach().numpy().copy()
+            faulty = good.copy()
+            faulty[index] = 7
+            weight.assign(faulty)
+            expected = np.concatenate([one.reshape(3, -1) for one in run(model, inputs)], axis=1)
+            weight.assign(good)
+            (found,) = simulator.responses(
+                inputs, faultsim.FaultList.of(ours, [(site.name, index, "stuck", 7)])
+            )
+            np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4, err_msg=site.name)
+
+
+def test_a_neuron_is_indexed_with_its_channel_last(tmp_path):
+    model, ours, inputs = saved(classifier, tmp_path / "model.keras")
+    conv, flatten, dense = model.layers
+    hidden = conv(inputs["x"]).detach().numpy().copy()
+    hidden[:, 3, :, 1] = 2
+    fault = faultsim.FaultList.of(ours, [("conv", (3, None, 1), "stuck", 2)])
+    found = faultsim.Simulator(ours, threads=1).outputs(inputs, fault=fault)
+    np.testing.assert_allclose(found, dense(flatten(hidden)).detach().numpy(), atol=1e-5)
+    assert ours.classifier and ours.scores != "out"
+    assert (ours.site("conv").shape, ours.site("conv").channels) == ((4, 3, 4), 4)
+
+
+def test_each_call_of_a_shared_layer_is_a_site_and_its_weights_are_one(tmp_path):
+    _, ours, _ = saved(nested, tmp_path / "model.keras")
+    assert {"shared", "shared@2", "inner/a", "inner/a@2", "fork/d@2", "inner/b/gamma"} <= set(ours.sites)
+    assert [name for name in ours.sites if name.startswith("shared/")] == ["shared/kernel", "shared/bias"]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda k: k.LSTM(2, name="odd"), r"layer 'odd' \(LSTM\): this kind of layer is not supported"),
+        (lambda k: k.Lambda(lambda x: x + 1, name="odd"), r"layer 'odd' \(Lambda\)"),
+        (lambda k: k.ReLU(threshold=0.5), "a threshold is not supported"),
+        (lambda k: lambda x: k.Dropout(0.5)(x, training=True), "the argument 'training'"),
+        (lambda k: type("Mine", (k.Identity,), {})(), r"\(Mine\): (it is custom code|this kind of)"),
+    ],
+)
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_what_is_not_supported_is_named(make, message, suffix, tmp_path):
+    keras = import_keras()
+    x = keras.Input((4, 3))
+    keras.Model(x, make(keras.layers)(x)).save(tmp_path / f"model{suffix}")
+    with pytest.raises(faultsim.ModelError, match=message):
+        faultsim.load_model(tmp_path / f"model{suffix}")
