@@ -9,3 +9,4 @@ from .pipeline import run as run
 from .result import Result as Result
 from .stages import compact as compact
 from .stages import grade as grade
+from .remote import from_server as from_server

@@ -16,9 +16,10 @@ from atpg.grading.population import Targets
 from atpg.grading.structure import check_criteria
 from atpg.grading.summary import conclude
 from atpg.input_space import InputSpace
-from atpg.job import Job, call_in_words, checked_data, simulator_of
+from atpg.job import TIME_LIMIT, Job, call_in_words, checked_data, simulator_of
 from atpg.pattern_set import PatternSet
 from atpg.progress import StageProgress
+from atpg.proving import prove_missed
 from atpg.requirements import Requirements
 from atpg.result import Result
 from faultsim.arrays import Array
@@ -100,11 +101,14 @@ def run(
         report=progress,
     )
     job.stopped = found.stopped
+    untestable = found.untestable
+    if found.stopped == TIME_LIMIT and not untestable:  # the search ended before its own proofs
+        untestable = prove_missed(job, space, found.matrix, job.seconds_left / 3)
     compactor = Compactor(found.inputs, found.matrix, detections, len(kept), repair, seed)
     delivery = deliver(job, compactor, compaction, limit=limit, compare=compare)
     patterns = job.surely(partial(as_set, delivery.delivered.inputs))
     others = baselines(job, problem, len(patterns)) if compare else []
-    finish = partial(conclude, job, targets, delivery, patterns, requirements, found.untestable)
+    finish = partial(conclude, job, targets, delivery, patterns, requirements, untestable)
     return job.surely(
         partial(finish, criteria=criteria, compare=compare, in_range=stay_in_range, baselines=others)
     )

@@ -41,6 +41,13 @@ class RunFolder:
         if not self.path.is_dir():
             raise InputError(f"{path} is not a folder: give the --out folder of `atpg run`")
 
+    @classmethod
+    def holding(cls, patterns: PathLike, model: ModelInfo) -> "RunFolder | None":
+        """The folder of a run on this model, if `patterns` names it or the patterns.npz in it."""
+        path = Path(patterns).parent if Path(patterns).name == PATTERNS else Path(patterns)
+        whole = (path / SUMMARY).is_file() and (path / FAULTS).is_file()
+        return cls(path) if whole and cls(path)._model_record().get("id") == model.id else None
+
     def summary(self) -> dict[str, Any]:
         path = self._file(SUMMARY)
         try:

@@ -14,10 +14,10 @@ from atpg.grading.graded_set import GradedSet
 from atpg.grading.population import Targets
 from atpg.grading.structure import check_criteria
 from atpg.grading.summary import conclude
-from atpg.input_space import InputSpace
 from atpg.job import Job, call_in_words, checked_data, simulator_of
 from atpg.pattern_set import PatternSet
 from atpg.progress import StageProgress
+from atpg.proving import prove_missed
 from atpg.requirements import Requirements
 from atpg.result import Result
 from faultsim.arrays import Array
@@ -25,7 +25,6 @@ from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.sampling import Sample
 from faultsim.interface import BaseSimulator
-from faultsim.matrix import DetectionMatrix
 from faultsim.model import Model, Patterns
 from faultsim.observation import Observation
 
@@ -74,7 +73,7 @@ def compact(
         job.warnings.append(f"A good device may fail {dropped:,} of the given patterns: they are left out.")
     compactor = Compactor(firm, job.simulate("simulating", firm), detections, repair=repair, seed=seed)
     delivery = deliver(job, compactor, compaction, limit=limit, compare=compare)
-    untestable = _proofs(job, given.space, compactor.matrix, proof_time)
+    untestable = prove_missed(job, given.space, compactor.matrix, proof_time)
     delivered = given.as_set(simulator, delivery.delivered.inputs)
     return conclude(
         job, targets, delivery, delivered, requirements, untestable, criteria=criteria, compare=compare
@@ -126,7 +125,7 @@ def grade(
         firm = np.flatnonzero(~weak)
         compactor = Compactor(given.inputs[firm], matrix.select(firm), job.detections, seed=seed)
         delivery = with_other_methods(job, compactor, delivery)
-    untestable = _proofs(job, given.space, matrix, proof_time)
+    untestable = prove_missed(job, given.space, matrix, proof_time)
     finish = partial(conclude, job, targets, delivery, given.as_set(simulator, given.inputs), requirements)
     return finish(
         untestable, criteria=criteria, compare=compare, fragile=np.flatnonzero(weak).tolist(), drop=drop
@@ -141,19 +140,3 @@ def _check(
     if not 0 <= seconds < math.inf:
         raise InputError(f"the time for proofs must be 0 seconds or more, not {seconds:g}")
     check_criteria(simulator.model, criteria, profiled=data is not None)
-
-
-def _proofs(job: Job, space: InputSpace | None, matrix: DetectionMatrix, seconds: float) -> dict[int, str]:
-    """Which of the missed faults no input in the space detects. With no space, there is nothing to prove."""
-    missed = np.flatnonzero(~matrix.detected())
-    if space is None or not seconds or not len(missed):
-        return {}
-
-    def prove() -> dict[int, str]:
-        job.stage("proving")
-        low, high = (
-            np.full(job.simulator.model.input_shape, end, np.float32) for end in (space.low, space.high)
-        )
-        return job.simulator.prove(job.faults[missed], low, high, observe=job.observe, time_limit=seconds)
-
-    return {int(missed[at]): reason for at, reason in (job.if_time_allows(prove) or {}).items()}

@@ -54,8 +54,8 @@ def run(args: argparse.Namespace) -> int:
         sample = draw_sample(args, simulator, data, "stuck-at", args.margin)
         faultsim.write_faults(args.out, sample.faults, columns=sample.columns())
         print(
-            f"Wrote {len(sample.faults):,} of {sample.sizes.sum():,} faults, from {len(sample.sizes):,} strata, "
-            f"to {args.out}: a margin of {args.margin * 100:g}% at {sample.confidence * 100:g}% confidence."
+            f"Wrote {len(sample.faults):,} of {sample.sizes.sum():,} faults to {args.out}: a stratified "
+            f"sample for a margin of {args.margin * 100:g}% at {sample.confidence * 100:g}% confidence."
         )
         return DONE
     faults = faultsim.make_faults(

@@ -36,7 +36,7 @@ def add_job_options(parser: argparse.ArgumentParser, *, given: bool) -> None:
             metavar="PATH",
             help="a run's folder, patterns.npz, or any file of inputs",
         )
-    parser.add_argument("--data", metavar="PATH", help="real inputs, in the model's own units")
+    parser.add_argument("--data", metavar="PATH", help="real inputs, in the model's own units (optional)")
     own = "the list in the folder of --patterns, else " * given
     parser.add_argument("--faults", metavar="F.csv", help=f"default: {own}the complete stuck-at list")
     parser.add_argument("--out", metavar="DIR", required=not given, help="the folder for the results")
@@ -57,9 +57,9 @@ def add_compaction_options(parser: argparse.ArgumentParser) -> None:
         "--compaction",
         choices=[*METHODS, NO_COMPACTION],
         default="exact",
-        help="of the delivered set (exact)",
+        help="of the delivered set (default: exact)",
     )
-    group.add_argument("--no-repair", action="store_true", help="leave lost the faults that k-means loses")
+    group.add_argument("--no-repair", action="store_true", help="add no patterns for the faults that k-means loses")
 
 
 def add_goal_options(parser: argparse.ArgumentParser, *, budgets: bool) -> None:
@@ -91,7 +91,7 @@ def add_report_options(parser: argparse.ArgumentParser, *, proofs: bool) -> None
     group.add_argument(
         "--criteria", type=_criteria, metavar="LIST", help="structural criteria, such as nc:0.5,nbc, or none"
     )
-    group.add_argument("--no-compare", action="store_true", help="grade no other set beside this one")
+    group.add_argument("--no-compare", action="store_true", help="grade this set alone, which is quicker")
     if proofs:
         group.add_argument(
             "--proof-time",
@@ -114,14 +114,20 @@ def read_patterns(args: argparse.Namespace, path: str, model: ModelInfo) -> Patt
     return read_inputs(args, path, model)
 
 
+def made_in_range(path: str | None, model: ModelInfo) -> bool:
+    """Whether the patterns at `path` come from a run with --stay-in-range."""
+    folder = run_folder.RunFolder.holding(path, model) if path else None
+    return bool(folder and folder.summary().get("stay_in_range"))
+
+
 def job_arguments(args: argparse.Namespace, model: ModelInfo, patterns: object = None) -> dict[str, Any]:
     """What `add_job_options` stands for, as the Python API takes it. `patterns` may lend its observation."""
     if args.out:
         run_folder.check_writable(args.out)
     own, faults = own_set(model, patterns), args.faults
     if not faults and own is not None and "patterns" in args:
-        beside = Path(args.patterns) / run_folder.FAULTS
-        faults = beside if beside.is_file() else None
+        folder = run_folder.RunFolder.holding(args.patterns, model)
+        faults = folder and folder.path / run_folder.FAULTS
     listed, sample = read_sample(faults, model) if faults else (None, None)
     return {
         "data": read_inputs(args, args.data, model) if args.data else None,
@@ -167,6 +173,8 @@ def finish(
         return [*lines, f"Results: {Path(args.out) / (run_folder.REPORT if report else run_folder.FAULTS)}"]
 
     result.summary["command"] = args.command_line
+    if "patterns" in args and not (args.input_range or args.input_levels):  # the inputs are as they were
+        result.summary["stay_in_range"] = made_in_range(args.patterns, result.model)
     interrupted = result.summary["stopped"] == "interrupted"
     try:
         lines = write() if args.out else []

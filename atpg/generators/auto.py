@@ -12,36 +12,41 @@ from atpg.generators.search import LOG, Search
 from atpg.generators.steering import Course
 from faultsim.arrays import Array
 
+_TIE_STEPS = 30
 
-def propose(bench: Bench) -> Iterator[Array]:
-    """The best set that is found. If the work is cut short, that set still comes before the exception."""
-    search = Search(bench)
+
+def propose(bench: Bench, *, gradients: bool = True, unmerged: bool = True) -> Iterator[Array]:
+    """The best set that is found. If the work is cut short, that set still comes before the exception.
+
+    gradients: whether to use them, where the network has any. An evolution strategy takes their place.
+    unmerged: whether the set from before dynamic compaction follows, for a report to compare with.
+    """
+    search, budget = Search(bench, gradients=gradients), bench.budget
+    end, earlier = budget.spent + bench.allowance, search.trials.patterns
     try:
-        _run(search)
+        budget.begin("cheap patterns", bench.allowance / 10)
+        _cheap_phase(search)
+        budget.begin("targeting faults", (end - budget.spent) * 0.6)
+        targeting.hunt(search)
+        if unmerged:
+            earlier = search.trials.patterns[search.best]
+        budget.begin("merging patterns", end - budget.spent)
+        merging.merge(search)
     except (KeyboardInterrupt, OutOfTimeError):
         search.choose()
         yield search.trials.patterns[search.best]
         raise
-    yield search.trials.patterns[search.best]
-
-
-def _run(search: Search) -> None:
-    bench, budget = search.bench, search.bench.budget
-    end = budget.spent + bench.allowance
-    budget.begin("cheap patterns", bench.allowance / 10)
-    _cheap_phase(search)
-    budget.begin("targeting faults", (end - budget.spent) * 0.5)
-    targeting.hunt(search)
-    budget.begin("merging patterns", end - budget.spent)
-    merging.merge(search)
+    yield np.concatenate([search.trials.patterns[search.best], earlier])
 
 
 def _cheap_phase(search: Search) -> None:
     """Real inputs and textures, as they are and then moved to ties."""
     bench = search.bench
-    plain = search.try_out(starts.varied(bench, search.width))
+    plain = search.try_out(starts.varied(bench, search.batch))[: search.width]
     none, ones = np.zeros(0, int), np.ones(len(plain))
     tops = np.where(np.arange(len(plain)) % 2, plain.tops, search.rival_of(bench.scores(plain.patterns)))
-    search.improve(plain.patterns, Goals(none, none, none), Course(tops, ones == 0, ones, 0.05 * ones, 30))
+    if search.tying:
+        course = Course(tops, ones == 0, ones, 0.05 * ones, _TIE_STEPS)
+        search.improve(plain.patterns, Goals(none, none, none), course)
     search.choose()
     LOG(search, "cheap")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -22,11 +23,13 @@ METHODS: dict[str, Method] = {
     "auto": auto.propose,
     "near-tie": near_tie.propose,
     "paper": paper.propose,
+    "evolution": partial(auto.propose, gradients=False),
     "data": selection.propose,
     "fgsm": fgsm.propose,
     "random": noise.propose,
 }
 
+_FLOWS = ("auto", "evolution")
 _SAMPLE_SIZES = (512, 8192)
 _SAMPLE_WORK = 12.0  # the most that simulating one block of patterns on a sample should take
 _SAMPLED_PASSES = 4
@@ -48,9 +51,9 @@ def generate(
     """Make candidates for compaction. Ctrl-C and the time limit return the best so far.
 
     effort: scales the work, which is counted and not timed, so that a seed reproduces a run.
-    count: how many candidates a method other than "auto" makes, if it can.
-    max_patterns: the size of the set that "auto" makes the most of, `start` included.
-    min_coverage: the test coverage, as a fraction, past which "auto" hunts no more faults.
+    count: how many candidates a method other than "auto" and "evolution" makes, if it can.
+    max_patterns: the size of the set that those two make the most of, `start` included.
+    min_coverage: the test coverage, as a fraction, past which they hunt no more faults.
     time_limit: seconds of search. Simulating what has been found by then comes on top.
     start: patterns to top up. They are taken as they are, and only the faults they miss are aimed at.
     """
@@ -64,8 +67,8 @@ def generate(
     try:
         if start is not None:
             pool.add(model.check_patterns(start))
-        if method == "auto":
-            _run_in_passes(bench, pool)
+        if method in _FLOWS:
+            _run_in_passes(bench, pool, gradients=method == "auto")
             untestable = _prove(bench, pool)
         else:
             _run_once(METHODS[method], bench, pool)
@@ -76,7 +79,7 @@ def generate(
     return Generated(pool.inputs, pool.matrix, untestable, stopped)
 
 
-def _run_in_passes(bench: Bench, pool: Pool) -> None:
+def _run_in_passes(bench: Bench, pool: Pool, *, gradients: bool) -> None:
     """Each pass aims, from new starts, at one more detection of the faults that lack some.
 
     So N detections come from N unrelated patterns, and a long list is worked through in samples.
@@ -98,7 +101,7 @@ def _run_in_passes(bench: Bench, pool: Pool) -> None:
             max_patterns=room and -(-room // (passes - done)),
             min_coverage=wanted / len(lacking),
         )
-        _collect(auto.propose(part), pool)
+        _collect(auto.propose(part, gradients=gradients, unmerged=passes == 1), pool)
 
 
 def _run_once(method: Method, bench: Bench, pool: Pool) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from atpg.fragility import fragile
 from atpg.input_space import InputSpace
 from faultsim import observation
 from faultsim.arrays import Array
@@ -12,7 +13,7 @@ from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
 from faultsim.matrix import DetectionMatrix
-from faultsim.observation import Label, Observation
+from faultsim.observation import Observation
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +54,7 @@ class Problem:
 
     def usable(self, patterns: Array) -> Array:
         """bool [pattern]: it is admitted, and a good device gives one finite response to it for certain."""
-        if not len(patterns):
-            return np.zeros(0, bool)
-        usable = np.isfinite(self.simulator.good_responses(patterns)).all(axis=1)
-        if isinstance(self.observe, Label):
-            leads = observation.labels_and_leads(self.simulator.scores(patterns))[1]
-            usable &= (leads >= self.threshold) & (leads > 0)
+        usable = ~fragile(self.simulator, patterns, self.observe)
         if self.admit and usable.any():
             usable[usable] = self.admit(patterns[usable])
         return usable

@@ -9,6 +9,7 @@ from atpg.generators import starts, ties
 from atpg.generators.aiming import Goals, P
 from atpg.generators.bench import Bench
 from atpg.generators.budget import BLOCK
+from atpg.generators.evolution import WIDTH, Evolution
 from atpg.generators.excitation import Excitation
 from atpg.generators.steering import Course, Steering
 from atpg.generators.trials import Trials
@@ -23,20 +24,24 @@ _WATCHED_RESPONSES = 2**23
 class Search:
     """found: bool [fault], some usable pattern detects it. best: the positions in `trials` of the best set.
 
-    width: how many patterns to steer at once. boldness: below 1 while steered patterns are not admitted.
+    batch, width: how many patterns to simulate, and to steer, at once.
+    tying: whether ties between the classes help. boldness: below 1 while steered patterns are not admitted.
     """
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, *, gradients: bool) -> None:
         self.bench, budget = bench, bench.budget
         sample = starts.varied(bench, min(2 * BLOCK, bench.batch))
         self._excitation = Excitation(bench, sample)
-        self._steering = Steering(bench, self._excitation, sample)
+        steering = Steering(bench, self._excitation, sample) if gradients else None
+        self._steering = steering if steering and steering.sighted else Evolution(bench, self._excitation, sample)
+        self.tying = bench.by_label or bench.squashed(sample)
         self.trials = Trials.none(bench)
         self.found = np.zeros(len(bench.problem.faults), bool)
         self.best = np.zeros(0, int)
         self.boldness = 1.0
         spare = budget.pass_cost(0) / budget.pattern_cost
-        self.width = min(int(np.clip(1 + spare // BLOCK, 1, 2)) * BLOCK, bench.batch)
+        self.batch = min(int(np.clip(1 + spare // BLOCK, 1, 2)) * BLOCK, bench.batch)
+        self.width = self.batch if self._steering is steering else WIDTH
         watched = 10 * budget.pass_cost(self.width) / budget.fault_cost(self.width)
         self._watched = max(int(min(watched, 256, _WATCHED_RESPONSES / self.width / bench.model.score_count)), 1)
 

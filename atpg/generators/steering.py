@@ -35,7 +35,10 @@ class Course:
 
 
 class Steering:
-    """Gradient ascent on all the goals of each pattern. A goal stops pulling once it is met with room."""
+    """Gradient ascent on all the goals of each pattern. A goal stops pulling once it is met with room.
+
+    sighted: whether the network has a gradient to follow.
+    """
 
     def __init__(self, bench: Bench, excitation: Excitation, sample: Array) -> None:
         self._bench, self._excitation = bench, excitation
@@ -43,7 +46,9 @@ class Steering:
         good = bench.linearize(sample)
         probe = bench.rng.standard_normal(good.scores.shape) / np.sqrt(good.scores.shape[1])
         slope = float(np.median(np.linalg.norm(good.gradient(probe), axis=1)))
-        self._force = slope / self._aiming.deviation or 1.0
+        self._force = slope / self._aiming.deviation
+        # Under this, crossing the whole input range would move the scores by no share of their spread.
+        self.sighted = self._force * bench.span * np.sqrt(bench.size) > 1e-3
 
     def steer(self, patterns: Array, goals: Goals, course: Course) -> Array:
         """Patterns on the input grid. Under label observation their ties are closed."""

@@ -11,7 +11,8 @@ from faultsim.faults.fault_list import FaultList
 
 _RESPONSES_AT_ONCE = 2**22
 _HUGE = 1e30
-_SURE = 1.002  # a strength that another runtime's rounding does not take below 1
+SURE = 1.002
+"""A strength that another runtime's rounding does not take below 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Trials:
     def __len__(self) -> int:
         return len(self.patterns)
 
-    def __getitem__(self, which: Array) -> "Trials":
+    def __getitem__(self, which: Array | slice) -> "Trials":
         return Trials(*(getattr(self, column.name)[which] for column in fields(self)))
 
     def __add__(self, other: "Trials") -> "Trials":
@@ -58,7 +59,7 @@ class Trials:
     @property
     def hits(self) -> Array:
         """bool [pattern, fault]."""
-        return (self.strength >= _SURE) & self.usable[:, None]
+        return (self.strength >= SURE) & self.usable[:, None]
 
     def promise(self) -> Array:
         """[pattern, fault]: higher where less change should make the pattern detect the fault.

@@ -1,5 +1,6 @@
 """What the terminal and the HTML report both say, from the content of summary.json."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,8 +28,8 @@ def warnings(summary: Summary) -> list[str]:
     """What must not be overlooked."""
     found = []
     if not summary["requirement_met"]:
-        reached, wanted = 100 * summary["test_coverage"], 100 * summary["min_coverage"]
-        found.append(f"Requirement not met: test coverage is {reached:.6g}%, and {wanted:g}% is required.")
+        reached, wanted = math.floor(1e4 * summary["test_coverage"]) / 100, 100 * summary["min_coverage"]
+        found.append(f"Requirement not met: test coverage is {reached:g}%, and {wanted:g}% is required.")
     if positions := summary["fragile_patterns"]:
         shown = ", ".join(map(str, positions[:_POSITIONS_SHOWN])) + ", ..." * (
             len(positions) > _POSITIONS_SHOWN

@@ -86,7 +86,7 @@ class Sample:
         )
 
     def redraw(self, seed: int) -> "Sample":
-        """Fresh faults from the same strata, to grade a set that was generated or compacted for this sample."""
+        """Fresh faults from the same strata, to grade a set that was made for this sample."""
         rng, rows = np.random.default_rng([seed, 1]), self.faults.rows.copy()
         order = np.argsort(self.strata, kind="stable")
         groups = np.split(order, np.cumsum(np.bincount(self.strata))[:-1])

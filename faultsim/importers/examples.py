@@ -27,7 +27,7 @@ def parts(example: Any) -> list[Any]:
         shape = (1, *part) if is_shape(part) else tuple(part.shape)
         require(
             len(shape) > 1 and min(shape) > 0,
-            f"example_input needs the batch axis first, and at least one element after it, not the shape {shape}",
+            f"example_input needs the batch axis first, and elements after it, not the shape {shape}",
         )
     return found
 

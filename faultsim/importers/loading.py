@@ -105,8 +105,8 @@ def _read(path: Path) -> bytes:
         require(stat.S_ISREG(status.st_mode), f"{path} is not a file")
         require(
             suffix not in _PICKLES,
-            f"{path} is not opened as a model, as a saved module can run code and a state dict has no layers: "
-            "give package.module:factory with its weights (--weights), or export to ONNX",
+            f"{path} is not opened as a model, as a saved module can run code and a state dict has no "
+            "layers: give package.module:factory with its weights (--weights), or export to ONNX",
         )
         require(
             suffix in SUFFIXES, f"{path} is not a model file, whose name ends in one of {', '.join(SUFFIXES)}"

@@ -3,7 +3,8 @@
 A gain has two rows. Multiply both by the size of a change:
 - `EFFECT` then bounds the movement of the observed values, in exact arithmetic;
 - `RISK` must stay under 1/2 for that bound to hold. It keeps every tensor finite, and keeps true whatever
-  the pass has assumed, such as that a dead neuron stays dead.
+  the pass has assumed, such as that a dead neuron stays dead. It is 0 only for a change that reaches no
+  activation at all.
 """
 
 import math
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from faultsim.graph import Node
-from faultsim.proofs.intervals import LARGEST
+from faultsim.proofs.intervals import LARGEST, ROUNDING
 from faultsim.proofs.network import MOVES, Box, Boxes, Network, with_fn
 
 EFFECT, RISK = 0, 1
@@ -50,12 +51,7 @@ class Gains:
                 and gain.ndim == 2
                 and not graph.is_integer(node)
             ):
-                # One or two scores count at a time, not their sum.
-                weight = network.params[node.output]["weight"]
-                spread = (
-                    weight.amax(0) - weight.amin(0) if label and len(weight) > 1 else weight.abs().amax(0)
-                )
-                pulled[0][EFFECT] = spread
+                pulled[0][EFFECT] = _last_layer(network.params[node.output]["weight"], label)
             for position, name in enumerate(node.inputs):
                 self.tensors[name] += (pulled or {}).get(position, UNBOUNDED)
         self._settle(graph.input)
@@ -70,10 +66,13 @@ class Gains:
             return gain
         x = self._boxes[node.inputs[0]]
         if node.op == "requantize":
-            return _stepped(gain).movedim(node.attrs["axis"] + 1, 1).reshape(2, len(params[role]), -1).sum(2)
+            # The bias is added to the sum that comes in, so it has that sum's gains.
+            sums = self.tensors[node.inputs[0]].movedim(node.attrs["axis"] + 1, 1)
+            return sums.reshape(2, len(params[role]), -1).sum(2)
         if node.op == "batchnorm":
             scale, mean, var = (_along_channels(params[key], gain) for key in ("scale", "mean", "var"))
-            reach, inverse = _distance(x, mean), (var + node.attrs["eps"]).rsqrt()
+            # Never 0: new values of the scale and the mean can matter together where neither does alone.
+            reach, inverse = x.magnitude + mean.abs() + 1e-30, (var + node.attrs["eps"]).rsqrt()
             factors = {"scale": reach * inverse, "mean": scale.abs() * inverse, "var": reach * scale.abs()}
             return (gain * factors.get(role, 1.0)).reshape(2, len(params[role]), -1).sum(2)
         if node.op not in ("conv", "dense"):
@@ -135,6 +134,15 @@ class Gains:
             pulled[EFFECT] = torch.where(flat, 0.0, pulled[EFFECT])
             pulled[RISK] = torch.where(flat, 1 / depth, pulled[RISK])
         return {0: pulled}
+
+
+def _last_layer(weight: Tensor, label: bool) -> Tensor:
+    """The gains of its inputs: one output counts, or the difference of two scores, not the sum of all."""
+    largest = weight.abs().amax(0)
+    if not label or len(weight) == 1:
+        return largest
+    # A change that all the scores share cancels only as far as they round alike.
+    return weight.amax(0) - weight.amin(0) + 2 * (weight.shape[1] + 2) * ROUNDING * largest
 
 
 def _binary(fn: str, gain: Tensor, x: Box, y: Box) -> dict[int, Tensor] | None:

@@ -14,7 +14,7 @@ from faultsim.graph.builder import ACTIVATIONS
 from faultsim.proofs.network import MOVES, Box, Boxes, Network, with_fn
 
 LARGEST = 1e37  # a thirtieth of float32's range
-_ROUNDING = 2.0**-23  # twice the error of one operation: an engine may fold or reorder them
+ROUNDING = 2.0**-23  # twice the error of one operation: an engine may fold or reorder them
 _LIBRARY = 2.0**-19  # the error of exp, tanh and their like
 _UNDERFLOW = 2.0**-120
 _EXACT_FUNCTIONS = ("clip", "abs", "neg", "sign", "round", "floor")
@@ -74,7 +74,7 @@ def _after_sum(low: Tensor, high: Tensor, total: Tensor, terms: int) -> Box | No
     """`total` is the sum of the terms' magnitudes, which bounds every partial sum."""
     if not (total < LARGEST).all():
         return None
-    return _widened(low, high, total * math.expm1((terms + 2) * _ROUNDING))
+    return _widened(low, high, total * math.expm1((terms + 2) * ROUNDING))
 
 
 def _whole_type(network: Network, node: Node) -> Box:
@@ -136,9 +136,9 @@ def _unary(network: Network, node: Node, inputs: Sequence[Box]) -> Box | None:
     if fn in _EXACT_FUNCTIONS:
         # A clip's limits are rounded to float32 too. Rounding is monotone, and its operand is a float32.
         low32, high32 = low.float().double(), high.float().double()
-        return Box(low32, high32, size * _ROUNDING * (fn == "clip"))
+        return Box(low32, high32, size * ROUNDING * (fn == "clip"))
     if fn == "leaky_relu":
-        return _widened(low, high, size * _ROUNDING)
+        return _widened(low, high, size * ROUNDING)
     if fn in _DIPS:
         low = torch.where((x.low < -0.7) & (x.high > -1.6), ACTIVATIONS[fn][0] - 1e-3, low)
         return _widened(low, high, _LIBRARY * x.magnitude + _UNDERFLOW) if x.magnitude.max() < 1e12 else None
@@ -152,23 +152,25 @@ def _binary(network: Network, node: Node, inputs: Sequence[Box]) -> Box | None:
     (x, y), fn = inputs, node.attrs["fn"]
     if fn == "div" and not ((y.low > 1e-30) | (y.high < -1e-30)).all():
         return None
-    lefts = [x.low, x.high]
+    lefts, rights = [x.low, x.high], [y.low, y.high]
+    if fn == "mask":
+        rights.append(torch.zeros_like(y.low).clamp(y.low, y.high))
     if fn == "pow":
         whole = y.is_point and bool(((y.low >= 0) & (y.low % 1 == 0)).all())
         if not whole and not (x.low > 0).all():
             return None
         lefts.append(torch.zeros_like(x.low).clamp(x.low, x.high))
-    values = torch.cat([network.run(node, [left, right]) for left in lefts for right in (y.low, y.high)])
+    values = torch.cat([network.run(node, [left, right]) for left in lefts for right in rights])
     low, high = values.aminmax(dim=0, keepdim=True)
-    if fn in ("max", "min", "greater"):
+    if fn in ("max", "min", "greater", "mask"):
         return _widened(low, high, 0.0)
     if network.graph.is_integer(node):
         return None
     if fn in ("add", "sub"):  # an engine may start a sum of products from the other operand
         total = network.run(with_fn(node, "add"), [x.magnitude, y.magnitude])
-        return _widened(low, high, total * 2 * _ROUNDING)
+        return _widened(low, high, total * 2 * ROUNDING)
     return _widened(
-        low, high, values.abs().amax(0, keepdim=True) * (_LIBRARY * 8 if fn == "pow" else _ROUNDING)
+        low, high, values.abs().amax(0, keepdim=True) * (_LIBRARY * 8 if fn == "pow" else ROUNDING)
     )
 
 
@@ -195,18 +197,18 @@ def _normalize(network: Network, node: Node, inputs: Sequence[Box]) -> Box | Non
     if eps < 1e-30 or largest > 1e12:
         return None
     reach = torch.full_like(x.low, math.sqrt(count))
-    return _widened(-reach, reach, (reach + largest / math.sqrt(eps)) * (count + 8) * _ROUNDING)
+    return _widened(-reach, reach, (reach + largest / math.sqrt(eps)) * (count + 8) * ROUNDING)
 
 
 def _quantize(network: Network, node: Node, inputs: Sequence[Box]) -> Box | None:
     (x,) = inputs
-    wide = _widened(x.low, x.high, x.magnitude * _ROUNDING)
+    wide = _widened(x.low, x.high, x.magnitude * ROUNDING)
     return _monotone(network, node, [wide]) if node.attrs["scale"] > 0 else None
 
 
 def _dequantize(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
     ends = (torch.cat(inputs[0][:2]) - node.attrs["zero"]) * node.attrs["scale"]
-    return _widened(*ends.aminmax(dim=0, keepdim=True), ends.abs().amax(0, keepdim=True) * 2 * _ROUNDING)
+    return _widened(*ends.aminmax(dim=0, keepdim=True), ends.abs().amax(0, keepdim=True) * 2 * ROUNDING)
 
 
 def _requantize(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
@@ -220,7 +222,7 @@ def _requantize(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
 
 def _qadd(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
     scales = node.attrs["scales"]
-    tame = 0 < min(scales) and max(scales[:2]) < scales[2] * 2**18  # so that no fixed-point product wraps
+    tame = min(scales) > 0 and max(scales[:2]) < scales[2] * 2**18  # so that no fixed-point product wraps
     bytes_ = all(network.graph.tensors[name].dtype.endswith("int8") for name in node.inputs)
     return _monotone(network, node, inputs) if tame and bytes_ else _whole_type(network, node)
 

@@ -98,7 +98,7 @@ class Network:
         return None
 
     def corners(self, node: Node, box: Box) -> tuple[Tensor, Tensor] | None:
-        """For a piecewise-linear function: x and y [corner, *shape], from the box's low end to its high end."""
+        """For a piecewise-linear function: x and y [corner, *shape], across the box from low to high."""
         if node.op != "unary" or self.graph.is_integer(node):
             return None
         fn, a, b = node.attrs["fn"], node.attrs["a"], node.attrs["b"]

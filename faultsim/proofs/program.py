@@ -1,16 +1,18 @@
 """A mixed-integer linear program that holds every behaviour of a piecewise-linear network, and a bit more.
 
 Only "infeasible" proves anything, and a solver's tolerances widen what is feasible. To stay clear of its
-numerical failures too, large coefficients are refused and every question is asked with a margin.
+numerical failures too, large coefficients are refused, every question is asked with a margin, and the
+answer must come out the same with the solver's presolve and without it.
 """
 
 import time
 from collections.abc import Mapping, Sequence
 from enum import Enum
 
+import highspy
 import numpy as np
 import torch
-from scipy import optimize, sparse
+from scipy import sparse
 
 from faultsim.arrays import Array
 from faultsim.engines import geometry
@@ -87,27 +89,39 @@ class Program:
 
     def solve(self, *, nodes: int, deadline: float, towards: Mapping[int, float] | None = None) -> Answer:
         """Whether all the rows can hold. The search is led `towards` large values of that weighted sum."""
+        costs = np.zeros(len(self.low))
+        costs[list(towards or {})] = [-factor for factor in (towards or {}).values()]
+        for presolve in ("on", "off"):
+            if (answer := self._attempt(costs, presolve, nodes, deadline)) is not Answer.impossible:
+                break
+        return answer
+
+    def _attempt(self, costs: Array, presolve: str, nodes: int, deadline: float) -> Answer:
         if (seconds := deadline - time.monotonic()) <= 0:
             return Answer.unknown
-        constraints = []
+        solver, count = highspy.Highs(), len(costs)
+        effort = {"time_limit": seconds, "mip_max_nodes": nodes, "mip_max_improving_sols": 1}
+        for option, value in {"output_flag": False, "threads": 1, "presolve": presolve, **effort}.items():
+            solver.setOptionValue(option, value)  # type: ignore[call-overload]
+        everything = np.arange(count, dtype=np.int32)
+        replies = [
+            solver.addVars(count, self.low, self.high),
+            solver.changeColsCost(count, everything, costs),
+            solver.changeColsIntegrality(count, everything, self._whole.astype(np.uint8)),
+        ]
         for factors, columns, low, high in self._rows:
             rows, places = np.nonzero(factors)
             entries = (factors[rows, places], (rows, columns[rows, places]))
-            matrix = sparse.csr_array(entries, shape=(len(factors), len(self.low)))
-            constraints.append(optimize.LinearConstraint(matrix, low, high))
-        costs = np.zeros(len(self.low))
-        costs[list(towards or {})] = [-factor for factor in (towards or {}).values()]
-        result = optimize.milp(
-            costs,
-            integrality=self._whole,
-            bounds=optimize.Bounds(self.low, self.high),
-            constraints=constraints,
-            options={"time_limit": seconds, "node_limit": nodes, "mip_rel_gap": 1e9},
-        )
-        # SciPy gives a model that the solver rejects the same status as an infeasible one.
-        if result.status == 2 and "infeasible" in result.message.lower():
+            matrix = sparse.csr_array(entries, shape=(len(factors), count))  # adds up repeated variables
+            parts = (matrix.nnz, matrix.indptr[:-1], matrix.indices, matrix.data)
+            replies.append(solver.addRows(len(factors), low, high, *parts))
+        # A warning means that the solver has changed the program.
+        if any(reply != highspy.HighsStatus.kOk for reply in replies):
+            return Answer.unknown
+        solver.run()
+        if solver.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
             return Answer.impossible
-        return Answer.unknown if result.x is None else Answer.possible
+        return Answer.possible if solver.getSolution().value_valid else Answer.unknown
 
 
 def is_piecewise_linear(network: Network, boxes: Boxes, node: Node) -> bool:
@@ -120,12 +134,13 @@ def is_piecewise_linear(network: Network, boxes: Boxes, node: Node) -> bool:
     )
 
 
-def encode(
-    program: Program, network: Network, boxes: Boxes, node: Node, inputs: Sequence[Array], *, rounding: bool
-) -> Array:
-    """The variables of a node's output. An operator that is not piecewise linear is only kept in its box."""
+def encode(program: Program, network: Network, boxes: Boxes, node: Node, inputs: Sequence[Array]) -> Array:
+    """The variables of a node's output, free to be off by its rounding.
+
+    An operator that is not piecewise linear is only kept in its box.
+    """
     box, shapes = boxes[node.output], [network.graph.tensors[name].shape for name in node.inputs]
-    slack = box.slack.numpy().ravel() * rounding
+    slack = box.slack.numpy().ravel()
     if node.op in MOVES and not (node.op == "take" and (node.attrs["indices"] < 0).any()):
         parts = [torch.tensor(x.reshape(1, *shape)).double() for x, shape in zip(inputs, shapes, strict=True)]
         return network.run(node, parts).long().numpy().ravel()

@@ -22,7 +22,7 @@ NO_BIT = "changes no stored bit"
 CONSTANT = "the site is constant at the stuck value"
 NO_VALUE = "changes no activation"
 UNREACHABLE = "cannot reach the output"
-TOO_SMALL = "its effect is too small to detect"
+TOO_SMALL = "its exact effect is under half of what a detection needs"
 NO_INPUT = "no input satisfies the conditions of a detection"
 
 _RELAXATION_WORK = 1e9  # multiplications for each second of the time limit
@@ -60,13 +60,8 @@ class _Prover:
     def __init__(
         self, graph: Graph, faults: FaultList, start: Box, label: bool, threshold: float, seconds: float
     ) -> None:
-        self.graph, self.faults, self.start, self.label, self.threshold = (
-            graph,
-            faults,
-            start,
-            label,
-            threshold,
-        )
+        self.graph, self.faults, self.start = graph, faults, start
+        self.label, self.threshold = label, threshold
         self.seconds, self.deadline = min(seconds, 1e5), time.monotonic() + seconds
         self.reasons: dict[int, str] = {}
         self.open, self.bounds = np.ones(len(faults), bool), np.full(len(faults), np.inf)
@@ -85,10 +80,16 @@ class _Prover:
 
     @cached_property
     def share(self) -> float:
-        """The part of the threshold that an exact result may use. The rest is left to rounding."""
-        if not self.threshold:
+        """The part of the threshold that an exact result may use. The rest is left to rounding.
+
+        Worst-case rounding, carried through a real network, exceeds any guard. So this one allowance is
+        measured, and is never less than a float32 step at the largest value that may be observed.
+        """
+        observed = self.graph.scores if self.label else self.graph.output
+        if not self.threshold or observed not in self.boxes:
             return 0.0
-        rounding = self.probes.rounding(self.graph.scores if self.label else self.graph.output)
+        step = float(self.boxes[observed].magnitude.max()) * intervals.ROUNDING / 2
+        rounding = max(self.probes.rounding(observed), step)
         return max(min(0.5, 1 - 16 * rounding / self.threshold), 0.0)
 
     def by_bounds(self, method: str) -> None:
@@ -98,10 +99,8 @@ class _Prover:
             positions = np.flatnonzero(self.open)
             if not len(positions):
                 return
-            gains, faults = (
-                Gains(self.network, self.boxes, label=self.label, masks=masks),
-                self.faults[positions],
-            )
+            gains = Gains(self.network, self.boxes, label=self.label, masks=masks)
+            faults = self.faults[positions]
             for turn, part in enumerate(effects.batches(faults)):
                 if turn and self.late():
                     return
@@ -109,9 +108,8 @@ class _Prover:
                 alters, moves, bound = effects.bound_effects(self.graph, self.boxes, gains, batch)
                 self.bounds[at] = np.minimum(self.bounds[at], bound)
                 self._record(at[~alters], NO_BIT)
-                self._record(
-                    at[~moves & _all_rows(batch, _stuck_activations(batch))], f"{CONSTANT} ({method})"
-                )
+                stuck = _all_rows(batch, _stuck_activations(batch))
+                self._record(at[~moves & stuck], f"{CONSTANT} ({method})")
                 self._record(at[~moves], f"{NO_VALUE} ({method})")
                 self._record(at[bound == 0], f"{UNREACHABLE} ({method})")
                 if ((bound > 0) & (bound < needed)).any():
@@ -122,10 +120,8 @@ class _Prover:
     def by_relaxation(self) -> None:
         halfway = (time.monotonic() + self.deadline) / 2
         work = _RELAXATION_WORK * self.seconds
-        before, self.boxes = (
-            self.boxes,
-            relaxation.tighten(self.network, self.boxes, work=work, deadline=halfway),
-        )
+        before = self.boxes
+        self.boxes = relaxation.tighten(self.network, before, work=work, deadline=halfway)
         if any(not all(map(np.array_equal, box[:2], self.boxes[name][:2])) for name, box in before.items()):
             self.by_bounds("linear bounds")
 
@@ -152,9 +148,8 @@ class _Prover:
             if answer is Answer.impossible:
                 proved, box = True, self.boxes[claim.tensor]
                 ends = [box.low.clone(), box.high.clone()]
-                ends[claim.sign > 0].numpy().flat[claim.position] = claim.sign * (
-                    claim.level - program.margin / 2
-                )
+                level = claim.sign * (claim.level - program.margin / 2)
+                ends[claim.sign > 0].numpy().flat[claim.position] = level
                 tighter = {**self.boxes, claim.tensor: Box(ends[0].minimum(ends[1]), ends[1], box.slack)}
                 self.boxes = intervals.propagate(self.network, self.start, intervals.within(tighter))
         if proved:
@@ -164,7 +159,7 @@ class _Prover:
         from faultsim.proofs import questions
         from faultsim.proofs.program import Answer, TooLargeError
 
-        if not questions.is_small(self.network, self.boxes, label=self.label) or not self.share:
+        if not questions.is_small(self.network, self.boxes, label=self.label):
             return
         weights = np.array([site.kind == "weight" for site in self.faults.sites])[self.faults.rows["site"]]
         positions = np.flatnonzero(
@@ -174,14 +169,14 @@ class _Prover:
         if len(positions):
             seen = self.probes.detected(self.faults[positions], label=self.label, threshold=self.threshold)
             positions = positions[~seen]
-        unanswered, threshold = 0, self.threshold * self.share
+        unanswered = 0
         for position in positions:
             if self.late() or unanswered == _GIVE_UP:
                 break
             try:
                 fault = self.faults[position]
                 program = questions.detection(
-                    self.network, self.boxes, fault, label=self.label, threshold=threshold
+                    self.network, self.boxes, fault, label=self.label, threshold=self.threshold
                 )
             except TooLargeError:
                 continue

@@ -18,7 +18,7 @@ from faultsim.proofs.program import Program, TooLargeError, encode, is_piecewise
 
 
 def tails(network: Network, boxes: Boxes, name: str) -> Iterator[tuple[Program, Array]]:
-    """Programs for a tensor, with its variables: over the one activation layer before it, then two, and so on.
+    """Programs for a tensor, with its variables: over one activation layer before it, then two, and so on.
 
     What comes earlier is only kept in its box. Behind a wide input that loses little, and is far quicker.
     """
@@ -31,7 +31,7 @@ def tails(network: Network, boxes: Boxes, name: str) -> Iterator[tuple[Program, 
         nodes = [node for node in cone if all(depths[source] <= limit for source in node.inputs)]
         program = Program()
         try:
-            variables = _encode_all(program, network, boxes, nodes, rounding=True)
+            variables = _encode_all(program, network, boxes, nodes)
         except TooLargeError:
             return
         if name in variables:
@@ -56,21 +56,19 @@ def is_small(network: Network, boxes: Boxes, *, label: bool) -> bool:
     ):
         return False
     try:
-        _encode_all(program, network, boxes, nodes, rounding=False)
+        _encode_all(program, network, boxes, nodes)
     except TooLargeError:
         return False
     return True
 
 
-def _encode_all(
-    program: Program, network: Network, boxes: Boxes, nodes: Sequence[Node], *, rounding: bool
-) -> dict[str, Array]:
+def _encode_all(program: Program, network: Network, boxes: Boxes, nodes: Sequence[Node]) -> dict[str, Array]:
     """The variables of these nodes' tensors. What they take from other nodes is only kept in its box."""
     variables: dict[str, Array] = {}
     for node in nodes:
         variables.update({x: program.box(boxes[x]) for x in node.inputs if x not in variables})
         inputs = [variables[x] for x in node.inputs]
-        variables[node.output] = encode(program, network, boxes, node, inputs, rounding=rounding)
+        variables[node.output] = encode(program, network, boxes, node, inputs)
     return variables
 
 
@@ -99,13 +97,13 @@ def detection(network: Network, boxes: Boxes, fault: FaultList, *, label: bool, 
     if graph.output not in faulty_boxes or graph.output not in boxes:
         raise TooLargeError
     program, observed = Program(), graph.scores if label else graph.output
-    good = _encode_all(program, network, boxes, graph.needed(observed), rounding=False)
+    good = _encode_all(program, network, boxes, graph.needed(observed))
     bad = {graph.input: _with_stuck(program, good[graph.input], stuck.get(graph.input))}
     for node in graph.needed(observed):
         name, out = node.output, good[node.output]
         if faulty.params[name] is not network.params[name] or not changed.isdisjoint(node.inputs):
             known = {**faulty_boxes, name: unstuck[name]}
-            out = encode(program, faulty, known, node, [bad[x] for x in node.inputs], rounding=False)
+            out = encode(program, faulty, known, node, [bad[x] for x in node.inputs])
         bad[name] = _with_stuck(program, out, stuck.get(name))
     (_require_new_label if label else _require_difference)(
         program, good[observed], bad[observed], threshold - program.margin

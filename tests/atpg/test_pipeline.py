@@ -133,6 +133,12 @@ def test_a_time_limit_that_leaves_no_pattern_still_gives_a_true_result(model, fa
     assert "0 patterns detect 0 of 16 faults" in (tmp_path / "report.html").read_text()
 
 
+def test_a_search_that_runs_out_of_time_is_still_followed_by_proofs(model, faults, monkeypatch):
+    monkeypatch.setattr("atpg.requirements._SEARCH_SHARE", 0)
+    result = atpg.run(model, faults=faults, time_limit=3600, criteria=(), progress=lambda *_: time.sleep(0.002))
+    assert (result.summary["stopped"], list(result.untestable)) == ("time limit", [2 * DEAD])
+
+
 @pytest.mark.parametrize("stage", ["random patterns", "compacting (kmeans)", "structural coverage"])
 def test_an_exception_from_progress_cancels_the_run(model, stage):
     def progress(text, done, total):

@@ -45,8 +45,11 @@ class SmallMlp:
     def stuck_at(self, model):
         return faultsim.FaultList.of(model, [(self.act, [n], "stuck", value) for n, value in self._stuck()])
 
+    def hidden(self, inputs):
+        return np.maximum(inputs.astype(np.float64) @ self.w1.T + self.b1, 0)
+
     def scores(self, inputs, neuron=None, value=0):
-        hidden = np.maximum(inputs.astype(np.float64) @ self.w1.T + self.b1, 0)
+        hidden = self.hidden(inputs)
         if neuron is not None:
             hidden[:, neuron] = value
         return hidden @ self.w2.T

@@ -1,13 +1,13 @@
 """Reads and writes of single elements, at places that do not depend on the input."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from faultsim.arrays import Array
-from faultsim.graph.builder import require
 from faultsim.importers.lowering import movement
-from faultsim.importers.lowering.values import Batch, MixesPatterns, Value
+from faultsim.importers.lowering.values import MixesPatterns, Value
 
 
 def places(x: Value) -> Array:
@@ -35,15 +35,34 @@ def along(x: Value, axis: int, indices: Array) -> Value:
 def overwrite(old: Value, new: Value, sources: Array) -> Value:
     """`old`, but where `sources`, of the same shape, holds a flat position in `new` and not -1."""
     rows = old.net.size if old.varies or new.varies else 1
-    # Each pattern is one row of both tensors, and must pick from its own rows alone.
-    require(old.size % rows == new.size % rows == 0, "it writes to some patterns of a batch and not others")
-    parts = [movement.reshape(one, (rows, -1)) for one in (old, new)]
-    if rows > 1 and any(part.varies and part.batch != Batch(0) for part in parts):
-        raise MixesPatterns("it writes to part of a tensor whose batch axis is not first")
-    kept, written = (part.shape[1] for part in parts)
-    sources = sources.reshape(rows, kept)
-    own = sources - np.arange(rows)[:, None] * written
-    picks = np.where(sources < 0, np.arange(kept), kept + own)
-    if (picks != picks[0]).any():
-        raise MixesPatterns
-    return movement.reshape(movement.take(movement.concat(parts, 1), 1, picks[0]), old.shape)
+    if not new.varies:  # laid out as `old` is, so that each pattern has its own share
+        new = movement.gather(movement.reshape(new, [-1]), 0, np.maximum(sources, 0))
+        sources = np.where(sources < 0, -1, places(old))
+    # Each pattern becomes one row of both tensors, and must pick from its own rows alone.
+    for turns in _turns(old, rows):
+        new_turns = _turns(new, rows)[0] if new.varies else turns
+        wanted = _by_pattern(sources, turns, rows)
+        position = np.argsort(_by_pattern(places(new), new_turns, rows), axis=None)
+        own = position[wanted] - np.arange(rows)[:, None] * (new.size // rows)
+        picks = np.where(wanted < 0, np.arange(wanted.shape[1]), wanted.shape[1] + own)
+        if (picks == picks[0]).all():
+            parts = [_swapped(x, count, rows, (rows, -1)) for x, count in ((old, turns), (new, new_turns))]
+            return _swapped(movement.take(movement.concat(parts, 1), 1, picks[0]), rows, turns, old.shape)
+    raise MixesPatterns
+
+
+def _turns(x: Value, rows: int) -> list[int]:
+    """How often each of `rows` patterns has its turn in the flattened `x`. A constant has several answers."""
+    if rows == 1:
+        return [1]
+    if x.batch:
+        return [math.prod(x.local[: x.batch.axis + 1]) // x.batch.inner]
+    return [math.prod(x.shape[:axis]) for axis, size in enumerate(x.shape) if size % rows == 0]
+
+
+def _by_pattern(array: Array, turns: int, rows: int) -> Array:
+    return array.reshape(turns, rows, -1).swapaxes(0, 1).reshape(rows, -1)
+
+
+def _swapped(x: Value, first: int, second: int, shape: Sequence[int]) -> Value:
+    return movement.reshape(movement.swap(movement.reshape(x, (first, second, -1)), 0, 1), shape)

@@ -24,6 +24,7 @@ _TYPES = {"float16", "bfloat16", "float32", "float64", "bool"} | {
 
 
 def parse(data: bytes) -> onnx.ModelProto:
+    require(len(data) > 0, "the model file is empty")
     try:
         model = onnx.ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError):

@@ -68,9 +68,8 @@ class Caller:
         )
         floats = [one.dtype for one in state if one.is_floating_point()]
         self.module, self.device = module, state[0].device if state else torch.device("cpu")
-        self._examples = [
-            _tensor(part, floats[0] if floats else torch.float32) for part in examples.parts(example)
-        ]
+        floating = floats[0] if floats else torch.float32
+        self._examples = [_tensor(part, floating) for part in examples.parts(example)]
         self.example_size = len(self._examples[0])
 
         positional = [
@@ -82,6 +81,7 @@ class Caller:
         self._as_one = len(positional) == 1 and (
             self._keys != positional if self._keys else len(self._examples) > 1
         )
+        self._match_type(floating)
         count = len(self._examples)
         names = self._keys or (
             positional if len(positional) >= count else [f"input_{n}" for n in range(count)]
@@ -90,6 +90,15 @@ class Caller:
             Port(str(name), tuple(one.shape[1:]), type_name(one.dtype))
             for name, one in zip(names, self._examples, strict=False)
         ]
+
+    def _match_type(self, floating: torch.dtype) -> None:
+        """Give the examples the module's type of float, unless it takes them as they are."""
+        if any(one.is_floating_point() and one.dtype != floating for one in self._examples):
+            try:
+                with evaluating(self.module):
+                    self(self.example(self.example_size))
+            except ModelError:
+                self._examples = [x.to(floating) if x.is_floating_point() else x for x in self._examples]
 
     def example(self, size: int) -> list[torch.Tensor]:
         """A fresh batch of this size."""

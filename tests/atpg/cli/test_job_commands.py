@@ -76,6 +76,23 @@ def test_the_stages_chain_through_their_folders(folder):
     )
 
 
+def test_a_set_that_stays_in_range_hands_that_rule_on(folder, capsys):
+    assert atpg(f"{RUN} --data data.npy --stay-in-range --arithmetic float16 --max-patterns 1 --out one") == 0
+    assert atpg(f"{RUN} --start one/patterns.npz --out more") == 2
+    assert "give --data" in capsys.readouterr().err
+    assert atpg(f"{RUN} --start one --data data.npy --out more") == 0
+    assert atpg(f"compact small.onnx --patterns more {PLAIN} --out few") == 0
+    assert summary(folder / "few")["patterns"] > 1
+    assert NET.hidden(np.load("few/patterns.npz")["inputs"]).max() <= NET.hidden(NET.data).max()
+    assert "float16 arithmetic, and keeps every layer inside" in (folder / "few" / "report.html").read_text()
+
+
+def test_the_torch_engine_delivers_the_same_set(folder):
+    assert atpg(f"{RUN} --out numba") == atpg(f"{RUN} --device cpu --out torch") == 0
+    for name in ("patterns.npz", "faults.csv"):
+        assert (folder / "numba" / name).read_bytes() == (folder / "torch" / name).read_bytes()
+
+
 def test_a_missed_requirement_gives_status_1_and_the_set(folder, capsys):
     assert atpg(f"{RUN} --max-patterns 1 --min-coverage 99% --out out") == 1
     assert summary(folder / "out")["patterns"] == 1

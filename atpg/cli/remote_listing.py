@@ -1,0 +1,116 @@
+"""The actions of `atpg remote` that list, show and delete."""
+
+import argparse
+import json
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from atpg.cli.main import DONE
+from atpg.report.numbers import percent
+from atpg.report.terminal import aligned
+from faultsim.errors import InputError
+from faultsim.remote.client import Client
+from faultsim.remote.collection import Collection
+
+KINDS = {
+    "model": "models",
+    "job": "jobs",
+    "set": "pattern_sets",
+    "fault-list": "fault_lists",
+    "variant": "variants",
+}
+"""The name of each kind on the command line, and in the client."""
+
+_MODEL_DIGITS = 12
+_COLUMNS: dict[str, dict[str, Callable[[Any], object]]] = {
+    "model": {"Format": lambda model: model.format, "Bytes": lambda model: model.size_bytes},
+    "job": {
+        "Work": lambda job: "campaign" if job.HasField("campaign") else "run",
+        "State": lambda job: state_of(job),
+        "Set": lambda job: job.pattern_set,
+    },
+    "set": {
+        "Patterns": lambda one: one.coverage.patterns,
+        "Bytes": lambda one: one.coverage.size_bytes,
+        "Faults": lambda one: one.coverage.faults,
+        "Test coverage": lambda one: percent(one.coverage.test_coverage),
+    },
+    "fault-list": {"Faults": lambda listed: listed.fault_count},
+    "variant": {"Tensors": lambda one: " ".join(dict.fromkeys(row.tensor for row in one.fault.rows))},
+}
+
+
+def add_list(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kind", choices=[f"{kind}s" for kind in KINDS])
+    parser.add_argument("--model", metavar="MODEL", help="only this model's: its id or its name")
+    parser.add_argument("--json", action="store_true", help="print every field, for a script")
+
+
+def add_one(parser: argparse.ArgumentParser, kinds: tuple[str, ...] = tuple(KINDS)) -> None:
+    parser.add_argument("kind", choices=kinds)
+    parser.add_argument("id", metavar="ID", help="as `atpg remote list` shows it; a model's name works too")
+
+
+def add_delete(parser: argparse.ArgumentParser) -> None:
+    add_one(parser)
+    parser.add_argument("--force", action="store_true", help="for a model: delete all that belongs to it too")
+
+
+def info(args: argparse.Namespace, client: Client) -> int:
+    print(json.dumps(as_json(client.info), indent=2))
+    return DONE
+
+
+def list_all(args: argparse.Namespace, client: Client) -> int:
+    kind = args.kind.removesuffix("s")
+    records = _collection(client, kind).list(model=args.model)
+    if args.json:
+        print(json.dumps(list(map(as_json, records)), indent=2))
+        return DONE
+    columns: dict[str, Callable[[Any], object]] = {"Id": lambda one: one.id, "Name": lambda one: one.display_name}
+    if kind == "model":
+        columns["Id"] = lambda model: model.id[:_MODEL_DIGITS]
+    else:
+        columns["Model"] = lambda one: one.model[:_MODEL_DIGITS]
+    columns |= {"Created (UTC)": lambda one: f"{one.create_time.ToDatetime():%Y-%m-%d %H:%M}", **_COLUMNS[kind]}
+    rows = [[cell(record) for cell in columns.values()] for record in records]
+    text = tuple(n for n, cell in enumerate(rows[0]) if isinstance(cell, str)) if rows else ()
+    print(aligned((list(columns), rows), text, most_rows=None) or f"There are no {args.kind.replace('-', ' ')}.")
+    return DONE
+
+
+def show(args: argparse.Namespace, client: Client) -> int:
+    print(json.dumps(as_json(_collection(client, args.kind).get(args.id)), indent=2))
+    return DONE
+
+
+def delete(args: argparse.Namespace, client: Client) -> int:
+    if args.kind == "model":
+        client.models.delete(args.id, force=args.force)
+    elif args.force:
+        raise InputError("--force is for deleting a model")
+    else:
+        _collection(client, args.kind).delete(args.id)
+    print(f"Deleted the {args.kind.replace('-', ' ')} {args.id}.")
+    return DONE
+
+
+def state_of(job: Any) -> str:
+    state, progress = job.State.Name(job.state).lower(), job.progress
+    if job.state == job.RUNNING and progress.total:
+        return f"{state}: {progress.stage}, {percent(progress.done / progress.total)}"
+    return state
+
+
+def as_json(message: Message) -> dict[str, Any]:
+    """protobuf's JSON form, which has 64-bit integers as strings."""
+    return json_format.MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+
+
+def _collection(client: Client, kind: str) -> Collection[Any]:
+    return getattr(client, KINDS[kind])

@@ -1,0 +1,132 @@
+"""The actions of `atpg remote` that give the server models, pattern sets and jobs."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from atpg.cli import job_options, options, run
+from atpg.cli.data_options import add_data_options, read_inputs
+from atpg.cli.main import DONE
+from atpg.cli.remote_fetching import coverage_in_words, fetch_job
+from atpg.cli.remote_listing import state_of
+from atpg.pattern_set import PatternSet
+from atpg.run_folder import RunFolder, check_writable
+from faultsim.errors import InputError
+from faultsim.faults.csv_file import read_faults
+from faultsim.importers.loading import is_model_source
+from faultsim.model import ModelInfo
+from faultsim.remote.client import Client
+from faultsim_proto.v1.jobs_pb2 import Job
+
+
+def add_upload(parser: argparse.ArgumentParser) -> None:
+    options.add_model_options(parser)
+    parser.add_argument("--name", help="what to call it (default: the file's name)")
+
+
+def add_store(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="DIR", help="the --out folder of run, demo, compact or grade")
+    add("--name", default="", help="what to call the set")
+    add("--data", metavar="PATH", help="real inputs, for the structural criteria that need them")
+    add("--proof-time", type=float, metavar="SECONDS", help="for proving faults untestable (default: 10)")
+    add_data_options(parser)
+
+
+def add_submit(parser: argparse.ArgumentParser) -> None:
+    _add_job_options(parser)
+    parser.add_argument("--data", metavar="PATH", help="real inputs, in the model's own units")
+    parser.add_argument("--faults", metavar="F.csv", help="default: the complete stuck-at list")
+    options.add_seed_option(parser)
+    options.add_input_space_options(parser)
+    job_options.add_goal_options(parser, budgets=True)
+    run.add_generation_options(parser)
+    job_options.add_compaction_options(parser)
+    job_options.add_report_options(parser, proofs=False)
+    add_data_options(parser)
+
+
+def add_campaign(parser: argparse.ArgumentParser) -> None:
+    _add_job_options(parser)
+    parser.add_argument("--patterns", required=True, metavar="PATH", help="a pattern set, or a file of inputs")
+    parser.add_argument("--faults", required=True, metavar="F.csv", help="the fault list")
+    job_options.add_drop_option(parser)
+    add_data_options(parser)
+
+
+def add_cancel(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", metavar="JOB", help="the job's id")
+
+
+def upload(args: argparse.Namespace, client: Client) -> int:
+    record = client.models.upload(options.open_model(args), name=args.name)
+    print(f"The server holds it as {record.display_name!r}, with the id:", file=sys.stderr)
+    print(record.id)
+    return DONE
+
+
+def store(args: argparse.Namespace, client: Client) -> int:
+    folder = RunFolder(args.folder)
+    patterns = folder.patterns()
+    model = client.models.open(folder.model() if folder.has_model() else patterns.model_id)
+    data = read_inputs(args, args.data, model) if args.data else None
+    record = client.pattern_sets.store(
+        model, patterns, faults=folder.faults(model), data=data, proof_time=args.proof_time, name=args.name
+    )
+    print(f"Stored {coverage_in_words(record.coverage)}, with the id:", file=sys.stderr)
+    print(record.id)
+    return DONE
+
+
+def submit(args: argparse.Namespace, client: Client) -> int:
+    if args.start or args.holdout:
+        raise InputError("a job takes neither --start nor --holdout: use `atpg run --server` for those")
+    model = _model(args, client)
+    arguments: dict[str, Any] = run.generation_arguments(args, model) | job_options.compaction_arguments(args)
+    arguments |= job_options.report_arguments(args, model)
+    del arguments["start"], arguments["holdout"]
+    arguments["faults"] = getattr(arguments["faults"], "faults", arguments["faults"])  # of a stratified sample
+    return _follow(args, client, client.jobs.submit_run(model, request_id=args.request_id, name=args.name, **arguments))
+
+
+def campaign(args: argparse.Namespace, client: Client) -> int:
+    model = _model(args, client)
+    patterns = job_options.read_patterns(args, args.patterns, model)
+    inputs, stored = (patterns.inputs, patterns.observe) if isinstance(patterns, PatternSet) else (patterns, None)
+    job = client.jobs.submit_campaign(
+        model,
+        inputs,
+        read_faults(args.faults, model),
+        observe=options.stated_observation(args, model, stored),
+        drop=args.drop,
+        request_id=args.request_id,
+        name=args.name,
+    )
+    return _follow(args, client, job)
+
+
+def cancel(args: argparse.Namespace, client: Client) -> int:
+    print(f"The job's state: {state_of(client.jobs.cancel(args.id))}.")
+    return DONE
+
+
+def _add_job_options(parser: argparse.ArgumentParser) -> None:
+    options.add_model_options(parser)
+    add = parser.add_argument
+    add("--out", metavar="DIR", help="wait for the job, and save its result here")
+    add("--name", default="", help="what to call the job, and any set that it makes")
+    add("--request-id", metavar="TEXT", help="with the same text and input, a repeat finds the first job")
+    options.add_observation_options(parser)
+
+
+def _model(args: argparse.Namespace, client: Client) -> ModelInfo:
+    if args.out:
+        check_writable(args.out)
+    return client.models.open(options.open_model(args) if is_model_source(args.model) else args.model)
+
+
+def _follow(args: argparse.Namespace, client: Client, job: Job) -> int:
+    print("The job goes on if this command ends. Its id:", file=sys.stderr)
+    print(job.id, flush=True)
+    return fetch_job(client, job.id, Path(args.out)) if args.out else DONE

@@ -1,0 +1,87 @@
+"""Properties of the numba engine, on random graphs. The torch engine is its independent check."""
+
+import numpy as np
+import pytest
+
+import faultsim
+from faultsim import DetectionMatrix, Exact, Label, Output, Simulator
+from faultsim.engines.native.engine import NativeEngine
+from faultsim.graph import archive
+from tests.support.random_networks import float_network, integer_network, random_faults
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_faulty_outputs_equal_plain_forward_passes(seed):
+    model, patterns = float_network(seed)
+    faults = random_faults(model, seed, 40)
+    fast, plain = Simulator(model, threads=2), Simulator(model, threads=1, device="cpu")
+    np.testing.assert_allclose(fast.outputs(patterns), plain.outputs(patterns), rtol=1e-4, atol=2e-5)
+    ours, theirs = fast.responses(patterns, faults), plain.responses(patterns, faults)
+    steady = np.isfinite(theirs).all(axis=-1)
+    np.testing.assert_array_equal(np.isfinite(ours).all(axis=-1), steady)
+    scale = 1 + np.abs(theirs[steady]).max(axis=-1, keepdims=True)
+    assert (np.abs(ours[steady] - theirs[steady]) <= 1e-3 * scale).all()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_matrices_equal_the_torch_engines_under_extreme_faults(seed):
+    model, patterns = float_network(seed, bounded=True)
+    faults = random_faults(model, seed, 60, wild=True)
+    for observe in (Label(), Output(tolerance=0.05)):
+        ours, theirs = (
+            Simulator(model, threads=1, device=device).detect(patterns, faults, observe=observe).to_numpy()
+            for device in (None, "cpu")
+        )
+        # Next to 1e38, the order of a sum decides what overflows and what is absorbed.
+        assert (ours != theirs).mean() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_integer_networks_agree_bit_for_bit(seed):
+    model, patterns = integer_network(seed)
+    faults = random_faults(model, seed, 50)
+    fast, plain = Simulator(model, threads=2), Simulator(model, threads=1, device="cpu")
+    np.testing.assert_array_equal(fast.outputs(patterns), plain.outputs(patterns))
+    np.testing.assert_array_equal(fast.responses(patterns, faults), plain.responses(patterns, faults))
+    for observe in (Label(), Output(guard=1), Exact()):
+        assert fast.detect(patterns, faults, observe=observe) == plain.detect(
+            patterns, faults, observe=observe
+        )
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_screening_changes_no_cell(seed):
+    model, patterns = float_network(seed, bounded=seed % 4 > 0)
+    patterns *= np.float32(10.0) ** np.random.default_rng(seed).choice(
+        [0, 0, 0, -20, 3, 30], len(patterns)
+    ).reshape(-1, *[1] * (patterns.ndim - 1))
+    faults = faultsim.FaultList.join([random_faults(model, seed, 150, wild=wild) for wild in (False, True)])
+    screened, unscreened = (NativeEngine(model.graph, 1, screen=screen) for screen in (True, False))
+    for label, threshold in [(True, 0.0), (True, 0.01), (False, 1e-6), (False, 0.01), (False, 3.0)]:
+        # One pattern alone is screened most often, as no other lane can hold it back.
+        for some in (patterns, patterns[:1], patterns[1:2]):
+            arguments = (some, faults, label, threshold, lambda done, total: None)
+            assert screened.detect(*arguments) == unscreened.detect(*arguments)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_result_depends_on_threads_shards_or_neighbours(seed):
+    model, patterns = float_network(seed)
+    patterns[3] *= 1e20
+    faults, observe = random_faults(model, seed, 60, wild=True), Output(guard=0)
+    one, many = Simulator(model, threads=1), Simulator(model, threads=5)
+    whole = one.detect(patterns, faults, observe=observe)
+    shards = [many.detect(patterns, faults[start : start + 7], observe=observe) for start in range(0, 60, 7)]
+    assert DetectionMatrix.join_faults(shards) == whole
+    for some in ([20], [17, 3, 2, 5]):
+        assert many.detect(patterns[some], faults, observe=observe) == whole.select(some)
+        np.testing.assert_array_equal(
+            many.responses(patterns[some], faults), one.responses(patterns, faults)[:, some]
+        )
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("network", [float_network, integer_network])
+def test_a_graph_survives_its_archive(network, seed):
+    model, _ = network(seed)
+    assert archive.to_bytes(archive.from_bytes(model.source)) == model.source
