@@ -26,6 +26,7 @@ class PatternSet:
     expected: int64 labels [pattern] under label observation, else outputs [pattern, *output shape].
     tolerance: the difference from an expected output that a device may show and still pass.
     arithmetic: what the device may compute in: "float32", "float16", "bfloat16", "tf32" or "integer".
+    in_range: the patterns keep every layer inside the range that it has on the user's data.
     """
 
     inputs: Array = field(repr=False)
@@ -35,6 +36,7 @@ class PatternSet:
     model_id: str
     space: InputSpace | None = None
     arithmetic: str = "float32"
+    in_range: bool = False
 
     @classmethod
     def from_inputs(
@@ -45,6 +47,7 @@ class PatternSet:
         observe: Observation | None = None,
         space: InputSpace | None = None,
         arithmetic: str | None = None,
+        in_range: bool = False,
     ) -> "PatternSet":
         """Work out the expected responses on the good network."""
         model = simulator.model
@@ -61,7 +64,7 @@ class PatternSet:
                 # Half of the guard is room for a good device's rounding, and half for a faulty one's.
                 tolerance -= (observe.guard or 0.0) * (model.output_step or 1.0) / 2
         arithmetic = arithmetic or ("float32" if model.score_step is None else "integer")
-        return cls(patterns, expected, observe, tolerance, model.id, space, arithmetic)
+        return cls(patterns, expected, observe, tolerance, model.id, space, arithmetic, in_range)
 
     @classmethod
     def load(cls, path: PathLike | bytes) -> "PatternSet":
@@ -78,6 +81,7 @@ class PatternSet:
                 header["model_id"],
                 InputSpace(**header["space"]) if header["space"] else None,
                 header["arithmetic"],
+                bool(header.get("in_range")),
             )
         except (KeyError, TypeError) as error:
             raise InputError(f"the pattern set is damaged: {error}") from None
@@ -99,6 +103,7 @@ class PatternSet:
             "model_id": self.model_id,
             "space": asdict(self.space) if self.space else None,
             "arithmetic": self.arithmetic,
+            "in_range": self.in_range,
         }
         return pack_archive(_KIND, _VERSION, header, {"inputs": self.inputs, "expected": self.expected})
 
