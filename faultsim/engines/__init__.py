@@ -1,1 +1,1 @@
-"""The two engines: `native` (numba) builds the matrices, and `tensor` (torch) gives gradients and checks it."""
+"""Two engines: `native` (numba) builds the matrices, and `tensor` (torch) gives gradients and checks it."""

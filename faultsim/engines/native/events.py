@@ -17,7 +17,7 @@ _CHUNK_ELEMENTS = 2**18
 
 
 class Events(NamedTuple):
-    """Distinct faults: number n is `events[starts[n] : starts[n + 1]]`. Fault m of the list is `same_as[m]`."""
+    """Distinct fault n is `events[starts[n] : starts[n + 1]]`. Fault m of the list is `same_as[m]`."""
 
     events: Array
     starts: Array
@@ -103,7 +103,7 @@ def _activation_events(tensor: Tensor, step: int, rows: Array) -> tuple[Array, A
 
 
 def _merged(events: Array, sizes: Array) -> Events:
-    """Faults with the same events become one: a stuck bit and the flip of that bit, or all that change nothing.
+    """Faults with the same events become one: a stuck bit and its flip, or all that change nothing.
 
     Single faults come out in the order of their places, so that neighbours share cached data.
     """

@@ -5,13 +5,22 @@ import numpy as np
 from faultsim import dtypes
 from faultsim.arrays import Array, offsets
 from faultsim.engines.native import tables
+from faultsim.engines.native.kernels.blocks import export, load_block
 from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES
 from faultsim.engines.native.kernels.machine import TILE_CHANNELS, TILE_POSITIONS
 from faultsim.engines.native.kernels.propagation import ROUTINES, propagate
 from faultsim.engines.native.kernels.records import STEP, WORKER, Op, Stored
+from faultsim.engines.native.kernels.verdict import judge, study_block
 from faultsim.engines.native.program import Program, Step
 
 _IN_PLACE = (Op.copy, Op.add, Op.batchnorm, Op.clip, Op.unary, Op.binary, Op.requantize, Op.qadd)
+_SHARED_ROUTINES = {
+    "propagate": propagate,
+    "load": load_block,
+    "export": export,
+    "study": study_block,
+    "judge": judge,
+}
 
 
 class Worker:
@@ -58,7 +67,8 @@ class Worker:
         for name, size in scratch.items():
             record[name] = self._memory(size)
         record["steps"], record["scores"], record["output"] = len(steps), program.scores, program.output
-        record["propagate"] = propagate.address
+        for name, routine in _SHARED_ROUTINES.items():
+            record[name] = routine.address
         self.address = record.ctypes.data
 
     def _memory(self, size: int) -> int:

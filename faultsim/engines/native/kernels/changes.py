@@ -1,9 +1,14 @@
 """Keeps track of which part of a step's output has changed."""
 
 from faultsim.engines.native.kernels.compiler import helper, inlined
-from faultsim.engines.native.kernels.lanes import Lanes, load, splat, store
+from faultsim.engines.native.kernels.lanes import Lanes, absolute, bitmask, load, splat, store
 from faultsim.engines.native.kernels.machine import ints
 from faultsim.engines.native.kernels.records import Step, Worker
+
+# `good + difference` loses the small digits of a large good value: above this, a thousandth and more.
+TAME = 2.0**14
+# A value that has fallen to this share of its good value has lost as many of its digits.
+SHRUNK = 2.0**-10
 
 
 @inlined
@@ -17,6 +22,12 @@ def span(step: Step, channel: int) -> range:
 def value(step: Step, index: int) -> Lanes:
     """An element of the faulty network, which must lie in the changed part."""
     return load(step.base, index) + load(step.data, index)
+
+
+@inlined
+def need_digits(step: Step, worker: Worker, index: int, share: Lanes = SHRUNK) -> None:
+    """For an operator that magnifies small values: ask for a plain pass where this one is blurred."""
+    worker.blurred |= bitmask(absolute(value(step, index)) < absolute(load(step.base, index)) * share)
 
 
 @inlined

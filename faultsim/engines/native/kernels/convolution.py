@@ -6,9 +6,19 @@ Only the changed input channels are multiplied, so one changed neuron costs a ra
 
 import numpy as np
 
-from faultsim.engines.native.kernels.changes import begin, clear, keep, value, widen_range
+from faultsim.engines.native.kernels.changes import TAME, begin, clear, keep, need_digits, value, widen_range
 from faultsim.engines.native.kernels.compiler import Routine, helper, inlined
-from faultsim.engines.native.kernels.lanes import VECTOR_BYTES, as_f32, as_i32, load, splat, store, to_i32
+from faultsim.engines.native.kernels.lanes import (
+    VECTOR_BYTES,
+    absolute,
+    as_f32,
+    as_i32,
+    bitmask,
+    load,
+    splat,
+    store,
+    to_i32,
+)
 from faultsim.engines.native.kernels.machine import TILE_CHANNELS, TILE_POSITIONS, floats, ints, longs, tile
 from faultsim.engines.native.kernels.records import Event, Step, Worker, step_at
 
@@ -175,6 +185,7 @@ def replace_term(step: Step, worker: Worker, event: Event) -> None:
         tap_y, tap_x = divmod(tap, step.kernel_x)
         source += channel // step.group_outputs * step.group_inputs
     changed = a.count > 0
+    magnifies = changed and bitmask(absolute(faulty) > TAME) != 0
     if changed:
         widen_range(a, worker, source, source + 1, 0, a.rows)
     for row in range(step.rows):
@@ -186,6 +197,8 @@ def replace_term(step: Step, worker: Worker, event: Event) -> None:
                 place = source * a.plane + y * a.width + x
                 before = load(a.base, place) - step.zero
                 after = value(a, place) - step.zero if changed else before
+                if magnifies:
+                    need_digits(a, worker, place)
             change, total = faulty * after - good * before, load(data, index)
             store(data, index, as_f32(as_i32(total) + to_i32(change)) if step.raw else total + change)
             index += 1

@@ -3,12 +3,25 @@
 import numpy as np
 
 from faultsim.engines.native.kernels import functions
-from faultsim.engines.native.kernels.changes import begin, keep, mark_all, put, span, value, widen, widen_both
+from faultsim.engines.native.kernels.changes import (
+    SHRUNK,
+    begin,
+    keep,
+    mark_all,
+    need_digits,
+    put,
+    span,
+    value,
+    widen,
+    widen_both,
+)
 from faultsim.engines.native.kernels.compiler import Routine, inlined
 from faultsim.engines.native.kernels.functions import clamp
-from faultsim.engines.native.kernels.lanes import as_i32, bitmask, load, splat, store
+from faultsim.engines.native.kernels.lanes import as_i32, bitmask, load, splat, store, where
 from faultsim.engines.native.kernels.machine import floats, ints
-from faultsim.engines.native.kernels.records import Step, Worker, step_at
+from faultsim.engines.native.kernels.records import Binary, Step, Unary, Worker, step_at
+
+_SIGN_LOST = 2.0**-22  # this share of a good value is its last two bits
 
 
 @Routine
@@ -95,6 +108,10 @@ def unary(step: Step, worker: Worker, params: int) -> None:
     for n in range(a.count):
         channel, differs = ints(a.changed)[n], 0
         for index in span(a, channel):
+            if step.fn == Unary.log or step.fn == Unary.sqrt:
+                need_digits(a, worker, index)
+            elif step.fn == Unary.sign:
+                need_digits(a, worker, index, _SIGN_LOST)
             differs |= bitmask(
                 put(step, index, functions.unary(step.fn, value(a, index), step.p, step.q)) != 0
             )
@@ -109,6 +126,10 @@ def binary(step: Step, worker: Worker, params: int) -> None:
     for n in range(a.count):
         channel, differs = ints(a.changed)[n], 0
         for index in span(a, channel):
+            if step.fn == Binary.div:
+                need_digits(b, worker, index)
+            elif step.fn == Binary.pow:
+                need_digits(a, worker, index, where(value(b, index) < 1, splat(SHRUNK), 0))
             result = functions.binary(step.fn, value(a, index), value(b, index))
             differs |= bitmask(put(step, index, result) != 0)
         keep(step, channel, differs)

@@ -1,6 +1,6 @@
 """Faults on activations, in the bits of the type that the model stores them in."""
 
-from faultsim.engines.native.kernels.changes import put, value, widen_range
+from faultsim.engines.native.kernels.changes import need_digits, put, value, widen_range
 from faultsim.engines.native.kernels.compiler import helper, inlined
 from faultsim.engines.native.kernels.lanes import (
     Lanes,
@@ -33,6 +33,8 @@ def inject(step: Step, worker: Worker, event: Event) -> None:
         )
     if event.keep:
         for index in range(start, stop):
+            if not step.exact:
+                need_digits(step, worker, index)
             put(step, index, _decode(step, _encode(step, value(step, index)) & event.keep ^ event.toggle))
     else:
         stuck = _decode(step, to_i64(as_i32(splat(0))) + event.toggle)

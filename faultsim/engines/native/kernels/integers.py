@@ -87,7 +87,7 @@ def requantize(step: Step, worker: Worker, params: int) -> None:
 
 @Routine
 def qadd(step: Step, worker: Worker, params: int) -> None:
-    """`constants` has the mantissas and then the shifts of a, b and the sum. p and q are their zero points."""
+    """`constants` has the mantissas, then the shifts, of a, b and the sum. p and q are zero points."""
     a, b, constants = step_at(step.a), step_at(step.b), longs(step.constants)
     widen_both(a, b)
     begin(step, a.top, a.bottom)

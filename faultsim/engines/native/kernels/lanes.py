@@ -132,6 +132,29 @@ def store(typer: Any, address: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def transpose(typer: Any, source: Any, stride: Any, last: Any, target: Any) -> Any:
+    """Turn a square of vectors. Its rows lie `stride` bytes apart, and those past row `last` repeat it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source, stride, last, target = values
+        rows, half = [], LANES // 2
+        for number in map(last.type, range(LANES)):
+            row = builder.select(builder.icmp_signed("<", number, last), number, last)
+            slot = _slot(builder, builder.add(source, builder.mul(row, stride)), last.type(0))
+            rows.append(builder.load(slot, align=4, typ=FLOAT_VECTOR))
+        zips = [
+            ir.VectorType(ir.IntType(32), LANES)([start + n // 2 + n % 2 * LANES for n in range(LANES)])
+            for start in (0, half)
+        ]
+        for _ in range(half.bit_length()):
+            rows = [builder.shuffle_vector(rows[n], rows[n + half], one) for n in range(half) for one in zips]
+        for number, row in enumerate(rows):
+            builder.store(row, _slot(builder, target, last.type(number)), align=4)
+
+    return types.void(*[types.int64] * 4), emit
+
+
+@intrinsic
 def splat(typer: Any, scalar: Any) -> Any:
     return _FLOATS(types.float32), lambda context, builder, signature, values: broadcast(builder, values[0])
 

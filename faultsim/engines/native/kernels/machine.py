@@ -1,4 +1,4 @@
-"""What kernels need from the processor beyond vectors: pointers, calls, an atomic counter, and the matrix tile."""
+"""What kernels need beyond vectors: pointers, calls, an atomic counter, and the matrix tile."""
 
 import platform
 from typing import Any

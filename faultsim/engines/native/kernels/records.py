@@ -57,11 +57,11 @@ ACTIVATION = -1  # an activation event's `channel`
 # What screening needs after a step: `count` (step, address of its gains) pairs at `live`.
 CHECKPOINT = _record("live count", "slack")
 
-# One thread's memory: its three tables of steps, scratch space, and what it knows of the current block.
+# One thread's memory: routines' addresses, three tables of steps, scratch space, and facts of its block.
 WORKER = _record(
-    "propagate good difference plain steps scores output "
+    "propagate load export study judge good difference plain steps scores output "
     "packed table tile patched marks list_a list_b "
-    "top_class magnitude limit usable wild decided"
+    "top_class magnitude limit usable wild decided blurred"
 )
 
 Task = IntEnum("Task", "label output responses activations")

@@ -2,9 +2,10 @@
 
 import math
 
-from faultsim.engines.native.kernels.changes import span, value, widen_all
-from faultsim.engines.native.kernels.compiler import helper, inlined
+from faultsim.engines.native.kernels.changes import TAME, span, value, widen_all
+from faultsim.engines.native.kernels.compiler import Routine, helper, inlined
 from faultsim.engines.native.kernels.lanes import (
+    LANES,
     Lanes,
     absolute,
     as_f32,
@@ -26,13 +27,11 @@ from faultsim.engines.native.kernels.records import (
     step_at,
 )
 
-# `good + difference` loses the small digits of a large good value: above this, a thousandth and more.
-TAME = 2.0**14
 # A screened change stays under this, so that it cannot overflow on the way either.
 LARGEST_SCREENED = 1e6
 
 
-@helper
+@Routine
 def study_block(worker: Worker, job: Job) -> None:
     """Note what the verdicts need from the good pass.
 
@@ -81,9 +80,9 @@ def _nonfinite(step: Step) -> int:
     return bitmask(poison != 0)
 
 
-@helper
-def judge(worker: Worker, job: Job, table: int) -> tuple[int, int]:
-    """The lanes that detect the fault which `table` has just run, and those with outputs that are not finite."""
+@Routine
+def judge(worker: Worker, job: Job, table: int) -> int:
+    """The lanes that detect the fault which `table` has run. Above them, those with non-finite outputs."""
     output, scores = step_at(table + worker.output * STEP_BYTES), step_at(table + worker.scores * STEP_BYTES)
     nonfinite, differs = _nonfinite(output), 0
     if job.task == Task.output:
@@ -98,7 +97,7 @@ def judge(worker: Worker, job: Job, table: int) -> tuple[int, int]:
             score = _class_score(scores, number)
             best, mine = where(score > best, score, best), where(top == number, score, mine)
         differs = bitmask((best - mine >= job.threshold) & (best > mine)) & worker.decided
-    return differs | nonfinite, nonfinite
+    return differs | nonfinite | nonfinite << LANES
 
 
 @helper

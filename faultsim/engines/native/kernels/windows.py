@@ -82,7 +82,7 @@ def _find_changes(step: Step, worker: Worker) -> None:
 
 @helper
 def _follow(worker: Worker, links: int, channels: int, count: int, found: int) -> int:
-    """List the channels that some channels link to. Channel c's links are `links[links[c] : links[c + 1]]`."""
+    """List the channels that some channels link to. Those of c are `links[links[c] : links[c + 1]]`."""
     table, marks, first, last = ints(links), ints(worker.marks), 2**31, -1
     for n in range(count):
         channel = ints(channels)[n]

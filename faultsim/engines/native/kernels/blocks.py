@@ -1,0 +1,45 @@
+"""Moves blocks of patterns between the users' arrays [pattern, element] and the lanes."""
+
+from faultsim.engines.native.kernels.changes import mark_all, value, widen_all
+from faultsim.engines.native.kernels.compiler import Routine
+from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES, as_i32, load, store, to_f32, transpose
+from faultsim.engines.native.kernels.machine import floats, longs
+from faultsim.engines.native.kernels.records import STEP_BYTES, Job, Worker, step_at
+
+
+@Routine
+def load_block(job: Job, table: int, block: int) -> None:
+    """Spare lanes repeat the last pattern, and so cost nothing extra."""
+    step = step_at(table)
+    size, last = step.channels * step.plane, job.pattern_count - 1 - block * LANES
+    patterns, whole = job.patterns + 4 * size * block * LANES, size - size % LANES
+    for start in range(0, whole, LANES):
+        transpose(patterns + 4 * start, 4 * size, last, step.data + start * VECTOR_BYTES)
+    for index in range(whole, size):
+        for lane in range(LANES):
+            floats(step.data)[index * LANES + lane] = floats(patterns)[min(lane, last) * size + index]
+    mark_all(step)
+
+
+@Routine
+def export(worker: Worker, job: Job, table: int, first_row: int, lanes: int) -> None:
+    """Copy the wanted steps of these lanes to their arrays."""
+    wanted, square = longs(job.exports), worker.tile
+    for number in range(job.export_count):
+        step = step_at(table + wanted[2 * number] * STEP_BYTES)
+        size = step.channels * step.plane
+        rows = wanted[2 * number + 1] + 4 * first_row * size
+        widen_all(step, worker)
+        for start in range(0, size, LANES):
+            count = min(LANES, size - start)
+            for n in range(count):
+                index = start + n
+                store(square, n, to_f32(as_i32(load(step.data, index))) if step.raw else value(step, index))
+            transpose(square, VECTOR_BYTES, LANES, square)
+            for lane in range(LANES):
+                target = rows + 4 * (lane * size + start)
+                if lanes >> lane & 1 and count == LANES:
+                    store(target, 0, load(square, lane))
+                elif lanes >> lane & 1:
+                    for n in range(count):
+                        floats(target)[n] = floats(square)[lane * LANES + n]
