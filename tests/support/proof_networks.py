@@ -4,7 +4,7 @@ import numpy as np
 
 from faultsim import FaultList
 from faultsim.graph import GraphBuilder, Port
-from support.random_networks import as_model
+from tests.support.random_networks import as_model
 
 
 def dense_network(*layers, activation=("clip", 0, np.inf), classifier=None):
@@ -23,12 +23,16 @@ def plane_network(seed):
     """A random piecewise-linear network of two inputs, and faults of many sizes in it."""
     rng = np.random.default_rng(seed)
     sizes = [2, *rng.integers(2, 5, rng.integers(1, 4)), rng.choice([1, 2, 3])]
-    layers = [(rng.normal(0, 1.5, (o, i)), rng.normal(0, 0.7, o)) for i, o in zip(sizes, sizes[1:], strict=False)]
+    layers = [
+        (rng.normal(0, 1.5, (o, i)), rng.normal(0, 0.7, o)) for i, o in zip(sizes, sizes[1:], strict=False)
+    ]
     functions = [("clip", 0, np.inf), ("clip", 0, 1), ("leaky_relu", 0.1), ("hard_sigmoid", 0.5, 0.5)]
     model = dense_network(*layers, activation=functions[seed % 4])
     faults = []
     for site in rng.choice(list(model.sites.values()), 16):
         index = [int(rng.integers(size)) for size in site.shape]
-        effect = ("flip", rng.integers(16, 32)) if site.kind == "weight" else ("stuck", rng.choice([0, 0.3, 1]))
+        effect = (
+            ("flip", rng.integers(16, 32)) if site.kind == "weight" else ("stuck", rng.choice([0, 0.3, 1]))
+        )
         faults.append((site.name, index, *effect))
     return model, FaultList.of(model, [*faults, faults[:2], faults[2:4]])

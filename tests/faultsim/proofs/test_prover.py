@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support.proof_networks import dense_network
-from support.random_networks import as_model
+from tests.support.proof_networks import dense_network
+from tests.support.random_networks import as_model
 
 from faultsim import FaultList, InputError, Label, Output, Simulator
 from faultsim.graph import GraphBuilder, Port
@@ -15,12 +15,20 @@ PLAIN = dense_network(([[1, 0], [-1, -1], [0, 1]], [0, -1, 0]), ([[1, 2, 0], [-1
 
 def reason(model, fault, observe=None, low=0, high=1):
     faults = FaultList.of(model, [fault])
-    return Simulator(model, threads=1).prove(faults, low, high, observe=observe or Output(), time_limit=120).get(0)
+    return (
+        Simulator(model, threads=1)
+        .prove(faults, low, high, observe=observe or Output(), time_limit=120)
+        .get(0)
+    )
 
 
 def detects(model, fault, inputs, observe=None):
     faults = FaultList.of(model, [fault])
-    return Simulator(model, threads=1).detect(np.array(inputs), faults, observe=observe or Output()).detected()[0]
+    return (
+        Simulator(model, threads=1)
+        .detect(np.array(inputs), faults, observe=observe or Output())
+        .detected()[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,7 +57,7 @@ def test_each_reason(fault, expected, observe):
         ("act1", [2], "flip", 30),  # bit 30 of 1.0
         ("w2", [0, 1], "stuck", np.inf),
         ("act1", [0], "stuck", np.nan),
-        ("b1", [1], "stuck", 0.5),
+        ("b1", [1], "stuck", 1),
         [("act1", [2], "stuck", 6), ("w2", [1, 2], "stuck", 1)],
         [("b1", [1], "stuck", -0.1), ("w1", [1, 0], "stuck", 0.9)],
     ],

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from support.proof_networks import plane_network
-from support.random_networks import float_network, integer_network, random_faults
+from tests.support.proof_networks import plane_network
+from tests.support.random_networks import float_network, integer_network, random_faults
 
 import faultsim
 from faultsim import Label, Output, Simulator
