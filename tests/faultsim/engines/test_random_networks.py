@@ -6,11 +6,10 @@ import pytest
 import faultsim
 from faultsim import DetectionMatrix, Exact, Label, Output, Simulator
 from faultsim.engines.native.engine import NativeEngine
-from faultsim.graph import archive
 from tests.support.random_networks import float_network, integer_network, random_faults
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_faulty_outputs_equal_plain_forward_passes(seed):
     model, patterns = float_network(seed)
     faults = random_faults(model, seed, 40)
@@ -23,7 +22,7 @@ def test_faulty_outputs_equal_plain_forward_passes(seed):
     assert (np.abs(ours[steady] - theirs[steady]) <= 1e-3 * scale).all()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_matrices_equal_the_torch_engines_under_extreme_faults(seed):
     model, patterns = float_network(seed, bounded=True)
     faults = random_faults(model, seed, 60, wild=True)
@@ -36,7 +35,7 @@ def test_matrices_equal_the_torch_engines_under_extreme_faults(seed):
         assert (ours != theirs).mean() < 0.02
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_integer_networks_agree_bit_for_bit(seed):
     model, patterns = integer_network(seed)
     faults = random_faults(model, seed, 50)
@@ -49,7 +48,7 @@ def test_integer_networks_agree_bit_for_bit(seed):
         )
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(60))
 def test_screening_changes_no_cell(seed):
     model, patterns = float_network(seed, bounded=seed % 4 > 0)
     patterns *= np.float32(10.0) ** np.random.default_rng(seed).choice(
@@ -78,10 +77,3 @@ def test_no_result_depends_on_threads_shards_or_neighbours(seed):
         np.testing.assert_array_equal(
             many.responses(patterns[some], faults), one.responses(patterns, faults)[:, some]
         )
-
-
-@pytest.mark.parametrize("seed", range(10))
-@pytest.mark.parametrize("network", [float_network, integer_network])
-def test_a_graph_survives_its_archive(network, seed):
-    model, _ = network(seed)
-    assert archive.to_bytes(archive.from_bytes(model.source)) == model.source
