@@ -35,7 +35,9 @@ class Amendment:
     def problem(self) -> Problem:
         """The rules for new patterns: the set's own observation, inputs, arithmetic and activation ranges."""
         simulator, patterns = self.simulator, self.patterns
-        ranges = arithmetic.ActivationRanges(simulator, self.data, seed=self.seed) if self._in_range else None
+        ranges = (
+            arithmetic.ActivationRanges(simulator, self.data, seed=self.seed) if patterns.in_range else None
+        )
         admit = arithmetic.admission(simulator, patterns.observe, patterns.arithmetic, ranges)
         space = patterns.space or InputSpace.for_model(simulator.model, data=patterns.inputs)
         return Problem(simulator, self.faults, patterns.observe, space, self.data, self._detections, admit)
@@ -44,9 +46,14 @@ class Amendment:
         """Grade these inputs as the set's successor."""
         old = self.patterns
         patterns = PatternSet.from_inputs(
-            self.simulator, inputs, observe=old.observe, space=old.space, arithmetic=old.arithmetic
+            self.simulator,
+            inputs,
+            observe=old.observe,
+            space=old.space,
+            arithmetic=old.arithmetic,
+            in_range=old.in_range,
         )
-        result = grade(
+        return grade(
             self.simulator,
             patterns,
             faults=self.sample or self.faults,
@@ -56,12 +63,6 @@ class Amendment:
             seed=self.seed,
             progress=progress,
         )
-        result.summary["stay_in_range"] = self._in_range
-        return result
-
-    @property
-    def _in_range(self) -> bool:
-        return bool(self.folder.summary().get("stay_in_range"))
 
     @property
     def _detections(self) -> int:

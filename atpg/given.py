@@ -19,12 +19,14 @@ class Given:
 
     space: None when nothing says which inputs are possible, so that no fault can be proved untestable.
     arithmetic: what a set of ours was made for, as long as its inputs and its observation are unchanged.
+    in_range: a set of ours was made to stay in range, and its inputs are unchanged.
     """
 
     inputs: Array
     observe: Observation
     space: InputSpace | None
     arithmetic: str | None
+    in_range: bool
     warnings: tuple[str, ...]
 
     @classmethod
@@ -54,13 +56,20 @@ class Given:
         moved = ~np.isclose(applied, inputs, rtol=1e-6, atol=0).all(axis=tuple(range(1, inputs.ndim)))
         if moved.any():
             warnings.append(f"{moved.sum():,} of the given patterns had to be rounded to the input grid.")
-        unchanged = own is not None and own.observe == observe and not moved.any()
-        return cls(applied, observe, space, own.arithmetic if own and unchanged else None, tuple(warnings))
+        if own is None or moved.any():
+            return cls(applied, observe, space, None, False, tuple(warnings))
+        arithmetic = own.arithmetic if own.observe == observe else None
+        return cls(applied, observe, space, arithmetic, own.in_range, tuple(warnings))
 
     def as_set(self, simulator: BaseSimulator, inputs: Array) -> PatternSet:
         """Some of the inputs, with their expected responses."""
         return PatternSet.from_inputs(
-            simulator, inputs, observe=self.observe, space=self.space, arithmetic=self.arithmetic
+            simulator,
+            inputs,
+            observe=self.observe,
+            space=self.space,
+            arithmetic=self.arithmetic,
+            in_range=self.in_range,
         )
 
 

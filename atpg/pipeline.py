@@ -73,6 +73,7 @@ def run(
     targets = Targets.of(simulator, faults, data, seed, multiple=multiple, holdout=holdout)
     if (own := own_set(info, start)) is not None:
         observe, arithmetic = observe or own.observe, arithmetic or own.arithmetic
+        stay_in_range |= own.in_range
     input_range, input_levels = space_options(own, input_range, input_levels)
     space = InputSpace.for_model(info, data=data, input_range=input_range, levels=input_levels)
     observe, admit = for_device(
@@ -82,8 +83,8 @@ def run(
         simulator, targets.faults, observe, data, detections, seed, call, progress, requirements.deadline
     )
     problem = generators.Problem(simulator, job.faults, observe, space, data, detections, admit)
-    device = resolve_arithmetic(info, arithmetic)
-    as_set = partial(PatternSet.from_inputs, simulator, observe=observe, space=space, arithmetic=device)
+    as_set = partial(PatternSet.from_inputs, simulator, observe=observe, space=space, in_range=stay_in_range)
+    as_set = partial(as_set, arithmetic=resolve_arithmetic(info, arithmetic))
     kept = _to_top_up(job, problem, start)
     limit = requirements.most_patterns(as_set(kept), already=len(kept))
 
@@ -109,9 +110,7 @@ def run(
     patterns = job.surely(partial(as_set, delivery.delivered.inputs))
     others = baselines(job, problem, len(patterns)) if compare else []
     finish = partial(conclude, job, targets, delivery, patterns, requirements, untestable)
-    return job.surely(
-        partial(finish, criteria=criteria, compare=compare, in_range=stay_in_range, baselines=others)
-    )
+    return job.surely(partial(finish, criteria=criteria, compare=compare, baselines=others))
 
 
 def generate(

@@ -59,7 +59,9 @@ def add_compaction_options(parser: argparse.ArgumentParser) -> None:
         default="exact",
         help="of the delivered set (default: exact)",
     )
-    group.add_argument("--no-repair", action="store_true", help="add no patterns for the faults that k-means loses")
+    group.add_argument(
+        "--no-repair", action="store_true", help="add no patterns for the faults that k-means loses"
+    )
 
 
 def add_goal_options(parser: argparse.ArgumentParser, *, budgets: bool) -> None:
@@ -72,7 +74,10 @@ def add_goal_options(parser: argparse.ArgumentParser, *, budgets: bool) -> None:
         help="the patterns wanted for each fault",
     )
     group.add_argument(
-        "--min-coverage", type=_coverage, metavar="C", help="exit 1 below this test coverage: 0.99 or 99%%"
+        "--min-coverage",
+        type=coverage_fraction,
+        metavar="C",
+        help="exit 1 below this test coverage: 0.99 or 99%%",
     )
     if budgets:
         group.add_argument(
@@ -112,12 +117,6 @@ def read_patterns(args: argparse.Namespace, path: str, model: ModelInfo) -> Patt
     if is_pattern_set(Path(path)):
         return PatternSet.load(path)[: args.limit]
     return read_inputs(args, path, model)
-
-
-def made_in_range(path: str | None, model: ModelInfo) -> bool:
-    """Whether the patterns at `path` come from a run with --stay-in-range."""
-    folder = run_folder.RunFolder.holding(path, model) if path else None
-    return bool(folder and folder.summary().get("stay_in_range"))
 
 
 def job_arguments(args: argparse.Namespace, model: ModelInfo, patterns: object = None) -> dict[str, Any]:
@@ -173,8 +172,6 @@ def finish(
         return [*lines, f"Results: {Path(args.out) / (run_folder.REPORT if report else run_folder.FAULTS)}"]
 
     result.summary["command"] = args.command_line
-    if "patterns" in args and not (args.input_range or args.input_levels):  # the inputs are as they were
-        result.summary["stay_in_range"] = made_in_range(args.patterns, result.model)
     interrupted = result.summary["stopped"] == "interrupted"
     try:
         lines = write() if args.out else []
@@ -187,7 +184,7 @@ def finish(
     return INTERRUPTED if interrupted else DONE
 
 
-def _coverage(text: str) -> float:
+def coverage_fraction(text: str) -> float:
     try:
         fraction = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:

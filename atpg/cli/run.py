@@ -68,7 +68,6 @@ def run(args: argparse.Namespace) -> int:
 
 def generation_arguments(args: argparse.Namespace, model: ModelInfo) -> dict[str, Any]:
     start = job_options.read_patterns(args, args.start, model) if args.start else None
-    names = ("method", "effort", "count", "time_limit", "multiple", "arithmetic")
-    in_range = args.stay_in_range or job_options.made_in_range(args.start, model)
-    own = {"start": start, "stay_in_range": in_range, **{name: getattr(args, name) for name in names}}
+    names = ("method", "effort", "count", "time_limit", "multiple", "arithmetic", "stay_in_range")
+    own = {"start": start, **{name: getattr(args, name) for name in names}}
     return job_options.job_arguments(args, model, start) | job_options.goal_arguments(args) | own

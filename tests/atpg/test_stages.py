@@ -93,3 +93,12 @@ def test_another_models_set_gets_new_expected_responses(model, tmp_path):
     result = atpg.grade(model, foreign, **PLAIN)
     assert np.array_equal(result.patterns.expected, NET.scores(NET.data).argmax(axis=1))
     assert "made for another model" in result.summary["warnings"][0]
+
+
+def test_staying_in_range_is_claimed_only_of_unchanged_inputs(model):
+    own = atpg.PatternSet.from_inputs(faultsim.Simulator(model), NET.data[:20], in_range=True)
+    kept, rounded = atpg.compact(model, own, **PLAIN), atpg.grade(model, own, input_levels=2, **PLAIN)
+    assert kept.patterns.in_range and kept.summary["stay_in_range"]
+    assert not rounded.patterns.in_range and not rounded.summary["stay_in_range"]
+    with pytest.raises(faultsim.InputError, match="staying in range needs the data"):
+        atpg.run(model, start=own, **PLAIN)
