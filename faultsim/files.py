@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import tokenize
 import uuid
 import zipfile
 import zlib
@@ -89,6 +90,8 @@ _DAMAGE = (
     EOFError,
     MemoryError,
     RuntimeError,
+    SyntaxError,  # this and the next are numpy's, for a garbled header
+    tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
 )
