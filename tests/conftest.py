@@ -15,3 +15,17 @@ def reference():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set DNN_ATPG_REFERENCE to the folder of reference networks and data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A faultsim-server that many tests share. Its shards are short, so that a campaign has several."""
+    from benchmarks.server_process import ServerProcess
+
+    with ServerProcess(tmp_path_factory.mktemp("store"), "--shard-seconds", 0.05) as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    return server.connect()
