@@ -2,7 +2,9 @@
 
 import io
 import json
+import lzma
 import os
+import struct
 import tokenize
 import uuid
 import zipfile
@@ -19,6 +21,13 @@ from faultsim.arrays import Array
 from faultsim.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+# What zipfile and numpy raise on damaged bytes. numpy parses an .npy header as Python source.
+DAMAGE: tuple[type[Exception], ...] = (
+    *(ValueError, TypeError, LookupError, OverflowError, EOFError, RuntimeError, struct.error),
+    *(SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
+_UNREADABLE: tuple[type[Exception], ...] = (OSError, MemoryError, *DAMAGE)
 
 
 @contextmanager
@@ -70,7 +79,7 @@ def unpack_archive(
         found, found_version = header["format"], int(header["format_version"])
     except InputError:
         raise
-    except _DAMAGE as error:
+    except _UNREADABLE as error:
         raise InputError(f"cannot read {name} as a {kind}: {error}") from error
     if found != kind:
         raise InputError(f"{name} holds a {found}, not a {kind}")
@@ -80,18 +89,3 @@ def unpack_archive(
             "upgrade dnn-atpg"
         )
     return header, arrays
-
-
-_DAMAGE = (
-    OSError,
-    ValueError,
-    KeyError,
-    TypeError,
-    EOFError,
-    MemoryError,
-    RuntimeError,
-    SyntaxError,  # this and the next are numpy's, for a garbled header
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)

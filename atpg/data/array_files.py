@@ -3,9 +3,7 @@
 import gzip
 import math
 import struct
-import tokenize
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ import numpy as np
 from faultsim import limits
 from faultsim.arrays import Array, Shape
 from faultsim.errors import InputError, suggestion
+from faultsim.files import DAMAGE
 from faultsim.model import ModelInfo
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -119,15 +118,5 @@ def _damage() -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (
-        ValueError,
-        EOFError,
-        TypeError,
-        SyntaxError,
-        RuntimeError,
-        struct.error,
-        tokenize.TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except DAMAGE as error:
         raise InputError(f"the file is damaged or cut short: {error}") from error
