@@ -23,7 +23,8 @@ WEIGHT_ROLES = {
     "constant-bits": "constant",
 }
 STUCK_PRESETS = ("stuck-at", "elements")
-PRESETS = (*STUCK_PRESETS, "activation-bits", "channel-bits", *WEIGHT_ROLES)
+_ACTIVATION_BITS = ("activation-bits", "channel-bits")
+PRESETS = (*STUCK_PRESETS, *_ACTIVATION_BITS, *WEIGHT_ROLES)
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,11 @@ def make_faults(
         raise FaultError(f"a multiple fault takes a whole number of parts or a share below 1, not {multiple}")
     if sample is None:
         raise FaultError("multiple faults are drawn at random: give the size of the sample")
+    for pair in (STUCK_PRESETS, _ACTIVATION_BITS):
+        if set(pair) <= set(preset):
+            raise FaultError(
+                f"a multiple fault of {' and '.join(pair)} could take one place twice: choose one"
+            )
     rows = np.hstack([part.draw(sample, multiple, rng, same_place=same_element) for part in parts])
     return FaultList.from_rows(parts[0].model, rows.ravel(), np.full(sample, rows.shape[1]))
 

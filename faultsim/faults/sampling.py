@@ -50,6 +50,11 @@ class Sample:
         return cls(faults, np.zeros(len(faults), np.int64), np.array([len(faults)]))
 
     @property
+    def complete(self) -> bool:
+        """Whether it holds every fault of its population."""
+        return len(self.faults) == int(self.sizes.sum())
+
+    @property
     def weights(self) -> Array:
         """float [fault]: how many faults of the population it stands for."""
         return (self.sizes / np.bincount(self.strata))[self.strata]
@@ -72,6 +77,10 @@ class Sample:
         stratified variance would be 0 wherever a stratum's few draws agree.
         """
         picks = slice(None) if where is None else where
+        if self.complete:
+            seen = np.asarray(outcomes, np.float64)[picks]
+            value = float(seen.mean())
+            return Estimate(value, value, value, len(seen), len(seen))
         counts = np.bincount(self.strata[picks], minlength=len(self.sizes))
         sums = np.bincount(self.strata[picks], np.asarray(outcomes, np.float64)[picks], len(self.sizes))
         sizes, sums, counts = self.sizes[counts > 0], sums[counts > 0], counts[counts > 0]

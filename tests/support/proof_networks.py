@@ -1,5 +1,7 @@
 """Networks small enough to reason about by hand, or to search almost completely."""
 
+import itertools
+
 import numpy as np
 
 from faultsim import FaultList
@@ -23,9 +25,7 @@ def plane_network(seed):
     """A random piecewise-linear network of two inputs, and faults of many sizes in it."""
     rng = np.random.default_rng(seed)
     sizes = [2, *rng.integers(2, 5, rng.integers(1, 4)), rng.choice([1, 2, 3])]
-    layers = [
-        (rng.normal(0, 1.5, (o, i)), rng.normal(0, 0.7, o)) for i, o in zip(sizes, sizes[1:], strict=False)
-    ]
+    layers = [(rng.normal(0, 1.5, (o, i)), rng.normal(0, 0.7, o)) for i, o in itertools.pairwise(sizes)]
     functions = [("clip", 0, np.inf), ("clip", 0, 1), ("leaky_relu", 0.1), ("hard_sigmoid", 0.5, 0.5)]
     model = dense_network(*layers, activation=functions[seed % 4])
     faults = []

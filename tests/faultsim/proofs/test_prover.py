@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from tests.support.proof_networks import dense_network
-from tests.support.random_networks import as_model
 
 from faultsim import FaultList, InputError, Label, Output, Simulator
 from faultsim.graph import GraphBuilder, Port
 from faultsim.proofs import prover
+from tests.support.proof_networks import dense_network
+from tests.support.random_networks import as_model
 
 # act1[0] follows x[0], act1[1] never fires, and act1[2] feeds nothing.
 PLAIN = dense_network(([[1, 0], [-1, -1], [0, 1]], [0, -1, 0]), ([[1, 2, 0], [-1, 0, 0]], [-0.5, 0.5]))

@@ -5,14 +5,14 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from tests.support.proof_networks import plane_network
-from tests.support.random_networks import float_network, integer_network, random_faults
 
 import faultsim
 from faultsim import Label, Output, Simulator
 from faultsim.faults.describe import describe
 from faultsim.proofs import intervals, relaxation
 from faultsim.proofs.network import Network
+from tests.support.proof_networks import plane_network
+from tests.support.random_networks import float_network, integer_network, random_faults
 
 OBSERVATIONS = [Label(), Output(), Label(guard=0), Output(guard=0), Output(tolerance=0.5)]
 
