@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import faultsim
 from benchmarks.common import in_own_process, load_data, reference
@@ -88,15 +89,16 @@ def theirs(row: Row, method: str, seconds: float, matrix: Array) -> tuple[float,
 
 
 def dense_share(network: str) -> float:
-    """Our rate of multiply-adds under faults that change everything, over torch's best on large matrices."""
+    """Our rate of multiply-adds under faults that change everything, over the best on large matrices."""
     import torch
 
     torch.set_num_threads(1)
     square, times = torch.rand(1536, 1536), []
-    for _ in range(8):
-        start = time.process_time()
-        square @ square
-        times.append(time.process_time() - start)
+    with threadpool_limits(1):
+        for matrix in (square, square.numpy()) * 5:  # their BLAS libraries favour different processors
+            start = time.process_time()
+            matrix @ matrix
+            times.append(time.process_time() - start)
     model, patterns, _ = Row(network, 64, 0, 0).load()
     graph, simulator = model.graph, faultsim.Simulator(model, threads=1)
     products = sum(

@@ -1,0 +1,80 @@
+"""How the simulator grows with threads, faults and patterns, and how soon the command answers."""
+
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import faultsim
+from benchmarks.common import in_own_process, load_data, reference
+from benchmarks.simulation import ROWS, Row
+
+
+def best_time(work: Callable[[], object], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def two_threads(row: Row) -> float:
+    """The speed of two threads over that of one, whose matrices must be equal."""
+    model, patterns, faults = row.load()
+    one, two = (faultsim.Simulator(model, threads=threads) for threads in (1, 2))
+    if one.detect(patterns, faults) != two.detect(patterns, faults):
+        raise SystemExit(f"{row.network}: the matrix depends on the number of threads")
+    return best_time(lambda: one.detect(patterns, faults)) / best_time(lambda: two.detect(patterns, faults))
+
+
+def all_weight_bits() -> tuple[int, int, float]:
+    """LeNet-5's weight bits, those that 256 images detect, and the seconds from file to matrix."""
+    start = time.perf_counter()
+    model, patterns, _ = Row("lenet5", 256, 0, 0).load()
+    faults = faultsim.make_faults(model, "weight-bits")
+    matrix = faultsim.Simulator(model, threads=2).detect(patterns, faults)
+    return len(faults), matrix.detected().sum(), time.perf_counter() - start
+
+
+def growth(patterns: int, flips: int) -> tuple[float, float, float]:
+    """On LeNet-5: the seconds, the MB of the matrix, and the most MB allocated beside it."""
+    model, images, faults = Row("lenet5", patterns, flips, 0).load()
+    simulator = faultsim.Simulator(model, threads=2)
+    seconds = best_time(lambda: simulator.detect(images, faults), 2)
+    tracemalloc.start()
+    matrix = simulator.detect(images, faults)
+    result, peak = matrix.bits.nbytes + matrix.nonfinite.nbytes, tracemalloc.get_traced_memory()[1]
+    return seconds, result / 1e6, (peak - result) / 1e6
+
+
+def command_time(*words: object) -> float:
+    command = [str(word) for word in (sys.executable, "-m", "atpg", *words)]
+    return best_time(lambda: subprocess.run(command, check=True, capture_output=True))
+
+
+def main() -> None:
+    for row in ROWS:
+        kind = "flips" if row.flips else "stuck-at"
+        print(f"{row.network} {kind}: two threads give {in_own_process(two_threads, row)[0]:.2f}x")
+    (bits, detected, seconds), memory = in_own_process(all_weight_bits)
+    print(f"lenet5, all {bits:,} weight bits, 256 patterns: {detected:,} found, {seconds:.1f} s, {memory} MB")
+    for patterns, flips in [(256, 190_000), (256, 1_900_000), (2560, 190_000)]:
+        seconds, result, working = in_own_process(growth, patterns, flips)[0]
+        sizes = f"a matrix of {result:.0f} MB and {working:.0f} MB beside it"
+        print(f"lenet5, {flips:,} flips, {patterns:,} patterns: {seconds:.2f} s, {sizes}")
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(images := Path(folder) / "images.npy", load_data("mlp-relu", "test", 2000)[0])
+        model = reference() / "models" / "bench" / "mlp-relu.onnx"
+        seconds = command_time("simulate", model, "--patterns", images, "--out", Path(folder) / "out")
+    print(f"atpg simulate, mlp-relu, 2,000 patterns: {seconds:.2f} s")
+    print(f"atpg --help: {command_time('--help'):.2f} s")
+
+
+if __name__ == "__main__":
+    main()
