@@ -5,6 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import faultsim
+from faultsim.importers.onnx.proto import subgraphs
 from faultsim.runtimes import OnnxRuntime
 
 
@@ -69,10 +70,13 @@ def with_fault(model, tensor, index, value):
         node("Reshape", "fault/3 fault/shape", "fault/4"),
         node("Cast", "fault/4", "faulty", to=helper.np_dtype_to_tensor_dtype(np.dtype(site.dtype))),
     ]
-    for one in graph.node:
-        one.input[:] = ["faulty" if name == tensor else name for name in one.input]
-    for port in graph.output:
-        port.name = "faulty" if port.name == tensor else port.name
+    graphs = [graph, *(inner for one in graph.node for inner in subgraphs(one))]
+    for each in graphs:
+        for one in each.node:
+            one.input[:] = ["faulty" if name == tensor else name for name in one.input]
+        for port in each.output:
+            port.name = "faulty" if port.name == tensor else port.name
+    graph = next((each for each in graphs if any(tensor in one.output for one in each.node)), graph)
     place = next((n + 1 for n, one in enumerate(graph.node) if tensor in one.output), 0)
     nodes = [*graph.node[:place], *edit, *graph.node[place:]]
     del graph.node[:]

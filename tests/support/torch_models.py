@@ -181,7 +181,7 @@ def unet():
             F.interpolate(low, x.shape[2:], mode="bilinear"),
             F.interpolate(low, scale_factor=2.0),
         ]
-        return m.pool(F.logsigmoid(m.out(torch.cat([x, *up], 1))))
+        return m.pool(F.softsign(m.out(torch.cat([x, *up], 1))))
 
     return Net(
         forward,

@@ -1,4 +1,4 @@
-"""Other people's Keras, TFLite and .nnet files: their published figures, their own runtimes, and a whole run."""
+"""Other people's files: their published figures, their own runtimes, and a whole run."""
 
 import json
 import shlex
@@ -20,6 +20,7 @@ KERAS = [
     *(f"wild/mlperf_{name}.h5" for name in ("resnet8", "streaming_ww")),
 ]
 INT8 = [f"wild/mlperf_{name}_int8.tflite" for name in ("resnet8", "kws", "ad01")]
+ONNX = ["acasxu_1_1", "cifar_resnet_2b_qdq", "cifar_vit_pgd_2_3_16", "mnist_cnn_max2", "mnist_fc_256x2"]
 FLOAT, TAXINET = "wild/mlperf_resnet8_float.tflite", "dnncov/KJ_TaxiNet.nnet"
 
 
@@ -108,15 +109,15 @@ def test_int8_outputs_equal_litert_with_and_without_a_bit_flipped_in_the_file(si
     assert check_weight_flips(model, patterns, per_weight=2) >= 10
 
 
-@pytest.mark.parametrize("name", [*KERAS[2:], *INT8, FLOAT, TAXINET])
+@pytest.mark.parametrize("name", [*KERAS, *INT8, FLOAT, TAXINET, *(f"wild/{one}.onnx" for one in ONNX)])
 def test_the_file_goes_through_a_run(reference, simulate, name, tmp_path):
     simulator = simulate(name)
     every = faultsim.make_faults(simulator.model)
     faults = every[np.linspace(0, len(every) - 1, 6).astype(int)]
     faultsim.write_faults(tmp_path / "faults.csv", faults)
-    options = "--method random --count 16 --observe output --no-compare --threads 1"
+    options = "--method random --count 16 --observe output --no-compare --criteria none --threads 1"
     paths = ["--faults", str(tmp_path / "faults.csv"), "--out", str(tmp_path / "out")]
     assert main(["run", str(reference / "models" / name), *shlex.split(options), *paths]) == 0
-    matrix = simulator.detect(load_inputs(tmp_path / "out", simulator.model), faults)
-    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
-    assert summary["detected"] == matrix.to_numpy().any(axis=0).sum() > 0
+    patterns = load_inputs(tmp_path / "out", simulator.model)
+    found = simulator.detect(patterns, faults, observe=faultsim.Output()).detected()
+    assert json.loads((tmp_path / "out" / "summary.json").read_text())["detected"] == found.sum() > 0
