@@ -8,12 +8,10 @@ from atpg.generators import ties
 from atpg.generators.bench import Bench, Linear
 from atpg.generators.excitation import Excitation
 from faultsim.arrays import Array
-import os
-def P(name, default): return type(default)(os.environ.get(name, default))
 
-SAFETY = P("SAFETY", 2.0)
+SAFETY = 2.0
 """The strength that is aimed at. Closing the ties and rounding move the effects a little."""
-_TIED = P("TIED", 0.25)  # in score deviations: a lead that closing the ties takes away at little cost
+_TIED = 0.25  # in score deviations: a lead that closing the ties takes away at little cost
 _LOYALTY = 0.15  # what another label must gain, per goal, in the logarithm of the strength
 
 
@@ -79,7 +77,9 @@ class Aiming:
         need, most = SAFETY * level / strength, excitation.reach[goals.fault] * elements
         plain = (elements == 1) & (need < np.minimum(most / 2, 40 * nudge))
         stuck = ~known | ~(plain | (silent & (elements > 1)))
-        return Aims(tops, way, np.where(known, np.minimum(need, 0.95 * most), 0), stuck & (strength < 2 * SAFETY))
+        return Aims(
+            tops, way, np.where(known, np.minimum(need, 0.95 * most), 0), stuck & (strength < 2 * SAFETY)
+        )
 
     def ways(self, scores: Array, change: Array, tops: Array) -> Array:
         """For rows of good scores and of a fault's change to them, weights that pick the best effect."""
@@ -100,7 +100,7 @@ class Aiming:
         rows = np.arange(len(scores))
         behind = np.maximum(scores.max(axis=1, keepdims=True) - scores - self.zone, 0)
         gain = (change - change[rows, tops, None]) / self._needed
-        promise = np.where(gain > 0, gain, 1e-9) / (1 + (behind + behind[rows, tops, None]) / self.zone) ** P("FAR", 1.0)
+        promise = np.where(gain > 0, gain, 1e-9) / (1 + (behind + behind[rows, tops, None]) / self.zone)
         promise[rows, tops] = 0
         return np.asarray(promise)
 

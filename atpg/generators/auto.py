@@ -8,7 +8,7 @@ from atpg.generators import merging, starts, targeting
 from atpg.generators.aiming import Goals
 from atpg.generators.bench import Bench
 from atpg.generators.budget import OutOfTimeError
-from atpg.generators.search import LOG, Search
+from atpg.generators.search import Search
 from atpg.generators.steering import Course
 from faultsim.arrays import Array
 
@@ -49,4 +49,3 @@ def _cheap_phase(search: Search) -> None:
         course = Course(tops, ones == 0, ones, 0.05 * ones, _TIE_STEPS)
         search.improve(plain.patterns, Goals(none, none, none), course)
     search.choose()
-    LOG(search, "cheap")

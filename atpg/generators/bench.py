@@ -106,7 +106,9 @@ class Bench:
 
     def activations(self, patterns: Array, tensors: Sequence[str]) -> dict[str, Array]:
         self.budget.spend(self.budget.pass_cost(len(patterns)))
-        return self.problem.simulator.activations(self.problem.deliverable(patterns), tensors) if tensors else {}
+        return (
+            self.problem.simulator.activations(self.problem.deliverable(patterns), tensors) if tensors else {}
+        )
 
     def responses(self, patterns: Array, faults: FaultList, *, scores: bool) -> Array:
         """The simulator's own [fault, pattern, output], at the nearest patterns that can be applied."""

@@ -17,11 +17,12 @@ BLOCK = 16
 
 _CALL = 1e-4  # for each tensor of the model, in each call
 _PRODUCT = 2e-11
-_ELEMENT = 1e-9
+_ELEMENT = 2e-9
 _INTEGER_ELEMENT = 5e-9
 _INPUT = 3e-8  # for each element of a pattern: the optimiser's own work, and a first layer's
 _FAULT_SHARE = 0.1  # of a whole pass, for the difference that one fault makes
-_MOST_WORK = 900.0
+_LEAST_WORK = 6.0
+_MOST_WORK = (220.0, 900.0)  # the second is for networks so large that the first buys only a few rounds
 
 
 class OutOfTimeError(Exception):
@@ -58,7 +59,9 @@ class Budget:
 
     def allowance(self, faults: int) -> float:
         """The work that this many faults deserve. It grows far more slowly than the problem does."""
-        return self.effort * min(220 * (faults * self.pattern_cost) ** 0.35, _MOST_WORK)
+        step = self.pass_cost(2 * BLOCK)
+        most = min(max(1500 * step, _MOST_WORK[0]), _MOST_WORK[1])
+        return self.effort * min(max(1.8 * faults * math.sqrt(step), _LEAST_WORK), most)
 
     def pass_cost(self, patterns: int) -> float:
         """Of one run of the network, forward or backward."""

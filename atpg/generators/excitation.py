@@ -49,7 +49,9 @@ class Excitation:
         for number, stars in np.unique(rows[self.known][["site", "stars"]]).tolist():
             site = faults.sites[number]
             self._group[self.known & (rows["site"] == number) & (rows["stars"] == stars)] = len(self._groups)
-            self._groups.append(_Group(site.name, site.pre_activation or site.name, spread(site.shape, stars)))
+            self._groups.append(
+                _Group(site.name, site.pre_activation or site.name, spread(site.shape, stars))
+            )
         seen = bench.activations(sample, self.tensors(np.arange(len(faults))))
         for group, mine in self._grouped(np.arange(len(faults))):
             self._profile(group, bench.model.sites[group.site], mine, seen)
@@ -119,11 +121,17 @@ class Excitation:
         )
         elements, stuck = self._offset[mine, None] + group.spread, self._stuck[mine]
         whole = "int" in site.dtype
-        low, high = np.clip(site.bounds or (-1e30, 1e30), *dtypes.integer_range(site.dtype) if whole else (-1e30, 1e30))
+        low, high = np.clip(
+            site.bounds or (-1e30, 1e30), *dtypes.integer_range(site.dtype) if whole else (-1e30, 1e30)
+        )
         up = (stuck <= usual.mean(axis=0)[elements].mean(axis=1)) & (stuck < high)
         scale = np.sqrt(inner.var(axis=0)[elements].mean(axis=1))
         scale = np.clip(np.where(scale > 0, scale, inner.std() or 1.0), 1e-20, 1e20)
         reach = np.abs(np.where(up, high, low) - stuck)
         nudge = _NUDGE * np.minimum(scale, reach)
-        self._way[mine], self._scale[mine], self.elements[mine] = np.where(up, 1, -1), scale, len(group.spread)
+        self._way[mine], self._scale[mine], self.elements[mine] = (
+            np.where(up, 1, -1),
+            scale,
+            len(group.spread),
+        )
         self.reach[mine], self.nudge[mine] = reach, np.ceil(nudge) if whole else nudge

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from atpg.compaction.covers import greedy_cover
 from atpg.generators import auto, fgsm, near_tie, noise, paper, selection
@@ -65,13 +66,15 @@ def generate(
     untestable: dict[int, str] = {}
     stopped = None
     try:
-        if start is not None:
-            pool.add(model.check_patterns(start))
-        if method in _FLOWS:
-            _run_in_passes(bench, pool, gradients=method == "auto")
-            untestable = _prove(bench, pool)
-        else:
-            _run_once(METHODS[method], bench, pool)
+        # The matrices here are small, and idle BLAS threads spin on the cores that the simulator needs.
+        with threadpool_limits(1, user_api="blas"):
+            if start is not None:
+                pool.add(model.check_patterns(start))
+            if method in _FLOWS:
+                _run_in_passes(bench, pool, gradients=method == "auto")
+                untestable = _prove(bench, pool)
+            else:
+                _run_once(METHODS[method], bench, pool)
     except KeyboardInterrupt:
         stopped = "interrupted"
     except OutOfTimeError:
@@ -137,7 +140,7 @@ def _prove(bench: Bench, pool: Pool) -> dict[int, str]:
     missed = np.flatnonzero(pool.counts == 0)
     if not len(missed):
         return {}
-    work = budget.allowance(min(len(problem.faults), _sample_size(budget))) / 3
+    work = budget.allowance(min(len(problem.faults), _sample_size(budget))) / 5
     budget.begin("proving", work)
     low, high = (
         np.full(bench.model.input_shape, end, np.float32) for end in (bench.space.low, bench.space.high)

@@ -6,14 +6,14 @@ gains weight, until some pattern gives up an easier one for it.
 
 import numpy as np
 
-from atpg.generators.aiming import Goals, P
-from atpg.generators.search import LOG, Search
+from atpg.generators.aiming import Goals
+from atpg.generators.search import Search
 from atpg.generators.steering import Course
 from atpg.generators.trials import Trials
 from faultsim.arrays import Array
 
-_STEPS = P("MSTEPS", 60)
-_PATIENCE = P("PATIENCE", 12)  # rounds that bring nothing
+_STEPS = 60
+_PATIENCE = 12  # rounds that bring nothing
 _SPARE = 0.1  # what a second detection is worth: it frees the first pattern for other faults
 
 
@@ -31,10 +31,9 @@ def merge(search: Search) -> None:
         team = _swapped(team, search.trials, weights)
         search.choose()
         lacking = search.found & ~team.hits.any(axis=0)
-        weights[lacking] += P("GROW", 0.5)
+        weights[lacking] += 0.5
         merit = len(search.best), len(team) + int(lacking.sum())
         stale, record = (0, merit) if merit < record or not record[1] else (stale + 1, record)
-        LOG(search, "merge", len(team), lacking.sum(), np.flatnonzero(lacking)[:8])
 
 
 def _thinned(search: Search, team: Trials, weights: Array, *, eager: bool) -> Trials:
@@ -52,20 +51,22 @@ def _round(search: Search, team: Trials, weights: Array) -> None:
     lacking = np.flatnonzero(search.found & (counts == 0))
     alone = team.hits & (counts == 1)
     own = np.resize(lacking[np.argsort(-np.log(weights[lacking]) - rng.gumbel(size=len(lacking)))], width)
-    fit = team.promise()[:, own] - P("LOAD", 1.0) * np.log1p(alone @ weights)[:, None]
-    parents = team[(fit + P("NOISE", 0.6) * rng.gumbel(size=fit.shape)).argmax(axis=0)]
+    fit = team.promise()[:, own] - np.log1p(alone @ weights)[:, None]
+    parents = team[(fit + 0.6 * rng.gumbel(size=fit.shape)).argmax(axis=0)]
 
     kept = parents.hits & (counts == 1)
     added = np.zeros_like(kept)
     added[:, lacking] = parents.strength[:, lacking] > rng.uniform(0, 0.5, (width, 1))
     added[np.arange(width), own] = True
     pattern, fault = np.nonzero(kept | added)
-    urgency = np.where(fault == own[pattern], np.inf, weights[fault] / (0.5 + parents.strength[pattern, fault]))
+    urgency = np.where(
+        fault == own[pattern], np.inf, weights[fault] / (0.5 + parents.strength[pattern, fault])
+    )
     weight = np.sqrt(weights[fault] / weights[own[pattern]]).clip(0.5, 2)
     goals = Goals(pattern, fault, weight)[np.argsort(-urgency, kind="stable")]
-    rate = P("MRATE", 0.3) * P("MSPREAD", 8.0) ** -rng.random(width)
-    pull = P("MPULL", 0.03) * np.sqrt(kept.sum(axis=1))
-    course = Course(parents.tops, rng.random(width) < P("FREE", 0.7), pull, rate, _STEPS, P("MLEAK", 0.0) * rng.integers(2))
+    rate = 0.3 * 8.0 ** -rng.random(width)
+    pull = 0.03 * np.sqrt(kept.sum(axis=1))
+    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, _STEPS)
     search.improve(parents.patterns, goals, course)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from atpg.compaction.covers import best_subset, exact_cover
 from atpg.generators import starts, ties
-from atpg.generators.aiming import Goals, P
+from atpg.generators.aiming import Goals
 from atpg.generators.bench import Bench
 from atpg.generators.budget import BLOCK
 from atpg.generators.evolution import WIDTH, Evolution
@@ -33,7 +33,9 @@ class Search:
         sample = starts.varied(bench, min(2 * BLOCK, bench.batch))
         self._excitation = Excitation(bench, sample)
         steering = Steering(bench, self._excitation, sample) if gradients else None
-        self._steering = steering if steering and steering.sighted else Evolution(bench, self._excitation, sample)
+        self._steering = (
+            steering if steering and steering.sighted else Evolution(bench, self._excitation, sample)
+        )
         self.tying = bench.by_label or bench.squashed(sample)
         self.trials = Trials.none(bench)
         self.found = np.zeros(len(bench.problem.faults), bool)
@@ -43,7 +45,9 @@ class Search:
         self.batch = min(int(np.clip(1 + spare // BLOCK, 1, 2)) * BLOCK, bench.batch)
         self.width = self.batch if self._steering is steering else WIDTH
         watched = 10 * budget.pass_cost(self.width) / budget.fault_cost(self.width)
-        self._watched = max(int(min(watched, 256, _WATCHED_RESPONSES / self.width / bench.model.score_count)), 1)
+        self._watched = max(
+            int(min(watched, 256, _WATCHED_RESPONSES / self.width / bench.model.score_count)), 1
+        )
 
     def try_out(self, patterns: Array) -> Trials:
         """Simulate patterns and remember them."""
@@ -90,8 +94,3 @@ class Search:
             return np.zeros(len(scores), int)
         rivals = ties.nearest(scores, scores.argmax(axis=1))
         return rivals[np.arange(len(scores)), self.bench.rng.integers(rivals.shape[1], size=len(scores))]
-
-def LOG(search, *what):
-    import time
-    if P("LOG", 0):
-        print(*what, f"spent {search.bench.budget.spent:.1f} cpu {time.process_time():.1f} missed {(~search.found).sum()} best {len(search.best)}", flush=True)

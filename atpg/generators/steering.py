@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from atpg.generators import ties
-from atpg.generators.aiming import SAFETY, Aiming, Aims, Goals, P
+from atpg.generators.aiming import SAFETY, Aiming, Aims, Goals
 from atpg.generators.bench import Bench, Linear
 from atpg.generators.excitation import Excitation
 from atpg.generators.numerics import Adam, softmax
 from faultsim.arrays import Array
 
-_AIM_EVERY = P("EVERY", 12)  # steps
-_LAST_RATE = P("LAST", 0.003)
-_WARMTH = (P("W0", 0.3), P("W1", 0.03))  # how loosely ties are held, at the first step and the last, in score deviations
+_AIM_EVERY = 12  # steps
+_LAST_RATE = 0.003
+_WARMTH = (0.3, 0.03)  # how loosely ties are held, at the first step and the last, in score deviations
 _FOCUS = (0.5, 0.05)
 
 
@@ -52,10 +52,10 @@ class Steering:
 
     def steer(self, patterns: Array, goals: Goals, course: Course) -> Array:
         """Patterns on the input grid. Under label observation their ties are closed."""
-        bench, excitation, adam = self._bench, self._excitation, Adam(P("B1", 0.8), P("B2", 0.95))
+        bench, excitation, adam = self._bench, self._excitation, Adam(0.8, 0.95)
         tensors, tops = excitation.tensors(goals.fault), course.tops
         budget = bench.budget
-        affordable = int(np.clip(P("FOL", 1.0) * budget.pass_cost(len(patterns)) / budget.pattern_cost, 8, bench.batch))
+        affordable = int(np.clip(budget.pass_cost(len(patterns)) / budget.pattern_cost, 8, bench.batch))
         for step, done in enumerate(np.linspace(0, 1, course.steps)):
             leak = course.leak * max(1 - 2 * done, 0.0)
             good = bench.linearize(patterns, tensors, leak=leak)
@@ -64,20 +64,22 @@ class Steering:
                 tops, followed = aims.tops, np.flatnonzero(aims.stuck)[:affordable]
             level = excitation.measure(good.tensors, goals.pattern, goals.fault)[0]
             forces = goals.weight * _lack(level / np.maximum(aims.need, 1e-30)) * (aims.need > 0)
-            forces[followed] *= np.where(level[followed] > 0, P("BOTH", 0.3), 1)
-            pushes = excitation.push(good.tensors, (goals.pattern, goals.fault), forces, _between(_FOCUS, done))
+            forces[followed] *= np.where(level[followed] > 0, 0.3, 1)
+            pushes = excitation.push(
+                good.tensors, (goals.pattern, goals.fault), forces, _between(_FOCUS, done)
+            )
             pulls = self._hold_ties(good.scores, goals, aims, course.pull, _between(_WARMTH, done))
             gradient = good.gradient(pulls, pushes)
             if len(followed):
                 gradient += self._follow(patterns, good, goals[followed], aims.way[followed], leak)
-            rate = _between((course.rate, np.minimum(course.rate / 4, _LAST_RATE)), done ** P("SHAPE", 2.0))
+            rate = _between((course.rate, np.minimum(course.rate / 4, _LAST_RATE)), done**2)
             patterns = bench.clip(patterns + bench.span * rate[:, None] * adam.direction(gradient))
         if not bench.by_label:
             return bench.space.snap(patterns)
         scores = bench.linearize(patterns).scores
         near = scores.max(axis=1, keepdims=True) - scores < self._aiming.zone
         tops = np.where(near[np.arange(len(near)), tops], tops, scores.argmax(axis=1))
-        return ties.close(bench, patterns, tops, np.maximum(near.sum(axis=1) - 1, 1), steps=P("GN", 3))
+        return ties.close(bench, patterns, tops, np.maximum(near.sum(axis=1) - 1, 1), steps=3)
 
     def _hold_ties(self, scores: Array, goals: Goals, aims: Aims, pull: Array, warmth: Array) -> Array:
         """Weights on the scores: the cross-entropy's, with a target that shares the lead among the rivals."""
@@ -85,7 +87,7 @@ class Steering:
         if not self._aiming.tying:
             return target
         rows = np.arange(len(scores))
-        np.maximum.at(target, goals.pattern, aims.way * (P("WANT", 1.0) * goals.weight[:, None]))
+        np.maximum.at(target, goals.pattern, aims.way * goals.weight[:, None])
         target[rows[:, None], ties.nearest(scores, aims.tops)] += pull[:, None]
         target[rows, aims.tops] = 1.5 * target.max(axis=1)
         shares = softmax(scores / (warmth * deviation))
@@ -95,7 +97,9 @@ class Steering:
         """The gradient of the faults' own effects. It costs a pass of the faulty network for each goal."""
         bench, owners = self._bench, goals.pattern
         faulty = bench.linearize(patterns[owners], faults=bench.problem.faults[goals.fault], leak=leak)
-        forces = goals.weight * _lack(self._aiming.strength(faulty.scores - good.scores[owners], ways) / SAFETY)
+        forces = goals.weight * _lack(
+            self._aiming.strength(faulty.scores - good.scores[owners], ways) / SAFETY
+        )
         if not (weak := forces > 0).any():
             return np.zeros_like(patterns)
         # Goals of one pattern that take the same way share the good network's gradient.

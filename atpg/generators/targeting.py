@@ -3,13 +3,14 @@
 import numpy as np
 
 from atpg.generators import starts
-from atpg.generators.aiming import Goals, P
-from atpg.generators.search import LOG, Search
+from atpg.generators.aiming import Goals
+from atpg.generators.search import Search
 from atpg.generators.steering import Course
 from faultsim.arrays import Array
 
-_STEPS = P("HSTEPS", 60)
-_TRIES = P("TRIES", 24)
+_STEPS = 60
+_LONGEST = 4  # times that: a fault that resists needs a slow descent more than it needs new starts
+_TRIES = 40
 _COMPANY = 8
 
 
@@ -29,7 +30,6 @@ def hunt(search: Search) -> None:
         _round(search, own, left, tries[own] + np.arange(len(own)) // len(left))
         np.add.at(tries, own, 1)
         search.choose()
-        LOG(search, "hunt")
 
 
 def _round(search: Search, own: Array, left: Array, tries: Array) -> None:
@@ -53,7 +53,9 @@ def _round(search: Search, own: Array, left: Array, tries: Array) -> None:
     )
     # Ties and excitation pull against each other, and no one balance suits every fault.
     goals.weight[:count] *= 2.0 ** rng.uniform(0, 1, count)
-    pull = np.where(tries == 0, P("PULL", 0.1), 0.0)
-    rate = np.where(afresh | (tries == 0), P("HRATE", 0.25), 0.2 * 4.0 ** -rng.random(count))
-    leak = P("LEAK", 0.1) * rng.integers(2)
-    search.improve(patterns, goals, Course(tops, np.ones(count, bool), pull, rate, _STEPS, leak))
+    pull = np.where(tries == 0, 0.1, 0.0)
+    rate = np.where(afresh | (tries == 0), 0.25, 0.2 * 4.0 ** -rng.random(count))
+    leak = 0.1 * rng.integers(2)
+    affordable = bench.budget.left / (3 * bench.budget.pass_cost(count))
+    steps = int(max(min(_STEPS * min(1 + tries.mean() / 3, _LONGEST), affordable), _STEPS))
+    search.improve(patterns, goals, Course(tops, np.ones(count, bool), pull, rate, steps, leak))

@@ -45,7 +45,9 @@ class Trials:
     @classmethod
     def none(cls, bench: Bench) -> "Trials":
         rows = np.zeros((0, len(bench.problem.faults)), np.float32)
-        return cls(np.zeros((0, bench.size), np.float32), np.zeros(0, int), np.zeros(0, bool), rows, rows, rows)
+        return cls(
+            np.zeros((0, bench.size), np.float32), np.zeros(0, int), np.zeros(0, bool), rows, rows, rows
+        )
 
     def __len__(self) -> int:
         return len(self.patterns)
@@ -54,7 +56,9 @@ class Trials:
         return Trials(*(getattr(self, column.name)[which] for column in fields(self)))
 
     def __add__(self, other: "Trials") -> "Trials":
-        return Trials(*(np.concatenate([getattr(self, c.name), getattr(other, c.name)]) for c in fields(self)))
+        return Trials(
+            *(np.concatenate([getattr(self, c.name), getattr(other, c.name)]) for c in fields(self))
+        )
 
     @property
     def hits(self) -> Array:

@@ -19,6 +19,9 @@ from faultsim.matrix import DetectionMatrix
 
 ARITHMETICS = ("float16", "bfloat16", "tf32")
 _BATCH_ELEMENTS = {"cpu": 2**24, "cuda": 2**29}  # over all the tensors of one batch
+_THREADED_ELEMENTS = (
+    2**20
+)  # in a smaller batch, threads spend longer on waiting for each other than they save
 
 
 class TensorEngine:
@@ -42,8 +45,13 @@ class TensorEngine:
             }
             for node in graph.nodes
         }
-        elements = sum(tensor.size for tensor in graph.tensors.values())
-        self._batch = max(_BATCH_ELEMENTS.get(self._device.type, 2**24) // elements, 1)
+        for node in graph.nodes:
+            if node.op == "conv" and self._device.type == "cpu":
+                # The results take the weight's layout, in which convolutions and pools are up to twice as fast.
+                params = self._params[node.output]
+                params["weight"] = params["weight"].to(memory_format=torch.channels_last)
+        self._elements = sum(tensor.size for tensor in graph.tensors.values())
+        self._batch = max(_BATCH_ELEMENTS.get(self._device.type, 2**24) // self._elements, 1)
 
     def activations(
         self, patterns: Array, names: Sequence[str], arithmetic: str | None = None
@@ -82,7 +90,8 @@ class TensorEngine:
         self, patterns: Array, names: Sequence[str], faults: FaultList | None, leak: float
     ) -> tuple[dict[str, Array], Pullback]:
         x, tensors = self._tensor(patterns).requires_grad_(), self._graph.tensors
-        with self._settings(), torch.enable_grad():
+        alone = len(x) * self._elements < _THREADED_ELEMENTS
+        with self._settings(alone=alone), torch.enable_grad():
             injection = Injection(self._graph, faults) if faults else None
             values = self._forward(x, names, injection=injection, leak=leak)
             probes = {
@@ -99,7 +108,7 @@ class TensorEngine:
                     seeds.append((probes[name], self._tensor(weight).reshape(probes[name].shape)))
             if not seeds:
                 return np.zeros(patterns.shape, np.float32)
-            with self._settings():
+            with self._settings(alone=alone):
                 outputs, cotangents = zip(*seeds, strict=True)
                 (gradient,) = torch.autograd.grad(
                     outputs, x, cotangents, retain_graph=True, materialize_grads=True
@@ -107,7 +116,7 @@ class TensorEngine:
             return torch.nan_to_num(gradient, 0.0, 0.0, 0.0).cpu().numpy()
 
         return {
-            name: probe.detach().cpu().numpy().astype(np.float32) for name, probe in probes.items()
+            name: probe.detach().cpu().numpy().astype(np.float32, order="C") for name, probe in probes.items()
         }, pullback
 
     def _campaign(
@@ -186,13 +195,13 @@ class TensorEngine:
         return torch.from_numpy(np.array(values, np.float32)).to(self._device)
 
     @contextmanager
-    def _settings(self) -> Iterator[None]:
-        """Our thread count, and true float32: by default a GPU multiplies in TF32."""
+    def _settings(self, *, alone: bool = False) -> Iterator[None]:
+        """Our thread count (one if `alone`), and true float32: by default a GPU multiplies in TF32."""
         switches = (
             (torch.backends.cuda.matmul, torch.backends.cudnn.conv) if self._device.type == "cuda" else ()
         )
         threads, precisions = torch.get_num_threads(), [switch.fp32_precision for switch in switches]
-        torch.set_num_threads(self._threads)
+        torch.set_num_threads(1 if alone else self._threads)
         for switch in switches:
             switch.fp32_precision = "ieee"
         try:
