@@ -1,0 +1,64 @@
+"""Runs the examples of each page of the manual, in order, beside a folder that `atpg demo` wrote."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import atpg
+import faultsim
+from atpg.cli.main import COMMANDS, main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TESTED_APART = ("device.md", "service-tutorial.md")  # they need a .tflite file, and a server
+
+
+def examples(page):
+    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+    return [] if page.name in TESTED_APART else [block for block in blocks if ".venv" not in block[1]]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs") / "demo"
+    assert main(["demo", "--out", str(folder)]) == 0
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, demo, tmp_path, monkeypatch):
+    shutil.copytree(demo, tmp_path / "demo")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    names = {}
+    for language, block in examples(page):
+        if language == "python":
+            exec(compile(block, page.name, "exec"), names)
+        else:
+            done = subprocess.run(["bash", "-ec", block], capture_output=True, text=True)
+            assert done.returncode == 0, block + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_every_page_command_and_public_name_is_in_the_manual():
+    readme, commands, api = (
+        (ROOT / name).read_text("utf-8") for name in ("README.md", "docs/commands.md", "docs/python-api.md")
+    )
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [name for name in COMMANDS if not re.search(rf"(`|atpg ){name}\b", commands)] == []
+    names = [*faultsim.__all__, *atpg.__all__, *atpg.structural.__all__]
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", api)] == []
