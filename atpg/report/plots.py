@@ -20,7 +20,7 @@ _FAULTS_AT_ONCE = 4096
 
 def coverage_curves(summary: Summary) -> Figure:
     """Fault coverage against the patterns applied, for the delivered set and for what it is compared with."""
-    figure, axes = _figure(3.6)
+    figure, axes = blank_figure(3.6)
     shown = [one for one in summary["sets"] if one["name"] == summary["delivered"]]
     shown += summary["comparison"] or [one for one in summary["sets"] if one not in shown]
     longest = max(max(one["patterns"] for one in shown), 1)
@@ -59,7 +59,7 @@ def coverage_curves(summary: Summary) -> Figure:
 def matrix_picture(matrix: DetectionMatrix, layers: Array, undetected: Array) -> Figure:
     """Patterns down and faults across, with the undetected faults in a strip below. Arrays are [fault]."""
     patterns, faults = matrix.shape
-    figure, axes = _figure(min(1.7 + 0.16 * patterns, 4.6))
+    figure, axes = blank_figure(min(1.7 + 0.16 * patterns, 4.6))
     span = (0, faults, patterns - 0.5, -0.5)
     axes.imshow(
         detection_shares(matrix),
@@ -123,7 +123,7 @@ def detection_shares(matrix: DetectionMatrix) -> Array:
     return sums.T / np.outer(np.diff(row_starts, append=patterns), np.bincount(column_of))
 
 
-def _figure(height: float) -> tuple[Figure, Axes]:
+def blank_figure(height: float) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(9.8, height), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)

@@ -15,27 +15,27 @@ def terminal_text(summary: Summary) -> str:
     headings, rows = wording.sets_table(summary, entries)
     remarks_last = [[row[0], *row[2:], row[1]] for row in (headings, *rows)]
     blocks = [
-        _aligned(wording.group_table(summary, "layer")),
-        _aligned(wording.group_table(summary, "kind")),
-        _aligned(wording.structural_table(summary)),
-        _aligned((remarks_last[0], remarks_last[1:]), text=(0, len(headings) - 1)) if len(rows) > 1 else "",
+        aligned(wording.group_table(summary, "layer")),
+        aligned(wording.group_table(summary, "kind")),
+        aligned(wording.structural_table(summary)),
+        aligned((remarks_last[0], remarks_last[1:]), text=(0, len(headings) - 1)) if len(rows) > 1 else "",
     ]
     closing = [*wording.notes(summary), *(f"Warning: {text}" for text in wording.warnings(summary))]
     return "\n\n".join(filter(None, [*blocks, "\n".join([*closing, wording.verdict(summary)])]))
 
 
-def _aligned(table: Table, text: tuple[int, ...] = (0,)) -> str:
-    """The columns `text` are set left, and the others right."""
+def aligned(table: Table, text: tuple[int, ...] = (0,), *, most_rows: int | None = _MOST_ROWS) -> str:
+    """The columns `text` are set left, and the others right. `most_rows=None` shows every row."""
     headings, rows = table
     if not rows:
         return ""
-    cells = pd.DataFrame([headings, *rows[:_MOST_ROWS]]).map(_printable)
+    cells = pd.DataFrame([headings, *rows[:most_rows]]).map(_printable)
     columns = [
         cells[n].str.pad(cells[n].str.len().max(), "right" if n in text else "left") for n in cells.columns
     ]
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-    more = [f"... and {len(rows) - _MOST_ROWS:,} more in summary.json"] * (len(rows) > _MOST_ROWS)
-    return "\n".join(lines + more)
+    left = len(rows) + 1 - len(lines)
+    return "\n".join(lines + [f"... and {left:,} more in summary.json"] * bool(left))
 
 
 def _printable(cell: object) -> str:
