@@ -8,12 +8,28 @@ from atpg.cli.server_options import add_server_options, connect
 # For each action: its summary, what adds its options, and what does it with (args, client).
 _ACTIONS = {
     "info": ("show the server's version and limits", None, remote_listing.info),
-    "list": ("list models, jobs, pattern sets, fault lists or variants", remote_listing.add_list, remote_listing.list_all),
+    "list": (
+        "list models, jobs, pattern sets, fault lists or variants",
+        remote_listing.add_list,
+        remote_listing.list_all,
+    ),
     "show": ("print one of them as JSON", remote_listing.add_one, remote_listing.show),
     "delete": ("delete one of them", remote_listing.add_delete, remote_listing.delete),
-    "fetch": ("save a set, a job's result, a fault list or a model's description", remote_fetching.add_fetch, remote_fetching.fetch),
-    "request": ("get a model's best patterns for a budget or a coverage", remote_fetching.add_request, remote_fetching.request),
-    "check": ("have a device's responses judged and diagnosed", remote_fetching.add_check, remote_fetching.check),
+    "fetch": (
+        "save a set, a job's result, a fault list or a model's description",
+        remote_fetching.add_fetch,
+        remote_fetching.fetch,
+    ),
+    "request": (
+        "get a model's best patterns for a budget or a coverage",
+        remote_fetching.add_request,
+        remote_fetching.request,
+    ),
+    "check": (
+        "have a device's responses judged and diagnosed",
+        remote_fetching.add_check,
+        remote_fetching.check,
+    ),
     "upload": ("store a model", remote_sending.add_upload, remote_sending.upload),
     "store": ("have a run's pattern set graded and stored", remote_sending.add_store, remote_sending.store),
     "submit": ("queue `atpg run` as a job", remote_sending.add_submit, remote_sending.submit),

@@ -33,7 +33,9 @@ _LINES_SHOWN = 8
 
 def add_fetch(parser: argparse.ArgumentParser) -> None:
     add_one(parser, ("set", "job", "fault-list", "model"))
-    parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write; a job is waited for")
+    parser.add_argument(
+        "--out", required=True, metavar="DIR", help="the folder to write; a job is waited for"
+    )
 
 
 def add_request(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +44,12 @@ def add_request(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="the folder for patterns.npz and summary.json")
     add("--max-patterns", type=whole_number(1), metavar="N", help="deliver no more than this")
     add("--max-bytes", type=whole_number(1), metavar="N", help="the same, in a device's memory")
-    add("--min-coverage", type=coverage_fraction, metavar="C", help="the fewest patterns with this test coverage")
+    add(
+        "--min-coverage",
+        type=coverage_fraction,
+        metavar="C",
+        help="the fewest patterns with this test coverage",
+    )
     add = parser.add_argument_group("choose only among the sets with").add_argument
     add("--fault-list", default="", metavar="ID", help="this fault list")
     add("--observe", choices=[Label.name, Output.name, Exact.name], help="this observation")
@@ -79,7 +86,10 @@ def fetch(args: argparse.Namespace, client: Client) -> int:
 def fetch_job(client: Client, id: str, out: Path) -> int:
     with options.progress_bars() as show:
         job = client.jobs.wait(
-            id, watch=lambda job: show(job.progress.stage or "waiting", job.progress.done, job.progress.total or 1)
+            id,
+            watch=lambda job: show(
+                job.progress.stage or "waiting", job.progress.done, job.progress.total or 1
+            ),
         )
     if job.HasField("atpg_run"):
         return DONE if _fetch_set(client, job.pattern_set, out)["requirement_met"] else NOT_MET
@@ -92,7 +102,9 @@ def fetch_job(client: Client, id: str, out: Path) -> int:
     detected = int(matrix.detected().sum())
     summary = {"patterns": job.pattern_count, "faults": job.fault_count, "detected": detected, "job": job.id}
     _write(client, job.model, out, summary, writers)
-    print(f"{count_of(job.pattern_count, 'pattern')} detect {detected:,} of {job.fault_count:,} faults: {out}")
+    print(
+        f"{count_of(job.pattern_count, 'pattern')} detect {detected:,} of {job.fault_count:,} faults: {out}"
+    )
     return DONE
 
 
@@ -103,7 +115,9 @@ def request(args: argparse.Namespace, client: Client) -> int:
     summary = {field.name: getattr(delivery.coverage, field.name) for field in Coverage.DESCRIPTOR.fields}
     summary["bytes"] = summary.pop("size_bytes")
     summary[_ORIGIN] = {"id": delivery.source.id, "positions": list(delivery.positions)}
-    _write(client, delivery.source.model, args.out, summary, {run_folder.PATTERNS: from_server(delivery).save})
+    _write(
+        client, delivery.source.model, args.out, summary, {run_folder.PATTERNS: from_server(delivery).save}
+    )
     print(f"{coverage_in_words(delivery.coverage)}: {args.out}")
     return DONE
 
@@ -130,7 +144,9 @@ def check(args: argparse.Namespace, client: Client) -> int:
         print(f"   pattern {number}: {found.failing[number]}")
     for rank, group in enumerate(found.suspects, 1):
         verdict = "all" if group.explains else f"only {group.matched} of"
-        print(f"{rank}. Explains {verdict} {len(patterns)} responses: {count_of(group.fault_count, 'fault')}.")
+        print(
+            f"{rank}. Explains {verdict} {len(patterns)} responses: {count_of(group.fault_count, 'fault')}."
+        )
         faults = decode_faults(group.faults[:_LINES_SHOWN], model)
         for position, id in enumerate(faults.ids):
             print(f"   fault {id}: {describe(faults, position)}")
@@ -138,10 +154,9 @@ def check(args: argparse.Namespace, client: Client) -> int:
 
 
 def coverage_in_words(coverage: Coverage) -> str:
-    return (
-        f"{count_of(coverage.patterns, 'pattern')} in {coverage.size_bytes:,} bytes, with {coverage.detected:,} of "
-        f"{coverage.faults:,} faults detected and {percent(coverage.test_coverage)} test coverage"
-    )
+    size = f"{count_of(coverage.patterns, 'pattern')} in {coverage.size_bytes:,} bytes"
+    detected = f"{coverage.detected:,} of {coverage.faults:,} faults detected"
+    return f"{size}, with {detected} and {percent(coverage.test_coverage)} test coverage"
 
 
 def _fetch_set(client: Client, id: str, out: Path) -> dict[str, Any]:
@@ -151,13 +166,23 @@ def _fetch_set(client: Client, id: str, out: Path) -> dict[str, Any]:
         client.pattern_sets.fetch_file(record, run_folder.SUMMARY, Path(scratch) / run_folder.SUMMARY)
         summary = run_folder.RunFolder(scratch).summary() | {_ORIGIN: {"id": record.id, "positions": []}}
     names = (name for name in record.files if name != run_folder.SUMMARY and name == Path(name).name)
-    _write(client, record.model, out, summary, {name: partial(client.pattern_sets.fetch_file, record, name) for name in names})
+    _write(
+        client,
+        record.model,
+        out,
+        summary,
+        {name: partial(client.pattern_sets.fetch_file, record, name) for name in names},
+    )
     print(f"{coverage_in_words(record.coverage)}: {out}")
     return summary
 
 
 def _write(
-    client: Client, model_id: str, out: Path, summary: dict[str, Any], writers: Mapping[str, run_folder.Writer]
+    client: Client,
+    model_id: str,
+    out: Path,
+    summary: dict[str, Any],
+    writers: Mapping[str, run_folder.Writer],
 ) -> None:
     model = client.models.describe(model_id)
     known = {"name": model.name, "id": model.id, "format": model.format}

@@ -70,15 +70,23 @@ def list_all(args: argparse.Namespace, client: Client) -> int:
     if args.json:
         print(json.dumps(list(map(as_json, records)), indent=2))
         return DONE
-    columns: dict[str, Callable[[Any], object]] = {"Id": lambda one: one.id, "Name": lambda one: one.display_name}
+    columns: dict[str, Callable[[Any], object]] = {
+        "Id": lambda one: one.id,
+        "Name": lambda one: one.display_name,
+    }
     if kind == "model":
         columns["Id"] = lambda model: model.id[:_MODEL_DIGITS]
     else:
         columns["Model"] = lambda one: one.model[:_MODEL_DIGITS]
-    columns |= {"Created (UTC)": lambda one: f"{one.create_time.ToDatetime():%Y-%m-%d %H:%M}", **_COLUMNS[kind]}
+    columns |= {
+        "Created (UTC)": lambda one: f"{one.create_time.ToDatetime():%Y-%m-%d %H:%M}",
+        **_COLUMNS[kind],
+    }
     rows = [[cell(record) for cell in columns.values()] for record in records]
     text = tuple(n for n, cell in enumerate(rows[0]) if isinstance(cell, str)) if rows else ()
-    print(aligned((list(columns), rows), text, most_rows=None) or f"There are no {args.kind.replace('-', ' ')}.")
+    print(
+        aligned((list(columns), rows), text, most_rows=None) or f"There are no {args.kind.replace('-', ' ')}."
+    )
     return DONE
 
 

@@ -12,7 +12,6 @@ from atpg.cli.remote_fetching import coverage_in_words, fetch_job
 from atpg.cli.remote_listing import state_of
 from atpg.pattern_set import PatternSet
 from atpg.run_folder import RunFolder, check_writable
-from faultsim.errors import InputError
 from faultsim.faults.csv_file import read_faults
 from faultsim.importers.loading import is_model_source
 from faultsim.model import ModelInfo
@@ -49,7 +48,9 @@ def add_submit(parser: argparse.ArgumentParser) -> None:
 
 def add_campaign(parser: argparse.ArgumentParser) -> None:
     _add_job_options(parser)
-    parser.add_argument("--patterns", required=True, metavar="PATH", help="a pattern set, or a file of inputs")
+    parser.add_argument(
+        "--patterns", required=True, metavar="PATH", help="a pattern set, or a file of inputs"
+    )
     parser.add_argument("--faults", required=True, metavar="F.csv", help="the fault list")
     job_options.add_drop_option(parser)
     add_data_options(parser)
@@ -80,20 +81,19 @@ def store(args: argparse.Namespace, client: Client) -> int:
 
 
 def submit(args: argparse.Namespace, client: Client) -> int:
-    if args.start or args.holdout:
-        raise InputError("a job takes neither --start nor --holdout: use `atpg run --server` for those")
     model = _model(args, client)
     arguments: dict[str, Any] = run.generation_arguments(args, model) | job_options.compaction_arguments(args)
     arguments |= job_options.report_arguments(args, model)
-    del arguments["start"], arguments["holdout"]
-    arguments["faults"] = getattr(arguments["faults"], "faults", arguments["faults"])  # of a stratified sample
-    return _follow(args, client, client.jobs.submit_run(model, request_id=args.request_id, name=args.name, **arguments))
+    job = client.jobs.submit_run(model, request_id=args.request_id, name=args.name, **arguments)
+    return _follow(args, client, job)
 
 
 def campaign(args: argparse.Namespace, client: Client) -> int:
     model = _model(args, client)
     patterns = job_options.read_patterns(args, args.patterns, model)
-    inputs, stored = (patterns.inputs, patterns.observe) if isinstance(patterns, PatternSet) else (patterns, None)
+    inputs, stored = (
+        (patterns.inputs, patterns.observe) if isinstance(patterns, PatternSet) else (patterns, None)
+    )
     job = client.jobs.submit_campaign(
         model,
         inputs,

@@ -4,10 +4,13 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import grpc
+import numpy as np
 
 from faultsim import observation
+from faultsim.faults.sampling import Sample
 from faultsim.matrix import DetectionMatrix
 from faultsim.model import ModelInfo, Patterns
 from faultsim.observation import Observation
@@ -17,12 +20,12 @@ from faultsim.remote.errors import ServerError
 from faultsim.remote.faults import Faults, put_faults
 from faultsim.remote.models import Models
 from faultsim.remote.wire.detection import MatrixReader, empty_matrix, encode_observation
+from faultsim.remote.wire.pattern_sets import encode_conditions, encode_criteria, is_pattern_set
 from faultsim.remote.wire.reasons import error_for
 from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import jobs_pb2 as pb
 from faultsim_proto.v1.common_pb2 import MatrixShard, Reason
 from faultsim_proto.v1.jobs_pb2_grpc import JobsStub
-from faultsim_proto.v1.pattern_sets_pb2 import Criteria
 
 ENDED = (pb.Job.SUCCEEDED, pb.Job.FAILED, pb.Job.CANCELLED)
 
@@ -49,21 +52,23 @@ class Jobs(Collection[pb.Job]):
         info = self._models.open(model)
         campaign = pb.Campaign(observation=encode_observation(observation.resolve(observe, info)), drop=drop)
         header = pb.SubmitJobRequest(request_id=request_id, display_name=name, campaign=campaign)
-        return self._submit(header, info, patterns, faults)
+        return self._connection.call(self._stub.SubmitJob, _request(header, info, patterns, faults))
 
     def submit_run(
         self,
         model: Named,
         *,
         data: Patterns | None = None,
-        faults: Faults | None = None,
+        faults: Faults | Sample | None = None,
         multiple: float | None = None,
+        holdout: Faults | None = None,
         observe: Observation | None = None,
         input_range: tuple[float, float] | None = None,
         input_levels: int | None = None,
         method: str | None = None,
         effort: float | None = None,
         count: int | None = None,
+        start: Any = None,
         compaction: str | None = None,
         repair: bool | None = None,
         detections: int | None = None,
@@ -81,6 +86,8 @@ class Jobs(Collection[pb.Job]):
     ) -> pb.Job:
         """`atpg.run`, as a job, with its defaults for None. The finished job names the set that it stored."""
         info = self._models.open(model)
+        sample, listed = (faults, faults.faults) if isinstance(faults, Sample) else (None, faults)
+        own_start = is_pattern_set(start) and start.model_id == info.id
         run = pb.AtpgRun(
             observation=encode_observation(observe) if observe else None,
             input_range=input_range,
@@ -101,9 +108,19 @@ class Jobs(Collection[pb.Job]):
             compare=compare,
             seed=seed,
             multiple=multiple,
+            start_conditions=encode_conditions(start) if own_start else None,
+            confidence=sample.confidence if sample else None,
         )
         header = pb.SubmitJobRequest(request_id=request_id, display_name=name, atpg_run=run)
-        return self._submit(header, info, data, faults)
+        request = _request(header, info, data, listed)
+        if start is not None:
+            request.put(header.start, info.check_patterns(start.inputs if is_pattern_set(start) else start))
+        if holdout is not None:
+            put_faults(request, header.holdout, holdout, info)
+        if sample:
+            request.put(header.strata, sample.strata.astype(np.int64))
+            request.put(header.stratum_sizes, sample.sizes.astype(np.int64))
+        return self._connection.call(self._stub.SubmitJob, request)
 
     def wait(
         self, job: Named, *, watch: Callable[[pb.Job], None] | None = None, timeout: float | None = None
@@ -160,20 +177,17 @@ class Jobs(Collection[pb.Job]):
         self._connection.stream(self._stub.FetchJobMatrix, pb.FetchJobMatrixRequest(id=record.id), read)
         return matrix
 
-    def _submit(
-        self, header: pb.SubmitJobRequest, model: ModelInfo, patterns: Patterns | None, faults: Faults | None
-    ) -> pb.Job:
-        header.model, header.request_id = model.id, header.request_id or str(uuid.uuid4())
-        request = Outgoing(header)
-        if patterns is not None:
-            request.put(header.patterns, model.check_patterns(patterns))
-        if faults is not None:
-            put_faults(request, header.faults, faults, model)
-        return self._connection.call(self._stub.SubmitJob, request)
 
-
-def encode_criteria(criteria: Sequence[str] | None) -> Criteria | None:
-    return None if criteria is None else Criteria(names=[criteria] if isinstance(criteria, str) else criteria)
+def _request(
+    header: pb.SubmitJobRequest, model: ModelInfo, patterns: Patterns | None, faults: Faults | None
+) -> Outgoing[pb.SubmitJobRequest]:
+    header.model, header.request_id = model.id, header.request_id or str(uuid.uuid4())
+    request = Outgoing(header)
+    if patterns is not None:
+        request.put(header.patterns, model.check_patterns(patterns))
+    if faults is not None:
+        put_faults(request, header.faults, faults, model)
+    return request
 
 
 class _Dropped(Exception):

@@ -16,12 +16,11 @@ from faultsim.observation import Observation
 from faultsim.remote.collection import Collection, Named, id_of
 from faultsim.remote.connection import Connection
 from faultsim.remote.faults import Faults, put_faults
-from faultsim.remote.jobs import encode_criteria
 from faultsim.remote.models import Models
 from faultsim.remote.wire.detection import encode_observation
+from faultsim.remote.wire.pattern_sets import encode_conditions, encode_criteria, is_pattern_set
 from faultsim.remote.wire.tensors import Incoming, Outgoing
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
-from faultsim_proto.v1.common_pb2 import InputSpace
 from faultsim_proto.v1.pattern_sets_pb2_grpc import PatternSetsStub
 
 
@@ -160,7 +159,7 @@ class PatternSets(Collection[pb.PatternSet]):
     ) -> Outgoing[Any]:
         info, request, candidate = self._models.open(model), Outgoing(header), header.candidate
         candidate.model, conditions = info.id, candidate.conditions
-        if hasattr(patterns, "expected"):  # an atpg.PatternSet, which this package cannot import
+        if is_pattern_set(patterns):
             if patterns.model_id != info.id:
                 raise InputError(
                     f"the set was made for the model {patterns.model_id[:12]}, not {info.id[:12]}"
@@ -168,11 +167,8 @@ class PatternSets(Collection[pb.PatternSet]):
             request.put(candidate.inputs, patterns.inputs)
             if observe is None or observe.name == patterns.observe.name:
                 request.put(candidate.expected, patterns.expected)
-            observe, conditions.arithmetic = observe or patterns.observe, patterns.arithmetic
-            if space := patterns.space:
-                conditions.input_space.CopyFrom(
-                    InputSpace(low=space.low, high=space.high, levels=space.levels)
-                )
+            conditions.CopyFrom(encode_conditions(patterns))
+            observe = observe or patterns.observe
         else:
             request.put(candidate.inputs, info.check_patterns(patterns))
         conditions.observation.CopyFrom(encode_observation(observation.resolve(observe, info)))

@@ -10,14 +10,14 @@ from atpg import arithmetic
 from atpg.checking import Checker
 from atpg.fragility import fragile
 from atpg.given import Given
-from atpg.input_space import InputSpace
 from atpg.pattern_set import PatternSet
 from atpg.progress import StageProgress
+from atpg.remote import decode_conditions
 from faultsim.arrays import Array
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
-from faultsim.observation import Observation
+from faultsim_proto.v1.pattern_sets_pb2 import TestConditions
 
 if TYPE_CHECKING:
     from atpg.result import Result
@@ -32,9 +32,7 @@ class Candidate:
     expected: Array | None
     faults: FaultList | None
     data: Array | None
-    observe: Observation
-    space: InputSpace | None
-    arithmetic: str | None
+    conditions: TestConditions
     criteria: list[str] | None
     proof_time: float
 
@@ -43,10 +41,9 @@ class Candidate:
         simulator, model = self.simulator, self.simulator.model
         if not len(self.inputs):
             raise InputError("there are no patterns")
-        device = self.arithmetic and arithmetic.resolve(model, self.arithmetic)
-        sent = PatternSet.from_inputs(
-            simulator, self.inputs, observe=self.observe, space=self.space, arithmetic=device
-        )
+        conditions = decode_conditions(self.conditions, classifier=model.classifier)
+        conditions["arithmetic"] = arithmetic.resolve(model, conditions["arithmetic"])
+        sent = PatternSet.from_inputs(simulator, self.inputs, **conditions)
         given = Given.of(model, sent)
         checker = Checker.of(simulator, given.as_set(simulator, given.inputs))
         if self.expected is not None:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
 
 from faultsim.errors import InputError, ModelError
 from faultsim.files import atomic_write, write_file
@@ -18,6 +20,7 @@ from faultsim.simulator import Simulator, available_cores
 from faultsim_proto.v1 import models_pb2 as pb
 from faultsim_server import metrics, model_files
 from faultsim_server.cache import Cache
+from faultsim_server.capacity import Pool
 from faultsim_server.isolation import ProcessDied, run_isolated
 from faultsim_server.settings import Settings
 from faultsim_server.store import Store
@@ -56,6 +59,7 @@ class Models:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._table, self._settings = store, store.models, settings
         self._cache = Cache("models", settings.model_cache, Loaded.size)
+        self._uploads: WeakValueDictionary[str, Pool] = WeakValueDictionary()
         self.threads = settings.threads or available_cores()
 
     def resolve(self, name: str) -> pb.Model:
@@ -95,7 +99,7 @@ class Models:
     def add(
         self, header: pb.UploadModelRequest, chunks: Iterable[bytes], check: Callable[[], None]
     ) -> pb.Model:
-        settings, digest, size = self._settings, hashlib.sha256(), 0
+        digest, size = hashlib.sha256(), 0
         if header.format not in READERS:
             raise ModelError(f"unknown model format {header.format!r}: the formats are {', '.join(READERS)}")
         with self._store.staging() as folder:
@@ -109,17 +113,9 @@ class Models:
                 raise InputError(f"the upload should have {header.size_bytes:,} bytes, and {size:,} came")
             if header.id not in ("", id := digest.hexdigest()):
                 raise InputError(f"the upload's SHA-256 is {id}, not {header.id!r}")
-            if (known := self._table.find(id)) is not None:
-                return known
-            name, sizes = (
-                header.display_name or id[:12],
-                (settings.max_model_bytes, settings.max_tensor_elements),
-            )
-            data = _inspected(partial(model_files.inspect, folder, header.format, name, *sizes), check)
-            write_file(folder / model_files.DESCRIPTION, data)
-            record = pb.ModelDescription.FromString(data).model
-            record.size_bytes = size
-            return self._table.add(record, folder)
+            # A fleet that starts together sends the same file many times over, and it is read once.
+            with self._turn_of(id).borrow(1, check):
+                return self._table.find(id) or self._admit(folder, header, id, check)
 
     def delete(self, name: str, *, force: bool) -> None:
         store = self._store
@@ -135,6 +131,21 @@ class Models:
             for table, user in [*users, (self._table, id)]:
                 table.delete(user)
         self._cache.evict(id)
+
+    def _turn_of(self, id: str) -> Pool:
+        with self._store.lock:
+            return self._uploads.setdefault(id, Pool(1))
+
+    def _admit(
+        self, folder: Path, header: pb.UploadModelRequest, id: str, check: Callable[[], None]
+    ) -> pb.Model:
+        name = header.display_name or id[:12]
+        most = self._settings.max_model_bytes, self._settings.max_tensor_elements
+        data = _inspected(partial(model_files.inspect, folder, header.format, name, *most), check)
+        write_file(folder / model_files.DESCRIPTION, data)
+        record = pb.ModelDescription.FromString(data).model
+        record.size_bytes = header.size_bytes
+        return self._table.add(record, folder)
 
     def _load(self, record: pb.Model) -> Loaded:
         with self._table.reading(record.id) as folder:

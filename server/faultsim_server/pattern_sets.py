@@ -10,9 +10,8 @@ from atpg import run_folder
 from atpg.pattern_set import PatternSet
 from faultsim.matrix import DetectionMatrix
 from faultsim.model import ModelInfo
-from faultsim.remote.wire.detection import encode_observation
+from faultsim.remote.wire.pattern_sets import encode_conditions
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
-from faultsim_proto.v1.common_pb2 import InputSpace
 from faultsim_server import fault_lists
 from faultsim_server.fault_lists import FaultLists
 from faultsim_server.models import Models
@@ -39,7 +38,7 @@ class PatternSets:
             model=model.id,
             display_name=name,
             fault_list=listed.id,
-            conditions=_conditions(folder.patterns()),
+            conditions=encode_conditions(folder.patterns()),
             coverage=grade.coverage,
             structural=grade.structural,
             files=sorted(path.name for path in staged.iterdir()),
@@ -80,14 +79,4 @@ def grade_of(summary: dict[str, Any]) -> pb.Grade:
             for name, entry in summary["structural"].items()
         ],
         summary_json=json.dumps(summary),
-    )
-
-
-def _conditions(patterns: PatternSet) -> pb.TestConditions:
-    space = patterns.space
-    return pb.TestConditions(
-        observation=encode_observation(patterns.observe),
-        tolerance=patterns.tolerance,
-        input_space=InputSpace(low=space.low, high=space.high, levels=space.levels) if space else None,
-        arithmetic=patterns.arithmetic,
     )

@@ -23,7 +23,7 @@ class Campaign(_message.Message):
     def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., drop: _Optional[int] = ...) -> None: ...
 
 class AtpgRun(_message.Message):
-    __slots__ = ("observation", "input_range", "input_levels", "method", "effort", "count", "compaction", "repair", "detections", "max_patterns", "max_bytes", "min_coverage", "time_limit", "arithmetic", "stay_in_range", "criteria", "compare", "seed", "multiple")
+    __slots__ = ("observation", "input_range", "input_levels", "method", "effort", "count", "compaction", "repair", "detections", "max_patterns", "max_bytes", "min_coverage", "time_limit", "arithmetic", "stay_in_range", "criteria", "compare", "seed", "multiple", "start_conditions", "confidence")
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     INPUT_RANGE_FIELD_NUMBER: _ClassVar[int]
     INPUT_LEVELS_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +43,8 @@ class AtpgRun(_message.Message):
     COMPARE_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     MULTIPLE_FIELD_NUMBER: _ClassVar[int]
+    START_CONDITIONS_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
     observation: _common_pb2.Observation
     input_range: _containers.RepeatedScalarFieldContainer[float]
     input_levels: int
@@ -62,7 +64,9 @@ class AtpgRun(_message.Message):
     compare: bool
     seed: int
     multiple: float
-    def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., input_range: _Optional[_Iterable[float]] = ..., input_levels: _Optional[int] = ..., method: _Optional[str] = ..., effort: _Optional[float] = ..., count: _Optional[int] = ..., compaction: _Optional[str] = ..., repair: _Optional[bool] = ..., detections: _Optional[int] = ..., max_patterns: _Optional[int] = ..., max_bytes: _Optional[int] = ..., min_coverage: _Optional[float] = ..., time_limit: _Optional[float] = ..., arithmetic: _Optional[str] = ..., stay_in_range: _Optional[bool] = ..., criteria: _Optional[_Union[_pattern_sets_pb2.Criteria, _Mapping]] = ..., compare: _Optional[bool] = ..., seed: _Optional[int] = ..., multiple: _Optional[float] = ...) -> None: ...
+    start_conditions: _pattern_sets_pb2.TestConditions
+    confidence: float
+    def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., input_range: _Optional[_Iterable[float]] = ..., input_levels: _Optional[int] = ..., method: _Optional[str] = ..., effort: _Optional[float] = ..., count: _Optional[int] = ..., compaction: _Optional[str] = ..., repair: _Optional[bool] = ..., detections: _Optional[int] = ..., max_patterns: _Optional[int] = ..., max_bytes: _Optional[int] = ..., min_coverage: _Optional[float] = ..., time_limit: _Optional[float] = ..., arithmetic: _Optional[str] = ..., stay_in_range: _Optional[bool] = ..., criteria: _Optional[_Union[_pattern_sets_pb2.Criteria, _Mapping]] = ..., compare: _Optional[bool] = ..., seed: _Optional[int] = ..., multiple: _Optional[float] = ..., start_conditions: _Optional[_Union[_pattern_sets_pb2.TestConditions, _Mapping]] = ..., confidence: _Optional[float] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "request_id", "model", "display_name", "fault_list", "campaign", "atpg_run", "pattern_count", "fault_count", "state", "progress", "saved_shards", "error_reason", "error_message", "pattern_set", "create_time", "end_time", "input_digest", "attempts")
@@ -121,7 +125,7 @@ class Job(_message.Message):
     def __init__(self, id: _Optional[str] = ..., request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault_list: _Optional[str] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., pattern_count: _Optional[int] = ..., fault_count: _Optional[int] = ..., state: _Optional[_Union[Job.State, str]] = ..., progress: _Optional[_Union[_common_pb2.Progress, _Mapping]] = ..., saved_shards: _Optional[int] = ..., error_reason: _Optional[_Union[_common_pb2.Reason, str]] = ..., error_message: _Optional[str] = ..., pattern_set: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., input_digest: _Optional[str] = ..., attempts: _Optional[int] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("request_id", "model", "display_name", "patterns", "faults", "campaign", "atpg_run", "more_data")
+    __slots__ = ("request_id", "model", "display_name", "patterns", "faults", "campaign", "atpg_run", "start", "holdout", "strata", "stratum_sizes", "more_data")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -129,6 +133,10 @@ class SubmitJobRequest(_message.Message):
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     CAMPAIGN_FIELD_NUMBER: _ClassVar[int]
     ATPG_RUN_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    HOLDOUT_FIELD_NUMBER: _ClassVar[int]
+    STRATA_FIELD_NUMBER: _ClassVar[int]
+    STRATUM_SIZES_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     model: str
@@ -137,8 +145,12 @@ class SubmitJobRequest(_message.Message):
     faults: _faults_pb2.Faults
     campaign: Campaign
     atpg_run: AtpgRun
+    start: _common_pb2.Tensor
+    holdout: _faults_pb2.Faults
+    strata: _common_pb2.Tensor
+    stratum_sizes: _common_pb2.Tensor
     more_data: bytes
-    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., start: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., holdout: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., strata: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., stratum_sizes: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class GetJobRequest(_message.Message):
     __slots__ = ("id",)

@@ -51,16 +51,18 @@ class Grade(_message.Message):
     def __init__(self, coverage: _Optional[_Union[Coverage, _Mapping]] = ..., structural: _Optional[_Iterable[_Union[StructuralCoverage, _Mapping]]] = ..., summary_json: _Optional[str] = ...) -> None: ...
 
 class TestConditions(_message.Message):
-    __slots__ = ("observation", "tolerance", "input_space", "arithmetic")
+    __slots__ = ("observation", "tolerance", "input_space", "arithmetic", "in_range")
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     TOLERANCE_FIELD_NUMBER: _ClassVar[int]
     INPUT_SPACE_FIELD_NUMBER: _ClassVar[int]
     ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
+    IN_RANGE_FIELD_NUMBER: _ClassVar[int]
     observation: _common_pb2.Observation
     tolerance: float
     input_space: _common_pb2.InputSpace
     arithmetic: str
-    def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., tolerance: _Optional[float] = ..., input_space: _Optional[_Union[_common_pb2.InputSpace, _Mapping]] = ..., arithmetic: _Optional[str] = ...) -> None: ...
+    in_range: bool
+    def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., tolerance: _Optional[float] = ..., input_space: _Optional[_Union[_common_pb2.InputSpace, _Mapping]] = ..., arithmetic: _Optional[str] = ..., in_range: _Optional[bool] = ...) -> None: ...
 
 class PatternSet(_message.Message):
     __slots__ = ("id", "model", "display_name", "create_time", "fault_list", "conditions", "coverage", "structural", "files")

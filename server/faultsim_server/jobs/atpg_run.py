@@ -1,17 +1,24 @@
 """A whole ATPG run. It has a process of its own, as its solvers cannot be stopped in any other way."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import atpg
+from atpg.remote import decode_conditions
 from atpg.requirements import Requirements
 from faultsim import observation
 from faultsim.arrays import Array
 from faultsim.errors import InputError
+from faultsim.faults.fault_list import FaultList
+from faultsim.faults.sampling import Sample
 from faultsim.model import ModelInfo
 from faultsim.remote.wire.detection import decode_observation
+from faultsim.remote.wire.faults import from_columns
 from faultsim.simulator import Simulator
 from faultsim_proto.v1.jobs_pb2 import AtpgRun
 from faultsim_proto.v1.models_pb2 import Model
@@ -21,11 +28,21 @@ from faultsim_server.jobs.inputs import read_input
 from faultsim_server.pattern_sets import write_result
 
 _REPORT_SECONDS = 0.1
+_CONFIDENCE = 0.95
 
 
-def run_options(run: AtpgRun, model: ModelInfo) -> dict[str, Any]:
-    """The fields that are set, as `atpg.run` takes them."""
+def run_options(
+    run: AtpgRun, model: ModelInfo, faults: FaultList | None, arrays: Mapping[str, Array]
+) -> dict[str, Any]:
+    """The fields that are set and the job's input, as `atpg.run` takes them."""
     options = {field.name: value for field, value in run.ListFields()}
+    options.pop("start_conditions", None)
+    options |= {"data": arrays.get("patterns"), "start": arrays.get("start"), "faults": faults}
+    confidence = options.pop("confidence", _CONFIDENCE)
+    if "strata" in arrays:
+        options["faults"] = _sample(faults, arrays["strata"], arrays["stratum_sizes"], confidence)
+    if holdout := {name.partition(".")[2]: arrays[name] for name in arrays if name.startswith("holdout.")}:
+        options["holdout"] = from_columns(holdout, model)
     if "observation" in options:
         options["observe"] = decode_observation(options.pop("observation"), classifier=model.classifier)
     if "criteria" in options:
@@ -37,17 +54,17 @@ def run_options(run: AtpgRun, model: ModelInfo) -> dict[str, Any]:
     return options
 
 
-def check_options(run: AtpgRun, model: ModelInfo, data: Array | None) -> None:
+def check_run(run: AtpgRun, model: ModelInfo, faults: FaultList | None, arrays: Mapping[str, Array]) -> None:
     """Refuse at once what would otherwise fail only when the job's turn came."""
     from atpg import arithmetic, generators
     from atpg.compaction.methods import check_method
     from atpg.grading.structure import check_criteria
     from atpg.job import checked_data
 
-    option = run_options(run, model).get
+    option = run_options(run, model, faults, arrays).get
     Requirements(*map(option, ("max_patterns", "max_bytes", "min_coverage", "time_limit")))
     observation.resolve(option("observe"), model)
-    data = checked_data(model, data)
+    data = checked_data(model, option("data"))
     atpg.InputSpace.for_model(
         model, data=data, input_range=option("input_range"), levels=option("input_levels")
     )
@@ -57,6 +74,16 @@ def check_options(run: AtpgRun, model: ModelInfo, data: Array | None) -> None:
         check_method(run.compaction)
     if run.HasField("method") and run.method not in generators.METHODS:
         raise InputError(f"the method must be one of {', '.join(generators.METHODS)}, not {run.method!r}")
+
+
+def _sample(faults: FaultList | None, strata: Array, sizes: Array, confidence: float) -> Sample:
+    if faults is None or strata.shape != (len(faults.rows),) or len(faults.rows) != len(faults):
+        raise InputError("a sample needs a list of single faults, and a stratum for each")
+    numbers, counts = np.unique(strata, return_counts=True)
+    whole = strata.dtype == sizes.dtype == np.int64 and np.array_equal(numbers, np.arange(sizes.size))
+    if not (whole and sizes.ndim == 1 and (counts <= sizes).all() and 0 < confidence < 1):
+        raise InputError("the sample's strata, their sizes or its confidence do not fit its faults")
+    return Sample(faults, strata, sizes, confidence)
 
 
 @dataclass(frozen=True)
@@ -81,12 +108,12 @@ class IsolatedRun:
                 shown, due = stage, time.monotonic() + _REPORT_SECONDS
                 report((stage, done, total))
 
-        result = atpg.run(
-            Simulator(model, threads=self.threads),
-            data=read_input(self.job_folder),
-            faults=fault_lists.read_list(self.list_folder, model) if self.list_folder else None,
-            progress=progress,
-            **run_options(self.run, model),
-        )
+        simulator = Simulator(model, threads=self.threads)
+        faults = fault_lists.read_list(self.list_folder, model) if self.list_folder else None
+        options = run_options(self.run, model, faults, read_input(self.job_folder))
+        if options["start"] is not None and self.run.HasField("start_conditions"):
+            conditions = decode_conditions(self.run.start_conditions, classifier=model.classifier)
+            options["start"] = atpg.PatternSet.from_inputs(simulator, options["start"], **conditions)
+        result = atpg.run(simulator, progress=progress, **options)
         progress("writing the report", 0, 1)
         write_result(self.out, result)

@@ -84,6 +84,7 @@ def local_cluster(processes: int | None) -> distributed.LocalCluster:
         threads_per_worker=1,
         processes=True,
         dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its status pages would take port 8787
         memory_limit=0,
         silence_logs=logging.ERROR,
     )

@@ -33,7 +33,7 @@ class Runner:
             return self._make_set(job)
         record, simulator = job.record, self.models.load(job.record.model).simulator
         with self.store.jobs.reading(job.id) as folder:
-            patterns = simulator.model.check_patterns(read_input(folder))  # type: ignore[arg-type]
+            patterns = simulator.model.check_patterns(read_input(folder)["patterns"])
         faults, campaign = self.lists.load(record.fault_list, simulator.model), record.campaign
         work = Work(patterns, faults, decode_observation(campaign.observation), campaign.drop or None)
         run_campaign(job, simulator, work, self.workers, self.settings.shard_seconds)

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from google.protobuf.empty_pb2 import Empty
 
 from faultsim import limits
+from faultsim.arrays import Array
 from faultsim.errors import InputError
+from faultsim.model import ModelInfo
 from faultsim.remote.errors import ConflictError
 from faultsim.remote.wire import faults as wire
 from faultsim.remote.wire.detection import encode_matrix, encode_observation
@@ -15,7 +17,7 @@ from faultsim_proto.v1.common_pb2 import MatrixShard
 from faultsim_server.backend import Backend
 from faultsim_server.capacity import Call
 from faultsim_server.digests import digest, short_digest
-from faultsim_server.jobs.atpg_run import check_options
+from faultsim_server.jobs.atpg_run import check_run
 from faultsim_server.jobs.inputs import write_input
 from faultsim_server.jobs.shards import JOIN_CELLS, ShardFiles
 from faultsim_server.services import requests
@@ -39,27 +41,33 @@ class Jobs:
             pattern_count=request.pattern_count(first.patterns),
             **{kind: getattr(first, kind)},
         )
-        request.reserve(BYTES_PER_ROW * request.row_count(first.faults))
-        campaign = job.HasField("campaign")
-        patterns = request.patterns(first.patterns, model) if campaign or first.HasField("patterns") else None
+        request.reserve(BYTES_PER_ROW * sum(map(request.row_count, (first.faults, first.holdout))))
+        campaign, arrays = job.HasField("campaign"), {}
+        if campaign or first.HasField("patterns"):
+            arrays["patterns"] = request.patterns(first.patterns, model)
         faults = request.faults(first.faults, model) if campaign or first.HasField("faults") else None
+        arrays |= _run_arrays(request, model)
         if faults is not None:
             job.fault_list, job.fault_count = wire.list_id(wire.to_columns(faults), model.id), len(faults)
         if campaign:
             requests.drop_of(job.campaign)
             observe = requests.observation_of(job.campaign.observation, model)
             job.campaign.observation.CopyFrom(encode_observation(observe))
+            if len(arrays) > 1:
+                raise InputError("a set to top up, fresh faults and strata are for an ATPG run")
             cells = job.pattern_count * job.fault_count
             limits.check(cells, backend.limits.matrix_cells, "cells in a job's matrix on this server")
         else:
-            check_options(job.atpg_run, model, patterns)
-        job.input_digest = digest(model.id, job.fault_list, kind, getattr(job, kind), patterns)
+            check_run(job.atpg_run, model, faults, arrays)
+        job.input_digest = digest(
+            model.id, job.fault_list, kind, getattr(job, kind), *arrays, *arrays.values()
+        )
         if known := self._queue.repeated(job):
             return known
         if faults is not None:
             backend.fault_lists.add(faults, model)
         with backend.store.staging() as folder:
-            write_input(folder, patterns)
+            write_input(folder, arrays)
             return self._queue.submit(job, folder)
 
     def GetJob(self, request: pb.GetJobRequest, call: Call) -> pb.Job:
@@ -92,3 +100,18 @@ class Jobs:
     def DeleteJob(self, request: pb.DeleteJobRequest, call: Call) -> Empty:
         self._queue.delete(request.id)
         return Empty()
+
+
+def _run_arrays(request: Request[pb.SubmitJobRequest], model: ModelInfo) -> dict[str, Array]:
+    first, arrays = request.first, {}
+    if first.HasField("start"):
+        arrays["start"] = request.patterns(first.start, model)
+    if first.HasField("holdout"):
+        columns = wire.to_columns(request.faults(first.holdout, model))
+        arrays |= {f"holdout.{name}": column for name, column in columns.items()}
+    if first.HasField("strata"):
+        arrays |= {
+            "strata": request.tensor(first.strata),
+            "stratum_sizes": request.tensor(first.stratum_sizes),
+        }
+    return arrays

@@ -9,13 +9,11 @@ import numpy as np
 from google.protobuf.empty_pb2 import Empty
 
 import atpg
-from atpg.input_space import InputSpace
 from atpg.requirements import Requirements
 from faultsim import limits
 from faultsim.errors import InputError
 from faultsim.remote.errors import NotFoundError
 from faultsim.remote.wire import faults as wire
-from faultsim.remote.wire.detection import encode_observation
 from faultsim.remote.wire.tensors import CHUNK_BYTES, Outgoing
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_server import choosing
@@ -86,10 +84,8 @@ class PatternSets:
             and request.arithmetic in ("", record.conditions.arithmetic)
         ]
         if not records:
-            filtered = " that passes the filters" * bool(stored)
-            raise NotFoundError(
-                f"the server has no pattern set for the model {model.display_name!r}{filtered}"
-            )
+            why = " that passes the filters" if stored else " yet: submit a run for it, or store a set"
+            raise NotFoundError(f"the server has no pattern set for the model {model.display_name!r}{why}")
         records = choosing.comparable(records)
         call.reserve(_SET_COPIES * max(map(self._sets.size, records)))
         with call.turn():
@@ -141,8 +137,8 @@ class PatternSets:
 
     def _candidate(self, request: Request[Any]) -> Candidate:
         backend, message = self._backend, request.first.candidate
-        loaded, conditions = backend.models.load(message.model), message.conditions
-        model, space = loaded.model, optional(conditions, "input_space")
+        loaded = backend.models.load(message.model)
+        model = loaded.model
         rows = 2 * sum(site.channels for site in model.sites.values() if site.kind == "activation")
         rows = request.row_count(message.faults) if message.HasField("faults") else rows
         cells = request.pattern_count(message.inputs) * rows
@@ -154,9 +150,7 @@ class PatternSets:
             expected=request.tensor(message.expected) if message.HasField("expected") else None,
             faults=request.faults(message.faults, model) if message.HasField("faults") else None,
             data=request.patterns(message.data, model) if message.HasField("data") else None,
-            observe=requests.observation_of(conditions.observation, model),
-            space=None if space is None else InputSpace(space.low, space.high, space.levels or None),
-            arithmetic=conditions.arithmetic or None,
+            conditions=message.conditions,
             criteria=list(message.criteria.names) if message.HasField("criteria") else None,
             proof_time=requests.proof_seconds(message, "proof_time", backend),
         )
@@ -165,9 +159,9 @@ class PatternSets:
 def _id_of(candidate: Candidate) -> str:
     model, faults = candidate.simulator.model, candidate.faults
     listed = None if faults is None else wire.list_id(wire.to_columns(faults), model.id)
-    options = repr((candidate.space, candidate.arithmetic, candidate.criteria, candidate.proof_time))
+    options = repr((candidate.criteria, candidate.proof_time))
     arrays = candidate.inputs, candidate.expected, candidate.data
-    return short_digest(model.id, listed, encode_observation(candidate.observe), options, *arrays)
+    return short_digest(model.id, listed, candidate.conditions, options, *arrays)
 
 
 def _delivery(choice: choosing.Choice) -> Outgoing[pb.Delivery]:

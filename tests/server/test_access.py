@@ -1,0 +1,159 @@
+"""Who may call what, and where a server refuses to start."""
+
+import importlib
+import pkgutil
+import subprocess
+
+import grpc
+import pytest
+import trustme
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+
+import faultsim
+import faultsim_proto.v1
+from atpg.cli.main import main
+from benchmarks.server_process import COMMAND, ServerProcess
+from faultsim.remote.errors import ServerError
+from faultsim_server.access import Access
+from faultsim_server.settings import parse
+from tests.support.service import channel_to, raw_call
+
+FULL, READER = "full-token-0123456789", "read-token-0123456789"
+HEALTH = "/grpc.health.v1.Health/Check"
+REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+FOR_TESTERS = {
+    *("GetServerInfo", "GetModel", "DescribeModel", "ListModels", "ServerReflectionInfo", "Diagnose"),
+    *("GetPatternSet", "ListPatternSets", "FetchPatternSet", "FetchPatternSetFile", "RequestPatternSet"),
+}
+
+
+def every_method():
+    names = (
+        one.name for one in pkgutil.iter_modules(faultsim_proto.v1.__path__) if one.name.endswith("_pb2")
+    )
+    files = [importlib.import_module(f"faultsim_proto.v1.{name}").DESCRIPTOR for name in names]
+    services = [service for file in files for service in file.services_by_name.values()]
+    return [REFLECTION, *(f"/{one.full_name}/{method.name}" for one in services for method in one.methods)]
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    folder, ours = tmp_path_factory.mktemp("keys"), trustme.CA()
+    ours.cert_pem.write_to_path(folder / "ca.pem")
+    for name, authority, subject in [
+        ("server", ours, "127.0.0.1"),
+        ("engineer", ours, "engineer.test"),
+        ("tester", ours, "line-7.test"),
+        ("stranger", trustme.CA(), "engineer.test"),
+    ]:
+        issued = authority.issue_cert(subject)
+        issued.cert_chain_pems[0].write_to_path(folder / f"{name}.pem")
+        issued.private_key_pem.write_to_path(folder / f"{name}.key")
+    (folder / "full").write_text(f"# engineers\r\n{FULL}\r\n", encoding="utf-8-sig")
+    (folder / "read").write_text(READER)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def with_tokens(keys):
+    tokens = "--token-file", keys / "full", "--read-token-file", keys / "read"
+    with ServerProcess(keys / "token-store", *tls(keys), *tokens) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def mutual(keys):
+    clients = "--tls-client-ca", keys / "ca.pem", "--read-only-name", "line-*"
+    with ServerProcess(
+        keys / "mutual-store", *tls(keys), *clients, "--health-listen", "127.0.0.1:0"
+    ) as server:
+        yield server
+
+
+def tls(keys):
+    return "--tls-cert", keys / "server.pem", "--tls-key", keys / "server.key"
+
+
+def secure_channel(server, keys, name=None):
+    files = ["ca.pem", f"{name}.key", f"{name}.pem"] if name else ["ca.pem"]
+    return channel_to(server.address, grpc.ssl_channel_credentials(*((keys / f).read_bytes() for f in files)))
+
+
+def statuses(channel, token=None):
+    return {method: raw_call(channel, method, b"", token=token)[0] for method in every_method()}
+
+
+def allowed(found):
+    refusals = "PERMISSION_DENIED", "UNAUTHENTICATED", "UNAVAILABLE"
+    return {method.rpartition("/")[2] for method, status in found.items() if status not in refusals}
+
+
+@pytest.mark.parametrize("token", [None, "wrong", FULL[:-1], FULL + "0"])
+def test_a_wrong_token_is_refused_on_every_method_but_health(with_tokens, keys, token):
+    with secure_channel(with_tokens, keys) as channel:
+        assert set(statuses(channel, token).values()) == {"UNAUTHENTICATED"}
+        assert raw_call(channel, HEALTH, HealthCheckRequest(), token=token)[0] == "OK"
+
+
+@pytest.mark.parametrize("name", [None, "stranger"])
+def test_a_client_without_our_certificate_gets_health_alone(mutual, keys, name):
+    with secure_channel(mutual, keys, name) as channel:
+        assert set(statuses(channel).values()) == {"UNAVAILABLE"}
+    with channel_to(mutual.addresses["health"]) as channel:
+        assert set(statuses(channel).values()) == {"UNIMPLEMENTED"}
+        assert raw_call(channel, HEALTH, HealthCheckRequest())[0] == "OK"
+
+
+def test_read_only_credentials_may_only_fetch_and_check(with_tokens, mutual, keys):
+    with secure_channel(with_tokens, keys) as channel:
+        assert allowed(statuses(channel, READER)) == FOR_TESTERS
+        assert len(allowed(statuses(channel, FULL))) == len(every_method()) > 35
+    with secure_channel(mutual, keys, "tester") as channel:
+        assert allowed(statuses(channel)) == FOR_TESTERS
+    assert not any(FULL in str(call) or READER in str(call) for call in with_tokens.events("call"))
+
+
+def test_the_client_and_the_commands_pass_credentials_on(with_tokens, mutual, keys, capsys, monkeypatch):
+    ca = keys / "ca.pem"
+    assert with_tokens.connect(ca=ca, token=READER).info.read_only
+    assert not mutual.connect(ca=ca, cert=keys / "engineer.pem", key=keys / "engineer.key").info.read_only
+    with pytest.raises(ServerError, match="TLS options"):
+        faultsim.connect(with_tokens.address, token=FULL, retry_for=0)
+    words = ["remote", "list", "jobs", "--server", with_tokens.address, "--tls-ca", str(ca)]
+    assert main(words) == 2 and "token is missing or wrong" in capsys.readouterr().err
+    assert main([*words, "--token-file", str(keys / "read")]) == 2
+    assert "read-only credentials may not call ListJobs" in capsys.readouterr().err
+    assert main([*words, "--token-file", str(keys / "full")]) == 0
+    monkeypatch.setenv("FAULTSIM_TOKEN", FULL)
+    assert main(words) == 0
+
+
+@pytest.mark.parametrize("shared", ["port", "store"])
+def test_a_second_server_is_refused(server, client, tmp_path, shared):
+    listen, store = (server.address, tmp_path) if shared == "port" else ("127.0.0.1:0", server.store)
+    second = subprocess.run([COMMAND, "--listen", listen, "--store", store], capture_output=True, text=True)
+    assert second.returncode == 2 and "in use" in second.stderr and second.stderr.count("\n") == 1
+    assert isinstance(client.models.list(), list)
+
+
+# These judge the options alone, as a server does before it opens any socket.
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--listen 0.0.0.0:50051", "open to other machines.*--allow-unauthenticated"),
+        ("--listen [::]:50051 --tls-cert server.pem --tls-key server.key", "open to other machines"),
+        ("--token-file full --metrics-listen 0.0.0.0:9090", "--metrics-listen .* open to other machines"),
+        ("--tls-cert server.pem", "both --tls-cert and --tls-key"),
+        ("--tls-cert server.pem --tls-key tester.key", "do not belong together"),
+        ("--read-only-name line-*", "needs --tls-client-ca"),
+        ("--token-file absent", "cannot read the tokens"),
+    ],
+)
+def test_unsafe_or_broken_options_are_refused(keys, monkeypatch, options, message):
+    monkeypatch.chdir(keys)
+    with pytest.raises(faultsim.InputError, match=message):
+        Access(parse(["--store", "unused", *options.split()]))
+
+
+def test_the_default_is_loopback():
+    assert parse(["--store", "unused"]).listen == "127.0.0.1:50051"

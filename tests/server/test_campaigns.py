@@ -1,0 +1,151 @@
+"""Campaigns as jobs: on threads and on Dask, through cancels, kills and restarts."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.server_process import ServerProcess
+from faultsim.remote.errors import ConflictError, NotFoundError, RequestIdError, ServerError
+from faultsim_proto.v1.jobs_pb2 import Job
+from faultsim_server.jobs.tiles import Tile, Tiler
+from tests.support.service import BY_OUTPUT, endless, large, same_matrix, until
+
+SHORT_SHARDS = "--shard-seconds", 0.2
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return large().matrix(observe=BY_OUTPUT)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    pytest.importorskip("distributed")
+    with ServerProcess(tmp_path_factory.mktemp("dask"), "--dask-workers", 2, *SHORT_SHARDS) as server:
+        yield server
+
+
+@pytest.fixture(params=["server", "cluster"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+def submit(client, work, **options):
+    return client.jobs.submit_campaign(work.model, work.patterns, work.faults, observe=BY_OUTPUT, **options)
+
+
+def saved_tiles(server):
+    return [Tile(*map(event.get, Tile._fields)) for event in server.events("shard saved")]
+
+
+@pytest.mark.parametrize("drop", [None, 2])
+def test_a_campaign_equals_a_local_simulation(either, expected, drop):
+    client, seen = either.connect(), []
+    job = client.jobs.wait(submit(client, large(), drop=drop), watch=seen.append)
+    assert same_matrix(either.connect().jobs.matrix(job.id), expected.keep_first(drop) if drop else expected)
+    done = [update.progress.done for update in seen]
+    assert job.saved_shards > 2 and done == sorted(done) and done[-1] == job.progress.total == 1501 * 24_000
+
+
+def test_a_cancel_frees_the_cores(either):
+    client = either.connect()
+    running, queued = submit(client, endless()), submit(client, endless())
+    until(lambda: client.jobs.get(running).saved_shards)
+    with pytest.raises(ConflictError, match="cancel it first"):
+        client.jobs.delete(running)
+    before = either.cpu_seconds()
+    assert [client.jobs.cancel(job).state for job in (queued, running)] == [Job.CANCELLED] * 2
+    until(lambda: not either.metric("faultsim_jobs_running"))
+    assert either.cpu_seconds() - before < 2
+    with pytest.raises(ServerError, match="was cancelled"):
+        client.jobs.wait(running)
+    with pytest.raises(ConflictError, match="no matrix: it is cancelled"):
+        client.jobs.matrix(running)
+    client.jobs.delete(running)
+    with pytest.raises(NotFoundError):
+        client.jobs.get(running)
+
+
+def test_a_killed_dask_worker_changes_nothing(cluster, expected):
+    client = cluster.connect()
+    workers = [one for one in cluster.family() if "spawn_main" in " ".join(one.cmdline())]
+    job = submit(client, large())
+    until(lambda: client.jobs.get(job).saved_shards)
+    workers[0].kill()
+    assert len(workers) == 2 and client.jobs.get(job).state == Job.RUNNING
+    assert same_matrix(client.jobs.matrix(client.jobs.wait(job)), expected)
+
+
+def test_dask_listens_on_loopback_alone(cluster):
+    sockets = [one for process in cluster.family() for one in process.net_connections()]
+    assert {one.laddr.ip.removeprefix("::ffff:") for one in sockets} == {"127.0.0.1"}
+
+
+def test_a_request_id_names_one_job(client):
+    work = large()
+
+    def send(count):
+        return client.jobs.submit_campaign(work.model, work.patterns[:count], work.faults[:9], request_id="a")
+
+    with ThreadPoolExecutor(4) as pool:
+        (id,) = {job.id for job in pool.map(send, [5] * 4)}
+    assert client.jobs.wait(id).id == send(5).id and send(5).state == Job.SUCCEEDED
+    with pytest.raises(RequestIdError, match="other input"):
+        send(6)
+
+
+@pytest.mark.parametrize(("patterns", "faults"), [(0, 5), (5, 0)])
+def test_an_empty_campaign_succeeds(client, patterns, faults):
+    work = large()
+    job = client.jobs.submit_campaign(work.model, work.patterns[:patterns], work.faults[:faults])
+    assert client.jobs.matrix(client.jobs.wait(job)).to_numpy().shape == (patterns, faults)
+
+
+def test_after_kill_9_and_sigterm_nothing_is_lost_or_done_twice(tmp_path, expected):
+    work = large()
+    with ServerProcess(tmp_path, *SHORT_SHARDS) as first, ThreadPoolExecutor(1) as pool:
+        client = first.connect(retry_for=60)
+        stored = client.pattern_sets.store(
+            work.model, work.patterns[:4], faults=work.faults[:50], criteria=()
+        )
+        variant, job = client.variants.create(work.model, work.faults[0]), submit(client, work)
+        held = client.models.list(), client.fault_lists.list(), [stored], [variant]
+        waiting = pool.submit(client.jobs.wait, job)
+        until(lambda: client.jobs.get(job).saved_shards >= 2)
+        first.kill()
+        files = {path: path.stat().st_mtime_ns for path in tmp_path.glob("jobs/*/shard-*")}
+
+        with ServerProcess(tmp_path, *SHORT_SHARDS, listen=first.address) as second:
+            until(lambda: saved_tiles(second))
+            second.process.send_signal(signal.SIGTERM)
+            assert second.process.wait() == 0 and second.events("stopped")
+            before = saved_tiles(first) + saved_tiles(second)
+
+        with ServerProcess(tmp_path, *SHORT_SHARDS, listen=first.address) as third:
+            assert same_matrix(client.jobs.matrix(waiting.result()), expected)
+            kinds = client.models, client.fault_lists, client.pattern_sets, client.variants
+            assert tuple(kind.list() for kind in kinds) == held
+            assert np.array_equal(client.pattern_sets.fetch(stored).inputs, work.patterns[:4])
+            assert saved_tiles(third), "the campaign should have had work left"
+            assert not any(new.overlap(old).cells for new in saved_tiles(third) for old in before)
+    assert files and all(path.stat().st_mtime_ns == time for path, time in files.items())
+
+
+@given(st.integers(1, 3000), st.integers(1, 700), st.integers(1, 4), st.floats(1e-7, 1e-2), st.randoms())
+def test_tiles_cover_the_matrix_once_whichever_were_saved(faults, patterns, slots, forward, random):
+    def cut(saved):
+        tiler = Tiler(Tile(0, faults, 0, patterns), saved, forward=forward, threads=1, seconds=5000 * forward)
+        while tiler:
+            yield (tile := tiler.take(slots))
+            tiler.learn(tile, tile.cells * forward * random.uniform(0.1, 2))
+
+    saved = [tile for tile in cut([]) if random.random() < 0.5]
+    covered = np.zeros((faults, patterns), int)
+    for tile in [*saved, *cut(saved)]:
+        covered[tile.faults, tile.patterns] += 1
+        assert tile.pattern_start % 8 == 0
+    assert (covered == 1).all()

@@ -1,0 +1,84 @@
+"""What the tests of the service share: work of a known size, raw calls, and patience."""
+
+import time
+from dataclasses import dataclass
+from functools import cache
+
+import grpc
+import numpy as np
+
+import faultsim
+from faultsim.importers.loading import load_bytes
+from tests.support.onnx_files import node, onnx_file
+
+BY_OUTPUT = faultsim.Output(guard=0.01)
+
+
+@dataclass(frozen=True)
+class Work:
+    model: faultsim.Model
+    patterns: np.ndarray
+    faults: faultsim.FaultList
+
+    def matrix(self, **options):
+        return faultsim.Simulator(self.model, threads=1).detect(self.patterns, self.faults, **options)
+
+
+@cache
+def large():
+    """Its patterns and its matrix each pass gRPC's 4 MiB, and some of its faults give NaN."""
+    rng = np.random.default_rng(0)
+    weights = {"w1": rng.normal(0, 0.1, (784, 16)), "w2": rng.normal(0, 1, (16, 10))}
+    nodes = [node("MatMul", "x w1", "sum"), node("Relu", "sum", "act"), node("MatMul", "act w2")]
+    model = load_bytes(onnx_file(nodes, ["n", 784], weights), "onnx", name="wide")
+    faults = faultsim.make_faults(model, "weight-bits", sample=24_000)
+    return Work(model, rng.random((1501, 784), np.float32), faults)
+
+
+@cache
+def endless():
+    """Minutes of work, in a small request."""
+    rng = np.random.default_rng(1)
+    weights = {"w1": rng.normal(0, 1, (8, 256)), "w2": rng.normal(0, 0.1, (256, 256))}
+    nodes = [node("MatMul", "x w1", "t0")]
+    for layer in range(4):
+        nodes += [node("Tanh", f"t{layer}", f"a{layer}"), node("MatMul", f"a{layer} w2", f"t{layer + 1}")]
+    model = load_bytes(onnx_file([*nodes, node("Tanh", "t4")], ["n", 8], weights), "onnx", name="deep")
+    faults = faultsim.make_faults(model, multiple=3, sample=4000)
+    return Work(model, rng.random((16_000, 8), np.float32), faults)
+
+
+def same_matrix(one, other):
+    return (
+        one.patterns == other.patterns
+        and np.array_equal(one.bits, other.bits)
+        and np.array_equal(one.nonfinite, other.nonfinite)
+    )
+
+
+def until(condition, seconds=120):
+    """The first true value of a condition. The time limit only keeps a broken test from hanging."""
+    end = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < end, "it never came true"
+        time.sleep(0.02)
+    return value
+
+
+def channel_to(address, credentials=None):
+    direct = [("grpc.enable_http_proxy", 0)]
+    if credentials:
+        return grpc.secure_channel(address, credentials, direct)
+    return grpc.insecure_channel(address, direct)
+
+
+def raw_call(channel, method, *messages, token=None):
+    """The status code and text that some bytes or messages get, as from a client in another language."""
+    data = (one if isinstance(one, bytes) else one.SerializeToString() for one in messages)
+    metadata = [("authorization", f"Bearer {token}")] if token else []
+    call = channel.stream_stream(method)(data, metadata=metadata, timeout=120)
+    try:
+        list(call)
+    except grpc.RpcError as error:
+        return error.code().name, error.details()
+    return "OK", ""
