@@ -22,7 +22,7 @@ def server(tmp_path_factory):
     """A faultsim-server that many tests share. Its shards are short, so that a campaign has several."""
     from benchmarks.server_process import ServerProcess
 
-    with ServerProcess(tmp_path_factory.mktemp("store"), "--shard-seconds", 0.05) as process:
+    with ServerProcess(tmp_path_factory.mktemp("store"), "--shard-seconds", 0.2) as process:
         yield process
 
 
