@@ -1,0 +1,60 @@
+"""A run's folder that version 1 wrote, less its report: later releases must open it, and keep its keys."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import atpg
+from atpg.cli.main import main
+from atpg.run_folder import RunFolder
+from tests.support.small_mlp import SmallMlp
+
+SAMPLE = Path(__file__).parents[1] / "fixtures" / "run-v1"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return shutil.copytree(SAMPLE, tmp_path / "saved")
+
+
+def test_every_file_opens_and_means_what_it_did():
+    folder, network = RunFolder(SAMPLE), SmallMlp()
+    patterns, summary = atpg.PatternSet.load(SAMPLE), folder.summary()
+    cells = network.detects(patterns.inputs, patterns.observe.guard)
+    assert np.array_equal(patterns.expected, network.scores(patterns.inputs).argmax(axis=1))
+    assert (patterns.space.levels, patterns.arithmetic, patterns.in_range) == (256, "float32", True)
+    assert np.array_equal(folder.matrix().to_numpy(), cells)
+    assert (summary["patterns"], summary["faults"]) == cells.shape
+    assert (summary["detected"], summary["untestable"]) == (cells.any(axis=0).sum(), 1)
+    assert np.array_equal(folder.faults(folder.model()).rows, network.stuck_at(folder.model()).rows)
+
+
+def test_it_is_verified_and_exported(saved):
+    assert main(["verify", str(saved)]) == 0
+    assert main(["export", str(saved), "--format", "bin", "--out", str(saved / "bin")]) == 0
+    assert (saved / "bin" / "inputs.bin").read_bytes() == np.load(SAMPLE / "patterns.npz")["inputs"].tobytes()
+
+
+def test_grading_it_again_gives_every_old_key_and_column(saved):
+    model, out = str(saved / "model.onnx"), saved / "again"
+    options = ["--criteria", "nc:0,tknc:2", "--no-compare", "--out", str(out)]
+    assert main(["grade", model, "--patterns", str(saved), *options]) == 0
+    for name in ("summary.json", "coverage.json"):
+        old, new = (flat(json.loads((folder / name).read_text())) for folder in (SAMPLE, out))
+        free = ("command", "files", "name", "notes")
+        assert old.keys() <= new.keys()
+        fixed = {key: value for key, value in old.items() if not set(key) & set(free)}
+        assert {key: new[key] for key in fixed} == pytest.approx(fixed)
+    old, new = (pd.read_csv(folder / "faults.csv").drop(columns="reason") for folder in (SAMPLE, out))
+    pd.testing.assert_frame_equal(new[old.columns], old)
+
+
+def flat(value, path=()):
+    if not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {key: leaf for name, part in items for key, leaf in flat(part, (*path, name)).items()}
