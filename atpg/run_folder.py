@@ -144,13 +144,22 @@ def write_folder(
         ]
         in_the_way = [path for path in foreign if _digest(path) != _digest(staged / path.name)]
         with _uninterrupted():
-            set_aside = {path: path.rename(_free_name(path)) for path in in_the_way}
+            moved = set_aside(in_the_way)
             # The summary goes first and comes back last, so a folder that has one is whole.
             for name in sorted(ours, key=lambda name: name != SUMMARY):
                 (folder / name).unlink(missing_ok=True)
             for name in (*files, SUMMARY):
                 (staged / name).replace(folder / name)
-    return set_aside
+    return moved
+
+
+def set_aside(paths: Collection[Path]) -> dict[Path, Path]:
+    """Give these files new names beside their old ones, such as report.kept-1.html."""
+    return {path: path.rename(_free_name(path)) for path in paths}
+
+
+def moves_in_words(moved: Mapping[Path, Path]) -> list[str]:
+    return [f"Kept the earlier {old} as {new.name}." for old, new in moved.items()]
 
 
 def _recorded_files(folder: Path) -> set[str]:

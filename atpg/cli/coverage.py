@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import faultsim
 from atpg.cli import options
 from atpg.cli.data_options import add_data_options, read_inputs
+from atpg.cli.job_options import coverage_fraction
 from atpg.cli.main import DONE, NOT_MET
 from atpg.progress import StageProgress
-from atpg.run_folder import check_writable
+from atpg.run_folder import check_writable, moves_in_words
 from faultsim.arrays import Array
 from faultsim.errors import InputError
 from faultsim.interface import BaseSimulator
@@ -43,7 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the DNNCov paper's definitions, or what its tool computes",
     )
     group.add_argument("--layers", nargs="+", metavar="NAME", help="the activations to take as layers")
-    group.add_argument("--min-coverage", type=_share, metavar="F", help="exit 1 if a criterion is below this")
+    group.add_argument(
+        "--min-coverage", type=coverage_fraction, metavar="F", help="exit 1 if a criterion is below this"
+    )
     group = parser.add_argument_group(
         "training set", "kmnc, nbc, snac, sv, vs and vv need one, or its profile."
     )
@@ -116,7 +119,8 @@ def run(args: argparse.Namespace) -> int:
             reduced = Reduced([word.strip() for word in args.reduce.split(",")], kept, first[kept])
 
     findings = Findings(results, args.command_line, grades, reduced, args.min_coverage)
-    findings.save(args.out)
+    for line in moves_in_words(findings.save(args.out)):
+        print(line)
     _print(findings, Path(args.out))
     return NOT_MET if findings.shortfalls() else DONE
 
@@ -237,10 +241,3 @@ def _print(findings: "Findings", out: Path) -> None:
         kept, criteria = len(findings.reduced.positions), ", ".join(findings.reduced.criteria)
         print(f"{kept:,} of the {findings.main.inputs:,} inputs keep {criteria}: {out / REDUCED}")
     print(f"Report: {out / REPORT}")
-
-
-def _share(text: str) -> float:
-    share = options.positive_number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    if share > 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share, such as 0.9 or 90%")
-    return share

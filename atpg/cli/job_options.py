@@ -168,7 +168,7 @@ def finish(
         keep = [path for name in _USERS_FILES if (path := getattr(args, name, None))]
         keep += [Path(path) / run_folder.PATTERNS for path in keep]
         moved = run_folder.write_folder(args.out, result.summary, writers, model=result.model, keep=keep)
-        lines = [f"Kept the earlier {old} as {new.name}." for old, new in moved.items()]
+        lines = run_folder.moves_in_words(moved)
         return [*lines, f"Results: {Path(args.out) / (run_folder.REPORT if report else run_folder.FAULTS)}"]
 
     result.summary["command"] = args.command_line

@@ -121,7 +121,9 @@ def _missed(result: "Result", statuses: pd.DataFrame) -> Section:
     no_range = " No input range was stated, so no proof was tried." * (result.patterns.space is None)
     return section(
         "Missed faults",
-        f"An undetected fault is not proved untestable: another pattern may detect it.{no_range}",
+        f"An undetected fault is not proved untestable: another pattern may detect it.{no_range}"
+        if result.summary[UNDETECTED]
+        else "No input in the range can detect these.",
         f"These are {len(shown):,} of {len(missed):,}. faults.csv has them all." * (len(shown) < len(missed)),
         table(["Id", "Fault", "Status", "Proof"], rows, text_columns=4),
     )

@@ -10,6 +10,7 @@ import numpy as np
 
 from atpg.report.numbers import count_of, percent
 from atpg.report.page import page
+from atpg.run_folder import set_aside
 from atpg.structural import sections
 from atpg.structural.comparison import compare
 from atpg.structural.coverage import FILE_NAME, Coverage
@@ -72,13 +73,18 @@ class Findings:
             verdict += f" The required {self.min_coverage * 100:g}% is {outcome}."
         return verdict
 
-    def save(self, folder: PathLike) -> None:
+    def save(self, folder: PathLike) -> dict[Path, Path]:
+        """Write the files. Any of these names that `atpg coverage` did not write are set aside, and given."""
         report, content = self._report(), json.dumps(self._content(), indent=2, allow_nan=False)
+        wanted, ours = (FILE_NAME, REPORT, *[REDUCED] * bool(self.reduced)), _own_files(Path(folder))
+        paths = [Path(folder) / name for name in wanted if name not in ours]
+        moved = set_aside([path for path in paths if path.exists()])
         if self.reduced:
             with atomic_write(Path(folder) / REDUCED) as file:
                 np.save(file, self.reduced.inputs)
         write_file(Path(folder) / REPORT, report)
         write_file(Path(folder) / FILE_NAME, content + "\n")
+        return moved
 
     def _content(self) -> dict[str, Any]:
         content = {**self.main.to_dict(), "command": self.command}
@@ -140,3 +146,14 @@ class Findings:
             rule = observation.to_dict(grade.observe)
             record |= {"Observation" if key == "mode" else key.capitalize(): str(rule[key]) for key in rule}
         return {**record, "Seed": "none: no choice is random", "Command": self.command}
+
+
+def _own_files(folder: Path) -> tuple[str, ...]:
+    """What an earlier `atpg coverage` wrote here. The coverage.json of a run has no command."""
+    try:
+        earlier = json.loads((folder / FILE_NAME).read_bytes()).keys()
+    except (OSError, ValueError, AttributeError, RecursionError):
+        return ()
+    return (
+        (FILE_NAME, REPORT, *[REDUCED] * ("reduced" in earlier)) if {"criteria", "command"} <= earlier else ()
+    )

@@ -168,7 +168,8 @@ function drawLinks() {
       if (lines.length) make(linkGroup, "path", { class: own ? "link own" : "link", d: lines.join(""), opacity });
     });
     const covered = sum(state.links.links.map((part) => part.covered));
-    sentences.push(`Lines join the pairs of neurons that ${state.links.name} covers, darker for more often: ` +
+    sentences.push(!covered ? `No pair of neurons is covered under ${state.links.name}, so there are no lines.` :
+      `Lines join the pairs of neurons that ${state.links.name} covers, darker for more often: ` +
       `${number(links.length)} of ${number(covered)} are drawn.`);
   }
   if (state.shade === "faults") {
