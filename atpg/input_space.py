@@ -49,8 +49,8 @@ class InputSpace:
         slack = 1e-4 * (high - low)
         if input_range and seen and (seen[0] < low - slack or seen[1] > high + slack):
             raise InputError(
-                f"the data runs from {seen[0]:g} to {seen[1]:g}, outside the input range {low:g} to {high:g}: "
-                "scale the data, or state its range"
+                f"the data runs from {seen[0]:g} to {seen[1]:g}, outside the input range "
+                f"{low:g} to {high:g}: scale the data, or state its range"
             )
         return space
 

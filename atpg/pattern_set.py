@@ -103,7 +103,8 @@ class PatternSet:
             "model_id": self.model_id,
             "space": asdict(self.space) if self.space else None,
             "arithmetic": self.arithmetic,
-            "in_range": self.in_range,
+            # Optional keys are left out when unset: exports record the hash of these bytes.
+            **({"in_range": True} if self.in_range else {}),
         }
         return pack_archive(_KIND, _VERSION, header, {"inputs": self.inputs, "expected": self.expected})
 

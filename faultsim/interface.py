@@ -57,8 +57,8 @@ class BaseSimulator(ABC):
         """Like `activations`, with a function for gradients by the patterns, to call any number of times.
 
         This guides a search and judges nothing: an integer model runs without its rounding, so that
-        gradients pass straight through, and its patterns need not be whole numbers. With `faults`, pattern n runs under fault n.
-        A clipped activation passes on the share `leak` of its gradient.
+        gradients pass straight through, and its patterns need not be whole numbers. With `faults`,
+        pattern n runs under fault n. A clipped activation passes on the share `leak` of its gradient.
         """
 
     @abstractmethod

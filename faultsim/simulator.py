@@ -53,6 +53,8 @@ class Simulator(BaseSimulator):
         limits.check(len(checked) * len(faults), limits.MATRIX_CELLS, "cells in the detection matrix")
         observe = observation.resolve(observe, self.model)
         rule = isinstance(observe, Label), observation.threshold(observe, self.model)
+        if self._device and rule == (False, 0):
+            raise InputError("the torch engine's last bits depend on the batch: give it a guard above 0")
         report = progress or (lambda done, total: None)
         if drop is None:
             return self._engine.detect(checked, faults, *rule, report)

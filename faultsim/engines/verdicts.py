@@ -23,4 +23,4 @@ def judge(
             differs = (good_lead >= threshold) & (lead >= threshold) & (lead > 0)
         else:
             differs = (np.abs(faulty[1] - good[1]) > threshold).any(axis=-1)
-    return differs & usable | nonfinite, nonfinite
+    return differs & usable | nonfinite, np.asarray(nonfinite)

@@ -220,7 +220,7 @@ class GraphBuilder(Assembly):
         high: int,
         dtype: str,
     ) -> str:
-        """clip(round((x + bias) * multiplier) + zero, low, high) of integers, per channel. Sums wrap at 32 bits.
+        """clip(round((x + bias) * multiplier) + zero, low, high) per channel. Sums wrap at 32 bits.
 
         rounding: "double" is gemmlowp's 31-bit multiplier, with a rounded product and a rounded shift.
             "single" is that multiplier with one rounding, halves up. "float64" rounds the float64 product

@@ -88,6 +88,7 @@ def test_gradients_are_those_of_the_linear_piece(model):
         (lambda s, f: s.activations(NET.data, ["atc"]), "no activation 'atc'"),
         (lambda s, f: Simulator(s.model, threads=0), "at least 1 thread"),
         (lambda s, f: Simulator(s.model, device="abacus"), "abacus"),
+        (lambda s, f: Simulator(s.model, device="cpu").detect(NET.data, f, observe=Output(0, 0)), "above 0"),
         (lambda s, f: Simulator("small.onnx"), "from load_model"),
     ],
 )

@@ -161,7 +161,7 @@ def integer_network(seed):
 
 
 def random_faults(model, seed, count, *, wild=False):
-    """Every effect on every kind of site. Unless `wild`, float faults are small, and steady under rounding."""
+    """Every effect on every kind of site. Unless `wild`, float faults are small and steady."""
     rng, sites = np.random.default_rng(seed), list(model.sites.values())
 
     def row():

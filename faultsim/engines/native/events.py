@@ -119,7 +119,7 @@ def _merged(events: Array, sizes: Array) -> Events:
 
     # Multiple faults, the dearest, go first. Number 0 is the fault that changes nothing.
     seen: dict[bytes, int] = {b"": 0}
-    kept = []
+    kept: list[int] = []
     for fault in np.flatnonzero(sizes > 1).tolist():
         same_as[fault] = seen.setdefault(events[starts[fault] : starts[fault + 1]].tobytes(), len(seen))
         if same_as[fault] > len(kept):

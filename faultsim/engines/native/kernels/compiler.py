@@ -19,7 +19,7 @@ from numba.extending import register_jitable
 from faultsim.engines import fixed_point
 
 # No fastmath: it would hide the NaNs and infinities that bit flips make. Kernels allocate nothing.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _COMPILING = threading.Lock()
 
 

@@ -19,8 +19,8 @@ Op = IntEnum(
     "input constant copy conv batchnorm clip unary add binary window_sum window_max window_rounded_mean "
     "softmax normalize matmul from_raw quantize dequantize requantize qadd qsoftmax",
 )
-Unary: Any = IntEnum("Unary", UNARY)  # type: ignore[misc]
-Binary: Any = IntEnum("Binary", BINARY)  # type: ignore[misc]
+_numbered: Any = IntEnum  # for members that mypy cannot list
+Unary, Binary = _numbered("Unary", UNARY), _numbered("Binary", BINARY)
 Rounding = IntEnum("Rounding", "double single float64 float32")
 Stored = IntEnum("Stored", "float32 float64 float16 bfloat16 signed unsigned")
 

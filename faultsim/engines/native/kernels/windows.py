@@ -14,6 +14,9 @@ from faultsim.engines.native.kernels.records import Op, Step, Worker, step_at
 def window(step: Step, worker: Worker, params: int) -> None:
     if step.plain:
         mark_all(step)
+        if step.op == Op.window_sum and step.taps == 1 and not step.divisors:
+            _move(step)
+            return
     else:
         _find_changes(step, worker)
     a, count, op = step_at(step.a), step.count, step.op
@@ -30,6 +33,14 @@ def window(step: Step, worker: Worker, params: int) -> None:
             for index in span(step, channel):
                 differs |= bitmask(_rounded_mean(step, a, index) != 0)
         keep(step, channel, differs)
+
+
+@inlined
+def _move(step: Step) -> None:
+    """A flattened image has a channel for each element, too many to keep track of one by one."""
+    source, data, sources, fill = step_at(step.a).data, step.data, ints(step.sources), splat(step.p)
+    for index in range(step.channels * step.plane):
+        store(data, index, load(source, sources[index]) if sources[index] >= 0 else fill)
 
 
 @inlined
