@@ -4,10 +4,16 @@ import numpy as np
 
 from atpg.input_space import InputSpace
 from atpg.job import Job
+from faultsim.arrays import Array
+from faultsim.faults.fault_list import FaultList
+from faultsim.interface import BaseSimulator
 from faultsim.matrix import DetectionMatrix
+from faultsim.observation import Observation
 
 
-def prove_missed(job: Job, space: InputSpace | None, matrix: DetectionMatrix, seconds: float) -> dict[int, str]:
+def prove_missed(
+    job: Job, space: InputSpace | None, matrix: DetectionMatrix, seconds: float
+) -> dict[int, str]:
     """Which of the missed faults no input in the space detects. With no space, there is nothing to prove."""
     missed = np.flatnonzero(~matrix.detected())
     if space is None or not seconds or not len(missed):
@@ -15,9 +21,20 @@ def prove_missed(job: Job, space: InputSpace | None, matrix: DetectionMatrix, se
 
     def prove() -> dict[int, str]:
         job.stage("proving")
-        low, high = (
-            np.full(job.simulator.model.input_shape, end, np.float32) for end in (space.low, space.high)
-        )
-        return job.simulator.prove(job.faults[missed], low, high, observe=job.observe, time_limit=seconds)
+        return prove_among(job.simulator, job.faults, missed, space, job.observe, seconds)
 
-    return {int(missed[at]): reason for at, reason in (job.if_time_allows(prove) or {}).items()}
+    return job.if_time_allows(prove) or {}
+
+
+def prove_among(
+    simulator: BaseSimulator,
+    faults: FaultList,
+    positions: Array,
+    space: InputSpace,
+    observe: Observation,
+    seconds: float,
+) -> dict[int, str]:
+    """The reason for each of the faults at `positions` that is proved untestable, by its position."""
+    low, high = (np.full(simulator.model.input_shape, end, np.float32) for end in (space.low, space.high))
+    proofs = simulator.prove(faults[positions], low, high, observe=observe, time_limit=max(seconds, 0.0))
+    return {int(positions[at]): reason for at, reason in proofs.items()}

@@ -24,14 +24,14 @@ def propose(bench: Bench, *, gradients: bool = True, unmerged: bool = True) -> I
     search, budget = Search(bench, gradients=gradients), bench.budget
     end, earlier = budget.spent + bench.allowance, search.trials.patterns
     try:
-        budget.begin("cheap patterns", bench.allowance / 10)
-        _cheap_phase(search)
-        budget.begin("targeting faults", (end - budget.spent) * 0.6)
-        targeting.hunt(search)
+        with budget.phase("cheap patterns", bench.allowance / 10):
+            _cheap_phase(search)
+        with budget.phase("targeting faults", (end - budget.spent) * 0.6):
+            targeting.hunt(search)
         if unmerged:
             earlier = search.trials.patterns[search.best]
-        budget.begin("merging patterns", end - budget.spent)
-        merging.merge(search)
+        with budget.phase("merging patterns", end - budget.spent):
+            merging.merge(search)
     except (KeyboardInterrupt, OutOfTimeError):
         search.choose()
         yield search.trials.patterns[search.best]

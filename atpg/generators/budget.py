@@ -6,7 +6,8 @@ one core of a server. Only the user's own time limit looks at the clock.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from faultsim.model import ModelInfo
 
@@ -15,7 +16,8 @@ Report = Callable[[str, int, int], None]
 BLOCK = 16
 """The simulator takes as long for one pattern as for this many."""
 
-_CALL = 1e-4  # for each tensor of the model, in each call
+_CALL = 3e-4
+_CALL_TENSOR = 4e-5  # for each tensor of the model, in each call
 _PRODUCT = 2e-11
 _ELEMENT = 2e-9
 _INTEGER_ELEMENT = 5e-9
@@ -51,7 +53,7 @@ class Budget:
         self.spent = 0.0
         elements = sum(s.size * (_INTEGER_ELEMENT if "int" in s.dtype else _ELEMENT) for s in activations)
         self.pattern_cost = products * _PRODUCT + elements + _INPUT * math.prod(model.input_shape)
-        self._call_cost = _CALL * len(activations) / 2
+        self._call_cost = _CALL + _CALL_TENSOR * len(activations)
         self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
         self._report = report
         self._text, self._start, self._end = "", 0.0, 0.0
@@ -74,11 +76,14 @@ class Budget:
         """Of simulating one more fault."""
         return -(-max(patterns, 1) // BLOCK) * BLOCK * self.pattern_cost * _FAULT_SHARE
 
-    def begin(self, text: str, work: float) -> None:
-        """Start a phase, which may do this much work."""
+    @contextmanager
+    def phase(self, text: str, work: float) -> Iterator[None]:
+        """A phase, which may do this much work."""
         self._text, self._start, self._end = text, self.spent, self.spent + work
         self._fixed = None
         self.spend(0.0)
+        yield
+        self.show(text, 100, 100)
 
     def step(self, text: str, done: int, total: int) -> None:
         """Go on with a phase whose progress is a count of patterns."""

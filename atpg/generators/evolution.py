@@ -1,4 +1,4 @@
-"""Steering with no gradient, for networks such as binarised ones: separable CMA-ES, from the `cma` package."""
+"""Steering with no gradient, as for binarised networks: separable CMA-ES, from the `cma` package."""
 
 import math
 from typing import Any

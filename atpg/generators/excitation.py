@@ -20,7 +20,7 @@ _NUDGE = 0.25  # in deviations
 
 @dataclass(frozen=True, eq=False)
 class _Group:
-    """Faults on one site, whose elements lie at `spread` from their offsets. `before` is the tensor to drive."""
+    """Faults on one site, with elements at `spread` from their offsets. `before` is the tensor to drive."""
 
     site: str
     before: str

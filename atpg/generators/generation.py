@@ -14,6 +14,7 @@ from atpg.generators.bench import Bench
 from atpg.generators.budget import Budget, OutOfTimeError, Report
 from atpg.generators.pool import Pool
 from atpg.generators.problem import Generated, Problem
+from atpg.proving import prove_among
 from faultsim.arrays import Array
 from faultsim.errors import InputError
 
@@ -141,15 +142,9 @@ def _prove(bench: Bench, pool: Pool) -> dict[int, str]:
     if not len(missed):
         return {}
     work = budget.allowance(min(len(problem.faults), _sample_size(budget))) / 5
-    budget.begin("proving", work)
-    low, high = (
-        np.full(bench.model.input_shape, end, np.float32) for end in (bench.space.low, bench.space.high)
-    )
-    seconds = min(max(work, budget.effort), budget.seconds_left)
-    proofs = problem.simulator.prove(
-        problem.faults[missed], low, high, observe=problem.observe, time_limit=seconds
-    )
-    return {int(missed[at]): reason for at, reason in proofs.items()}
+    with budget.phase("proving", work):
+        seconds = min(max(work, budget.effort), budget.seconds_left)
+        return prove_among(problem.simulator, problem.faults, missed, bench.space, problem.observe, seconds)
 
 
 def _sample_size(budget: Budget) -> int:

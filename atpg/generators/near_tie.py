@@ -1,4 +1,4 @@
-"""Near-tie patterns: the next classes all sit just outside the guard, so any disturbance changes the label."""
+"""Near-tie patterns: the next classes sit just outside the guard, so any disturbance changes the label."""
 
 from collections.abc import Iterator
 

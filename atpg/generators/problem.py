@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from atpg.fragility import fragile
 from atpg.input_space import InputSpace
 from faultsim import observation

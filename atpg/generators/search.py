@@ -1,4 +1,4 @@
-"""The state that the phases of the default flow share: all the patterns tried, and the best set among them."""
+"""What the phases of the default flow share: all the patterns tried, and the best set among them."""
 
 from dataclasses import replace
 
@@ -89,7 +89,7 @@ class Search:
         return bool(self.trials[self.best].hits.any(axis=0)[self.found].all())
 
     def rival_of(self, scores: Array) -> Array:
-        """int [pattern]: one of the classes behind the top one, by chance. The label sets an effect's sign."""
+        """int [pattern]: a random class behind the top one. The label sets an effect's sign."""
         if scores.shape[1] < 2:
             return np.zeros(len(scores), int)
         rivals = ties.nearest(scores, scores.argmax(axis=1))

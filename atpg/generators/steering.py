@@ -1,4 +1,4 @@
-"""Steer patterns towards many faults each: excite them, carry their effects to the scores, and hold the ties."""
+"""Steer patterns towards many faults each: excite them, carry their effects out, and hold the ties."""
 
 from dataclasses import dataclass
 

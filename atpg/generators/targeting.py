@@ -11,16 +11,17 @@ from faultsim.arrays import Array
 _STEPS = 60
 _LONGEST = 4  # times that: a fault that resists needs a slow descent more than it needs new starts
 _TRIES = 40
+_PATIENCE = 3  # rounds that find nothing, once every fault has had a try
 _COMPANY = 8
 
 
 def hunt(search: Search) -> None:
     """Each pattern of a round has one fault of its own: the one that was tried least, or is nearest."""
     bench = search.bench
-    tries = np.zeros(len(search.found), int)
+    tries, stale = np.zeros(len(search.found), int), 0
     while bench.budget.left > 0 and search.found.mean() < (bench.min_coverage or 1.0):
         left = np.flatnonzero(~search.found & (tries < _TRIES * bench.budget.effort))
-        if not len(left):
+        if not len(left) or stale >= _PATIENCE * bench.budget.effort:
             return
         nearest = search.trials.strength[:, left].max(axis=0)
         # A fault whose effect is real but tiny, such as a low bit's, waits longer than one with none yet.
@@ -28,6 +29,7 @@ def hunt(search: Search) -> None:
         left = left[np.argsort(tries[left] + distance + bench.rng.random(len(left)))]
         own = np.resize(left, min(search.width, 8 * len(left)))
         _round(search, own, left, tries[own] + np.arange(len(own)) // len(left))
+        stale = 0 if search.found[left].any() else stale + bool(tries[left].all())
         np.add.at(tries, own, 1)
         search.choose()
 

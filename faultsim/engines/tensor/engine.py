@@ -21,7 +21,7 @@ ARITHMETICS = ("float16", "bfloat16", "tf32")
 _BATCH_ELEMENTS = {"cpu": 2**24, "cuda": 2**29}  # over all the tensors of one batch
 _THREADED_ELEMENTS = (
     2**20
-)  # in a smaller batch, threads spend longer on waiting for each other than they save
+)  # in a smaller batch, threads lose more by waiting than they gain
 
 
 class TensorEngine:
@@ -47,7 +47,7 @@ class TensorEngine:
         }
         for node in graph.nodes:
             if node.op == "conv" and self._device.type == "cpu":
-                # The results take the weight's layout, in which convolutions and pools are up to twice as fast.
+                # Results take the weight's layout, in which convolutions and pools are faster.
                 params = self._params[node.output]
                 params["weight"] = params["weight"].to(memory_format=torch.channels_last)
         self._elements = sum(tensor.size for tensor in graph.tensors.values())
