@@ -22,12 +22,15 @@ def read_responses(path: PathLike, checker: Checker) -> Array:
     """Checked labels [pattern] or outputs [pattern, output], in the order of the patterns."""
     with open(path, "rb") as file:
         binary = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
-    values = None if binary else _from_table(read_table(path, columns=None), checker)
+    table = None if binary else read_table(path, columns=None)
+    values = None if table is None else _from_table(table, checker)
     try:
         values = read_array(Path(path), None) if values is None else values
         return checker.check_responses(_unflattened(values, checker))
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        # A damaged first row passes for a title or a header, so say where the numbers were found.
+        lines = "" if table is None else f", lines {table.lines[0]} to {table.lines[-1]}"
+        raise InputError(f"{path}{lines}: {error}") from None
 
 
 def _unflattened(values: Array, checker: Checker) -> Array:
@@ -56,6 +59,10 @@ def _from_table(table: Table, checker: Checker) -> Array:
         values = _labels(table, label, checker)
     elif label is not None:
         raise InputError(f"{table.name} holds labels, and this set needs all {checker.width} outputs")
+    elif outputs:
+        raise InputError(
+            f"{table.name} has {len(outputs)} output column(s), and the model has {checker.width}"
+        )
     else:
         values = table.numbers(others)
     values = values[:, 0] if values.shape[1:] == (1,) and not outputs else values
