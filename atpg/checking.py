@@ -120,7 +120,7 @@ class Checker:
         """bool [pattern], for checked responses."""
         if self.by_label:
             return self.labels(responses) != self.patterns.expected
-        return (self.differences(responses) > np.float32(self.patterns.tolerance)).any(axis=1)
+        return np.any(self.differences(responses) > np.float32(self.patterns.tolerance), axis=1)
 
     def reasons(self, responses: Array) -> dict[int, str]:
         """Why each failing pattern fails, by its position."""

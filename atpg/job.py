@@ -121,7 +121,7 @@ def checked_data(model: ModelInfo, data: Patterns | None) -> Array | None:
 def call_in_words(function: Callable[..., object], arguments: dict[str, Any]) -> str:
     """Such as "atpg.run(model, data=data, seed=3)": the options that differ from their defaults."""
     defaults = function.__kwdefaults__ or {}
-    words = [name for name in ("model", "patterns") if name in arguments]
+    words: list[str] = [name for name in ("model", "patterns") if name in arguments]
     for name, default in defaults.items():
         value = arguments[name]
         plain = isinstance(value, str | int | float | Observation) or name in ("input_range", "criteria")

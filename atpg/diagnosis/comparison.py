@@ -93,7 +93,7 @@ class LabelComparison(Comparison):
         return (_possible_labels(entries, 0.0) == _possible_labels(entry, 0.0)).all(axis=(1, 2))
 
     def apart(self, entries: Array, entry: Array, good: Array) -> Array:
-        return ~(_possible_labels(entries, self.noise) & _possible_labels(entry, self.noise)).any(axis=2)
+        return ~np.any(_possible_labels(entries, self.noise) & _possible_labels(entry, self.noise), axis=2)
 
 
 def comparison_for(observed: str, model: ModelInfo, patterns: PatternSet, noise: float | None) -> Comparison:
@@ -103,7 +103,7 @@ def comparison_for(observed: str, model: ModelInfo, patterns: PatternSet, noise:
 def _possible_labels(scores: Array, noise: float) -> Array:
     """bool [..., class + 1]: the labels that a device could report. The last place is NO_LABEL's."""
     classes, (top, leads) = class_scores(scores), labels_and_leads(scores)
-    finite = np.isfinite(classes).all(axis=-1)
+    finite = np.all(np.isfinite(classes), axis=-1)
     possible = np.zeros((*classes.shape[:-1], classes.shape[-1] + 1), bool)
     with np.errstate(invalid="ignore"):
         possible[..., :-1] = (classes >= classes.max(axis=-1, keepdims=True) - noise) & finite[..., None]

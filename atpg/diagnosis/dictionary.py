@@ -105,6 +105,6 @@ class SavedDictionary(FaultDictionary):
             if not isinstance(origin, dict) or origin.get(what) != digest:
                 raise InputError(f"{path} is the dictionary of another {what}: name a new file for this one")
         for name, shape in self._shapes.items():
-            if name not in tables or (tables[name].shape, tables[name].dtype) != (shape, np.float32):
+            if name not in tables or tables[name].shape != shape or tables[name].dtype != np.float32:
                 raise InputError(f"{path} lacks the {name} that this set needs: name a new file")
         return {name: tables[name] for name in self._shapes}

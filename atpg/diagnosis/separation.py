@@ -144,7 +144,7 @@ class _Search:
             return
         inputs = self._problem.deliverable(candidates)
         separates = self._apart(inputs)
-        keep = separates.any(axis=1)
+        keep = np.any(separates, axis=1)
         keep[keep] = self._problem.usable(inputs[keep])
         self._inputs = np.concatenate([self._inputs, inputs[keep]])
         self._separates = np.concatenate([self._separates, separates[keep]])

@@ -1,6 +1,7 @@
 """What a tester would get without us, at the same size: real inputs, random inputs and FGSM."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -39,7 +40,7 @@ def baselines(job: Job, problem: Problem, size: int) -> list[GradedSet]:
         moved = [fgsm.perturb(bench, starts[part]) for part in bench.batches(len(starts))]
         return graded("FGSM", problem.deliverable(np.concatenate(moved)))
 
-    steps = [partial(graded, "random inputs", noise), adversarial]
+    steps: list[Callable[[], GradedSet]] = [partial(graded, "random inputs", noise), adversarial]
     if real is not None:
         steps.insert(0, partial(graded, "real inputs", real[:size]))
         if len(choice := real[: _affordable(problem)]) >= _LEAST_CHOICE * size:

@@ -92,6 +92,7 @@ class Criterion:
 
     def met(self, values: Values, limits: Limits | None) -> Array:
         """int32 [input, neuron]: the one obligation of the neuron that the input meets, or -1."""
+        slot: Array | int
         if self.kind == "nc":
             slot, meets = 0, (values.scaled if self.dnncov else values.exact) > self.parameter
         elif self.kind in ("tknc", "tknp"):

@@ -133,7 +133,7 @@ def _listed_layers(model: ModelInfo, topology: Topology) -> list[NeuronLayer]:
 
 def _keras_like_layers(topology: Topology) -> list[NeuronLayer]:
     """The list that Keras would have with default names, and with activations fused wherever they can be."""
-    layers, fused = [], set()
+    layers, fused = [], set[str]()
     for name, site in topology.sites.items():
         if name in fused or site.role == "input":
             continue

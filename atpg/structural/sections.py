@@ -91,7 +91,7 @@ def layers_section(result: Coverage) -> Section:
             layers = next(iter(columns.values()))
             rows = [[layer, *(_share(column[layer]) for column in columns.values())] for layer in layers]
             tables.append(table([heading, *columns], rows))
-    return section("By layer", *tables or ["None of these criteria has figures by layer."])
+    return section("By layer", "None of these criteria has figures by layer." * (not tables), *tables)
 
 
 def growth_section(result: Coverage, grade: FaultGrade | None) -> Section:

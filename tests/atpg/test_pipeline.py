@@ -135,7 +135,9 @@ def test_a_time_limit_that_leaves_no_pattern_still_gives_a_true_result(model, fa
 
 def test_a_search_that_runs_out_of_time_is_still_followed_by_proofs(model, faults, monkeypatch):
     monkeypatch.setattr("atpg.requirements._SEARCH_SHARE", 0)
-    result = atpg.run(model, faults=faults, time_limit=3600, criteria=(), progress=lambda *_: time.sleep(0.002))
+    result = atpg.run(
+        model, faults=faults, time_limit=3600, criteria=(), progress=lambda *_: time.sleep(0.002)
+    )
     assert (result.summary["stopped"], list(result.untestable)) == ("time limit", [2 * DEAD])
 
 

@@ -47,7 +47,7 @@ def hand_network(first="a", second="b"):
     return onnx_bytes([2], nodes, weights)
 
 
-# a0 and a1 run from 0 to 4, b0 from 0 to 4 and b1 from 0 to 3. Their mean differences are 8/3, 8/3, 8/3 and 2.
+# a0, a1 and b0 run from 0 to 4, and b1 from 0 to 3. Their mean differences are 8/3, 8/3, 8/3 and 2.
 HAND_TRAIN = np.array([[0, 0], [4, 0], [0, 4]], np.float32)
 # a is (1, 0), (5, 0), (1, 2) and (4, 2), and b is (1, 0), (5, 0), (0, 1) and (2, 1).
 HAND_TEST = np.array([[1, -1], [5, 0], [1, 2], [4, 2]], np.float32)

@@ -1,6 +1,6 @@
 """Structural coverage straight from its definitions, in loops. It shares no code with the product.
 
-A layer is an array [input, channel, ...]. Each function gives a Counter of the inputs that meet each obligation.
+A layer is an array [input, channel, ...]. Each function counts the inputs that meet each obligation.
 """
 
 import itertools
