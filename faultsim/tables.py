@@ -24,6 +24,7 @@ _DELIMITERS = "\t;,|"
 _TITLE_LINES = 50
 _CELLS_AT_ONCE = 2**16
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/?[AV]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +182,7 @@ def _find_numbers(head: list[tuple[int, str]], name: str) -> tuple[int, str, lis
         numeric = [spelling.is_number(cell) for cell in filled]
         # A row with a typing error must not pass for a title, so a title with numbers has to be short.
         title = line.startswith("#") or not any(numeric) or (not numeric[0] and 2 * len(filled) <= typical)
-        if not title:
+        if not title or any(map(_SPREADSHEET_ERROR.fullmatch, filled)):
             fits = len(filled) - 1 <= sum(map(bool, above)) and len(above) >= len(filled)
             header = [_title(cell) for cell in above] if fits else []
             width = max(len(cells), len(header))

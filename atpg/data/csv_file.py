@@ -1,7 +1,9 @@
 """Inputs as a CSV file: one input to a row."""
 
 import math
+import re
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -36,11 +38,24 @@ def _input_columns(table: Table, size: int) -> list[int]:
     if len(columns) > size:
         columns = [column for column in columns if titles[column] not in _SPARE]
     if len(columns) == size:
+        _check_order(table, [titles[column] for column in columns])
         return columns
     others = sorted({repr(title) for title in titles} - {repr(titles[column]) for column in columns})
     beside = f" beside the columns {', '.join(others)}" if others else ""
     hint = ": to leave out a column, title it label or id" if len(columns) > size else ""
     raise table.error(0, f"a row has {len(columns)} values{beside}, and the model takes {size}{hint}")
+
+
+def _check_order(table: Table, titles: list[str]) -> None:
+    """Sorting columns by name puts x10 before x2."""
+    parts = [re.fullmatch(r"([^0-9]+)([0-9]{1,9})", title) for title in titles]
+    if all(parts) and len({part[1] for part in parts if part}) == 1:
+        for before, after in pairwise(part for part in parts if part):
+            if int(before[2]) > int(after[2]):
+                raise InputError(
+                    f"{table.name} has the column {before[0]!r} before {after[0]!r}, and columns are read "
+                    "from left to right: put them in order, or remove the header"
+                )
 
 
 def _without_numbered_header(table: Table) -> Table:

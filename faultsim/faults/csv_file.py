@@ -75,11 +75,15 @@ def _owners(table: Table) -> tuple[Array, Array]:
     cells = table.text("fault")
     if (empty := cells == "").any():
         raise table.error(int(empty.argmax()), "the fault's id is missing")
+    digits = cells
+    for zeros in (".0", ".00", ",0", ",00"):  # as a spreadsheet may write whole numbers
+        if (ends := np.strings.endswith(cells, zeros)).any():
+            digits = np.where(ends, np.strings.replace(cells, zeros, "", 1), digits)
     try:
-        numbers = cells.astype(np.int64)
+        numbers = digits.astype(np.int64)
     except (ValueError, OverflowError):
         numbers = None
-    if numbers is None or (numbers.astype(cells.dtype) != cells).any():
+    if numbers is None or (numbers.astype(cells.dtype) != digits).any():
         owners, names = factorize(cells)
         limits.check(max(map(len, names)), limits.FAULT_ID_LENGTH, f"characters in an id of {table.name}")
         return owners, np.array(names)

@@ -7,6 +7,7 @@ import numpy as np
 
 from faultsim.arrays import Array
 from faultsim.faults.fault_list import Effect, FaultList
+from faultsim.faults.population import channel_stars
 from faultsim.model import Site
 
 if TYPE_CHECKING:
@@ -89,5 +90,11 @@ def _subjects(sites: Sequence[Site], rows: Array) -> Array:
         return "neuron" if site.size == site.channels else "element"
 
     codes = np.array([_SUBJECTS.index(subject(site)) for site in sites])[rows["site"]]
-    whole = (codes == _SUBJECTS.index("element")) & (rows["stars"] != 0)
+    # A row or a column of an image is no channel.
+    across = np.array([channel_stars(site) & _long_axes(site) for site in sites])[rows["site"]]
+    whole = (codes == _SUBJECTS.index("element")) & (rows["stars"] & across == across)
     return np.where(whole, _SUBJECTS.index("channel"), codes)
+
+
+def _long_axes(site: Site) -> int:
+    return sum(1 << axis for axis, size in enumerate(site.shape) if size > 1)

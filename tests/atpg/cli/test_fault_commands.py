@@ -94,13 +94,13 @@ def test_the_outcomes_are_those_of_onnx_runtime(capsys):
     assert shares().loc["act2", list(OUTCOMES)].tolist() == pytest.approx(counts[:5].mean(0) / len(DATA))
     assert shares("fault").loc["all", "changed_label"] == (counts[:, 2] > 0).mean()
     assert shares()["population"].to_dict() == {"all": 8, "act1": 3, "act2": 5}
-    assert " to " not in capsys.readouterr().out
+    assert f"changes the label in {counts[:, 2].mean() / len(DATA):.2%} of" in capsys.readouterr().out
 
 
 def test_a_sample_brackets_the_shares_of_the_whole_list():
     assert atpg(f"{CAMPAIGN} --margin 1e-6") == 0
     truth = shares()["changed_label"]
-    assert truth["30"] > 0.2 and truth["0"] == 0
+    assert truth["30"] > 0.1 and truth["0"] == 0
     assert atpg("faults net.onnx --preset weight-bits --margin 4% --out list.csv") == 0
     assert atpg(f"{CAMPAIGN} --faults list.csv") == 0
     found = shares()

@@ -56,6 +56,8 @@ def test_the_numbers_that_pandas_writes_as_titles_are_no_input(load):
         ("0.5,1,2\n\n0.5,1,2,3\n", "line 3: 4 cells, where 3 are expected"),
         ("O.5,1,2\n0.5,1,2\n", "line 1: in column 1, 'O.5' is not a number"),
         ("a,b,c\n0.5,#N/A,2\n", "line 2: in column 'b'"),
+        ("#DIV/0!,1,2\n0.5,1,2\n", "line 1: in column 1, '#DIV/0!' is not a number"),
+        ("x1,x10,x2\n0.5,1,2\n", "the column 'x10' before 'x2'"),
         ("0.5,1,2\n1,inf,2\n", "line 2: an input is NaN or infinite"),
         ("7,0.5,1,2\n", "line 1: a row has 4 values, and the model takes 3: to leave out"),
         ("label,a,b\n7,0.5,1\n", "line 2: a row has 2 values beside the columns 'label'"),

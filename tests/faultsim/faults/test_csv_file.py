@@ -37,6 +37,7 @@ SPELLINGS = {
     "other columns": PLAIN.replace("\n", ',"a, b",\n'),
     "quoted comma": PLAIN.replace("-0.5", '"-0,5"'),
     "decimals": PLAIN.replace(",4,", ",4.0,").replace(",30", ",30.00").replace("-0.5", "\N{MINUS SIGN}5E-01"),
+    "decimal ids": PLAIN.replace("2,act1", "2.0,act1").replace("1,act1", "1.00,act1"),
     "brackets": PLAIN.replace("2 * *", '"[2, *, *]"'),
     "other order": "\n".join(",".join(line.split(",")[::-1]) for line in PLAIN.splitlines()),
 }
@@ -153,5 +154,6 @@ def test_a_list_is_sliced_joined_and_described():
     assert spelled(FaultList.join([faults[2], faults[np.array([True, False, False])]])) == FAULTS[::-2]
     assert describe(faults, 1) == "act1[2 * *] stuck at 6"
     assert fault_table(faults)["kind"].tolist() == ["neuron stuck-at", "channel stuck-at", "multiple"]
+    assert fault_table(read(f"{HEADER}0,act1,2 0 *,stuck,0\n"))["kind"].item() == "element stuck-at"
     with pytest.raises(FaultError, match="another model"):
         faults.check_model(float_network(0)[0])
