@@ -1,12 +1,12 @@
 from . import structural as structural
-from .input_space import InputSpace as InputSpace
-from .pattern_set import PatternSet as PatternSet
 from .diagnosis import diagnose as diagnose
 from .exporters import export as export
-from .verification import verify as verify
+from .input_space import InputSpace as InputSpace
+from .pattern_set import PatternSet as PatternSet
 from .pipeline import generate as generate
 from .pipeline import run as run
+from .remote import from_server as from_server
 from .result import Result as Result
 from .stages import compact as compact
 from .stages import grade as grade
-from .remote import from_server as from_server
+from .verification import verify as verify

@@ -39,6 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", metavar="DIR2", help="the folder for the set that --drop or --replace writes"
     )
+    parser.add_argument(
+        "--effort",
+        type=options.positive_number,
+        default=1.0,
+        metavar="E",
+        help="scales the search of --replace",
+    )
     add_new_pattern_options(parser)
 
 
@@ -78,7 +85,12 @@ def _mend(args: argparse.Namespace, amendment: "Amendment", found: "Verification
         added = kept[:0]
         if args.replace and not found.passed:
             added = replacements(
-                amendment.problem(), amendment.patterns, found, seed=args.seed, progress=progress
+                amendment.problem(),
+                amendment.patterns,
+                found,
+                seed=args.seed,
+                effort=args.effort,
+                progress=progress,
             )
         if not len(kept) + len(added):
             print("No pattern passes, so nothing was written: make the set from the deployed model.")

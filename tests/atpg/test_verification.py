@@ -106,7 +106,7 @@ def test_replacement_wins_back_what_the_false_fails_detected(run, tmp_path, monk
     monkeypatch.syspath_prepend(tmp_path)
     runtime, out = ["--runtime", "picky:infer"], tmp_path / "out"
     assert main(["verify", str(run), *runtime, "--drop", "--out", str(out)]) == 1 and not out.exists()
-    assert main(["verify", str(run), *runtime, "--replace", "--out", str(out)]) == 0
+    assert main(["verify", str(run), *runtime, "--replace", "--effort", "0.1", "--out", str(out)]) == 0
     before, after = (json.loads((folder / "summary.json").read_text()) for folder in (run, out))
     assert after["detected"] >= before["detected"] > 0
     assert main(["verify", str(out), *runtime]) == 0
