@@ -72,7 +72,7 @@ def overhead(threads: int) -> None:
                 seconds[name] = min(seconds[name], time.perf_counter() - started)
             print(f"{network}, {len(faults):,} of {preset}, {len(images):,} patterns")
             for name, taken in seconds.items():
-                equal = np.array_equal(matrices[name].bits, matrices["local"].bits)
+                equal = matrices[name] == matrices["local"]
                 more = taken / seconds["local"] - 1
                 print(
                     f"  {name:12} {taken:6.2f} s  {more:+6.1%}  {'equal' if equal else 'DIFFERENT'}",

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import faultsim
 from benchmarks.server_process import ServerProcess
 from faultsim.remote.errors import ConflictError, NotFoundError, RequestIdError, ServerError
 from faultsim_proto.v1.jobs_pb2 import Job
+from faultsim_server.jobs import shards
 from faultsim_server.jobs.tiles import Tile, Tiler
-from tests.support.service import BY_OUTPUT, endless, large, same_matrix, until
+from tests.support.service import BY_OUTPUT, endless, large, until
 
 SHORT_SHARDS = "--shard-seconds", 0.2
 
@@ -46,7 +48,7 @@ def saved_tiles(server):
 def test_a_campaign_equals_a_local_simulation(either, expected, drop):
     client, seen = either.connect(), []
     job = client.jobs.wait(submit(client, large(), drop=drop), watch=seen.append)
-    assert same_matrix(either.connect().jobs.matrix(job.id), expected.keep_first(drop) if drop else expected)
+    assert either.connect().jobs.matrix(job.id) == (expected.keep_first(drop) if drop else expected)
     done = [update.progress.done for update in seen]
     assert job.saved_shards > 2 and done == sorted(done) and done[-1] == job.progress.total == 1501 * 24_000
 
@@ -77,7 +79,7 @@ def test_a_killed_dask_worker_changes_nothing(cluster, expected):
     until(lambda: client.jobs.get(job).saved_shards)
     workers[0].kill()
     assert len(workers) == 2 and client.jobs.get(job).state == Job.RUNNING
-    assert same_matrix(client.jobs.matrix(client.jobs.wait(job)), expected)
+    assert client.jobs.matrix(client.jobs.wait(job)) == expected
 
 
 def test_dask_listens_on_loopback_alone(cluster):
@@ -126,13 +128,26 @@ def test_after_kill_9_and_sigterm_nothing_is_lost_or_done_twice(tmp_path, expect
             before = saved_tiles(first) + saved_tiles(second)
 
         with ServerProcess(tmp_path, *SHORT_SHARDS, listen=first.address) as third:
-            assert same_matrix(client.jobs.matrix(waiting.result()), expected)
+            assert client.jobs.matrix(waiting.result()) == expected
             kinds = client.models, client.fault_lists, client.pattern_sets, client.variants
             assert tuple(kind.list() for kind in kinds) == held
             assert np.array_equal(client.pattern_sets.fetch(stored).inputs, work.patterns[:4])
             assert saved_tiles(third), "the campaign should have had work left"
             assert not any(new.overlap(old).cells for new in saved_tiles(third) for old in before)
     assert files and all(path.stat().st_mtime_ns == time for path, time in files.items())
+
+
+def test_shards_join_in_parts_that_cut_across_them(tmp_path, monkeypatch):
+    cells = np.random.default_rng(0).random((21, 50)) < 0.05
+    files = shards.ShardFiles(tmp_path)
+    for tile in Tile(0, 20, 0, 21), Tile(20, 50, 16, 21), Tile(20, 50, 0, 16):
+        with pytest.raises(FileNotFoundError):
+            list(files.joined(21, 50, None))
+        bits = np.packbits(cells[tile.patterns, tile.faults].T, axis=1, bitorder="little")
+        files.save(tile, matrix := faultsim.DetectionMatrix(tile.pattern_count, bits, bits & 5))
+        assert files.load(tile) == matrix
+    monkeypatch.setattr(shards, "JOIN_CELLS", 21 * 13)
+    assert np.array_equal(np.hstack([part.to_numpy() for _, part in files.joined(21, 50, None)]), cells)
 
 
 @given(st.integers(1, 3000), st.integers(1, 700), st.integers(1, 4), st.floats(1e-7, 1e-2), st.randoms())

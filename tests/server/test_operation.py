@@ -16,7 +16,7 @@ from faultsim_proto.v1 import common_pb2, faults_pb2, jobs_pb2, models_pb2, simu
 from faultsim_proto.v1.common_pb2 import FLOAT32, Tensor
 from faultsim_proto.v1.simulation_pb2_grpc import SimulationStub
 from tests.support.onnx_files import node, onnx_file
-from tests.support.service import channel_to, endless, large, raw_call, same_matrix, until
+from tests.support.service import channel_to, endless, large, raw_call, until
 from tests.support.small_mlp import SmallMlp
 
 NET = SmallMlp()
@@ -138,7 +138,7 @@ def test_the_client_splits_what_passes_the_tensor_limit_and_the_cache_stays_boun
     remote, local = client.simulator(work.model), faultsim.Simulator(work.model, threads=1)
     loads, faults = tight.metric("faultsim_model_loads_total"), work.faults[:5000]
     for _ in range(2):
-        assert same_matrix(*(one.detect(work.patterns, faults, drop=2) for one in (remote, local)))
+        assert remote.detect(work.patterns, faults, drop=2) == local.detect(work.patterns, faults, drop=2)
         assert np.allclose(client.simulator(model).outputs(NET.data), NET.scores(NET.data), atol=1e-4)
     assert tight.metric("faultsim_model_loads_total") - loads == 4
     assert 0 < tight.metric("faultsim_cache_bytes", cache="models") <= 2 * 2**20

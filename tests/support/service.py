@@ -48,14 +48,6 @@ def endless():
     return Work(model, rng.random((16_000, 8), np.float32), faults)
 
 
-def same_matrix(one, other):
-    return (
-        one.patterns == other.patterns
-        and np.array_equal(one.bits, other.bits)
-        and np.array_equal(one.nonfinite, other.nonfinite)
-    )
-
-
 def until(condition, seconds=120):
     """The first true value of a condition. The time limit only keeps a broken test from hanging."""
     end = time.monotonic() + seconds

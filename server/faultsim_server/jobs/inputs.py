@@ -1,18 +1,20 @@
-"""A job's tensors on disk."""
+"""A job's tensors on disk. They are plain .npy files, which can be mapped: a campaign then starts at once."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
-from faultsim.arrays import Array
-from faultsim.files import pack_archive, unpack_archive, write_file
+import numpy as np
 
-_FILE, _KIND, _VERSION = "input.npz", "job's input", 1
+from faultsim.arrays import Array
+from faultsim.files import atomic_write
 
 
 def write_input(folder: Path, arrays: Mapping[str, Array]) -> None:
-    write_file(folder / _FILE, pack_archive(_KIND, _VERSION, {}, arrays))
+    for name, values in arrays.items():
+        with atomic_write(folder / f"{name}.npy") as file:
+            np.save(file, values, allow_pickle=False)
 
 
 def read_input(folder: Path) -> dict[str, Array]:
     """By their fields' names in SubmitJobRequest, such as "patterns" or "holdout.site"."""
-    return unpack_archive(folder / _FILE, _KIND, _VERSION)[1]
+    return {path.stem: np.asarray(np.load(path, mmap_mode="c")) for path in folder.glob("*.npy")}

@@ -10,6 +10,7 @@ import numpy as np
 
 from faultsim.arrays import Array
 from faultsim.faults.fault_list import FaultList
+from faultsim.files import pack_archive, unpack_archive, write_file
 from faultsim.interface import BaseSimulator
 from faultsim.matrix import DetectionMatrix
 from faultsim.observation import Observation
@@ -18,6 +19,7 @@ from faultsim_server.capacity import Cancelled
 from faultsim_server.jobs.tiles import Tile
 
 JOIN_CELLS = 2**29
+_KIND, _VERSION = "campaign shard", 1
 
 Outcome = tuple[DetectionMatrix, float]
 """A shard's matrix, and the seconds that it took."""
@@ -79,30 +81,37 @@ class ShardFiles:
         return [Tile(*map(int, path.stem.split("-")[1:])) for path in self._folder.glob("shard-*.npz")]
 
     def save(self, tile: Tile, matrix: DetectionMatrix) -> None:
-        matrix.save(self._path(tile))
+        # Only the detected faults are kept. A campaign that is quick for its size detects few of them.
+        found = np.flatnonzero(matrix.detected())
+        arrays = {"faults": found, "bits": matrix.bits[found], "nonfinite": matrix.nonfinite[found]}
+        write_file(self._path(tile), pack_archive(_KIND, _VERSION, {}, arrays))
 
     def load(self, tile: Tile) -> DetectionMatrix:
-        return DetectionMatrix.load(self._path(tile))
+        matrix = empty_matrix(tile.pattern_count, tile.fault_count)
+        self._fill(matrix, tile, tile)
+        return matrix
 
     def joined(self, patterns: int, faults: int, drop: int | None) -> Iterator[tuple[int, DetectionMatrix]]:
         """The matrix in parts of bounded size, each with the position of its first fault."""
         tiles, step = self.saved(), max(JOIN_CELLS // max(patterns, 8), 1)
         for start in range(0, faults, step):
             part = Tile(start, min(start + step, faults), 0, patterns)
-            matrix, cells = empty_matrix(patterns, part.fault_count), 0
-            for tile in tiles:
-                if not (common := part.overlap(tile)).cells:
-                    continue
-                shard, cells = self.load(tile), cells + common.cells
-                rows = slice(common.fault_start - tile.fault_start, common.fault_stop - tile.fault_start)
-                place = (
-                    slice(common.fault_start - start, common.fault_stop - start),
-                    slice(tile.pattern_start // 8, -(-tile.pattern_stop // 8)),
-                )
-                matrix.bits[place], matrix.nonfinite[place] = shard.bits[rows], shard.nonfinite[rows]
-            if cells != part.cells:
+            if sum(part.overlap(tile).cells for tile in tiles) != part.cells:
                 raise FileNotFoundError(f"shards are missing from {self._folder}")
+            matrix = empty_matrix(patterns, part.fault_count)
+            for tile in tiles:
+                if part.overlap(tile).cells:
+                    self._fill(matrix, part, tile)
             yield start, matrix.keep_first(drop) if drop else matrix
+
+    def _fill(self, matrix: DetectionMatrix, part: Tile, tile: Tile) -> None:
+        """Copy a shard into the matrix of `part`, which has all of its patterns and any of its faults."""
+        arrays = unpack_archive(self._path(tile), _KIND, _VERSION)[1]
+        faults = arrays["faults"] + (tile.fault_start - part.fault_start)
+        rows = slice(*np.searchsorted(faults, [0, part.fault_count]))
+        first = (tile.pattern_start - part.pattern_start) // 8
+        place = faults[rows], slice(first, first + arrays["bits"].shape[1])
+        matrix.bits[place], matrix.nonfinite[place] = arrays["bits"][rows], arrays["nonfinite"][rows]
 
     def _path(self, tile: Tile) -> Path:
         return self._folder / f"shard-{'-'.join(map(str, tile))}.npz"

@@ -13,7 +13,7 @@ from faultsim.interface import BaseSimulator
 from faultsim.model import ModelInfo
 from faultsim.remote.errors import DeadlineError, NotFoundError, ServerError
 from tests.support import devices
-from tests.support.service import BY_OUTPUT, endless, large, same_matrix, until
+from tests.support.service import BY_OUTPUT, endless, large, until
 from tests.support.small_mlp import DEAD, SmallMlp
 
 NET = SmallMlp()
@@ -48,7 +48,7 @@ def test_inputs_and_matrices_above_4_mib(client, options):
         work.patterns, work.faults, progress=lambda *step: heard.append(step), **options
     )
     assert min(work.patterns.nbytes, matrix.bits.nbytes) > 4 * 2**20 and matrix.nonfinite.any()
-    assert same_matrix(matrix, work.matrix(**options))
+    assert matrix == work.matrix(**options)
     assert heard == sorted(heard) and heard[-1] == (1501 * 24_000,) * 2
 
 
@@ -140,7 +140,7 @@ def test_other_formats_are_described_in_full_and_simulated(client, make):
     x = (np.random.default_rng(0).uniform(-100, 100, (20, *model.input_shape))).astype(model.input_dtype)
     faults = faultsim.make_faults(remote, ["stuck-at", "weight-bits"], data=x)
     np.testing.assert_array_equal(remote.outputs(x), local.outputs(x), strict=True)
-    assert same_matrix(remote.detect(x, faults), local.detect(x, faults))
+    assert remote.detect(x, faults) == local.detect(x, faults)
 
 
 def test_a_variant_stands_in_for_a_faulty_chip(client, model):
