@@ -12,6 +12,7 @@ from PIL import Image
 from faultsim import limits
 from faultsim.arrays import Array
 from faultsim.errors import InputError
+from faultsim.files import DAMAGE
 from faultsim.model import ModelInfo
 
 _FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP")
@@ -25,7 +26,7 @@ def read_images(files: Sequence[Path], model: ModelInfo, limit: int | None) -> A
     for file in chosen:
         try:
             images.append(_pixels(file, model))
-        except (ValueError, OSError, SyntaxError, TypeError, Image.DecompressionBombError) as error:
+        except (*DAMAGE, OSError, MemoryError, Image.DecompressionBombError) as error:
             raise InputError(f"cannot use the image {file}: {error}") from error
         if images[-1].shape != images[0].shape:
             raise InputError(f"the images {chosen[0]} and {file} differ in size")

@@ -120,3 +120,17 @@ def test_a_baked_batch_size_gives_the_same_outputs_and_activations(kind, batch, 
         return [(site.shape, site.channel_axis, np.round(site.bounds, 5).tolist()) for site in sites]
 
     assert activations(model) == activations(live)
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_an_export_from_training_mode_uses_the_running_statistics(dynamo, tmp_path):
+    module, x = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3)), torch.randn(4, 2)
+    module(x * 3 + 1)
+    model = faultsim.load_model(export(module, (x,), tmp_path / "net.onnx", dynamo=dynamo, free=False))
+    assert_same_outputs(module.eval(), model)
+
+
+def test_an_export_whose_dropout_is_still_random_is_refused(tmp_path):
+    path = export(torch.nn.Dropout(), (torch.ones(4, 2),), tmp_path / "net.onnx", dynamo=True, free=False)
+    with pytest.raises(faultsim.InputError, match=r"export the model after eval\(\)"):
+        faultsim.load_model(path)
