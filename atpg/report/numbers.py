@@ -1,6 +1,9 @@
 """Figures as people read them."""
 
+import re
 from dataclasses import dataclass
+
+_LONG_WORD = re.compile(r"(\S{36})\S{4,}(\S{12})")
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,11 @@ def percent(fraction: float) -> str:
 
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shortened(text: str) -> str:
+    """Without the middle of long names. TFLite joins the names of all the layers that it fuses."""
+    return _LONG_WORD.sub(r"\1...\2", text)
 
 
 def cell_text(cell: object) -> str:

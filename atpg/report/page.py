@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from atpg.report.numbers import Share as Share
-from atpg.report.numbers import cell_text
+from atpg.report.numbers import cell_text, shortened
 from atpg.report.numbers import percent as percent
 
 if TYPE_CHECKING:
@@ -67,7 +67,10 @@ def section(title: str, *parts: Markup | str) -> Section:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, text_columns: int = 1) -> Markup:
     """A table. The first `text_columns` are set left, and the rest are figures."""
-    cells = [[cell if isinstance(cell, Share | Markup) else cell_text(cell) for cell in row] for row in rows]
+    cells = [
+        [cell if isinstance(cell, Share | Markup) else _text_cell(cell_text(cell)) for cell in row]
+        for row in rows
+    ]
     context = {"headings": headings, "rows": cells, "text_columns": text_columns}
     return render("report/templates/table.html", context)
 
@@ -83,3 +86,8 @@ def plot(figure: "Figure", description: str) -> Markup:
 
 def png_address(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def _text_cell(text: str) -> str:
+    short = shortened(text)
+    return text if short == text else Markup('<abbr title="{}">{}</abbr>').format(text, short)

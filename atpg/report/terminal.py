@@ -3,7 +3,7 @@
 import pandas as pd
 
 from atpg.report import wording
-from atpg.report.numbers import cell_text
+from atpg.report.numbers import cell_text, shortened
 from atpg.report.wording import Summary, Table
 
 _MOST_ROWS = 24
@@ -15,7 +15,7 @@ def terminal_text(summary: Summary) -> str:
     headings, rows = wording.sets_table(summary, entries)
     remarks_last = [[row[0], *row[2:], row[1]] for row in (headings, *rows)]
     blocks = [
-        aligned(wording.group_table(summary, "layer")),
+        aligned(with_short_names(wording.group_table(summary, "layer"))),
         aligned(wording.group_table(summary, "kind")),
         aligned(wording.structural_table(summary)),
         aligned((remarks_last[0], remarks_last[1:]), text=(0, len(headings) - 1)) if len(rows) > 1 else "",
@@ -36,6 +36,13 @@ def aligned(table: Table, text: tuple[int, ...] = (0,), *, most_rows: int | None
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     left = len(rows) + 1 - len(lines)
     return "\n".join(lines + [f"... and {left:,} more in summary.json"] * bool(left))
+
+
+def with_short_names(table: Table) -> Table:
+    """With long names in the first column cut, if that leaves them all different."""
+    headings, rows = table
+    short = [[shortened(row[0]), *row[1:]] for row in rows]
+    return (headings, short) if len({row[0] for row in short}) == len(rows) else table
 
 
 def _printable(cell: object) -> str:

@@ -94,7 +94,8 @@ function layOut() {
     if (!tight || data.layers[l - 1]?.width !== layer.width) {
       make(group, "text", { class: "layer-width", x: middle, y: top + height + 16 }, layer.width);
     }
-    const short = layer.name.length > NAME_LENGTH ? `…${layer.name.slice(1 - NAME_LENGTH)}` : layer.name;
+    const [first] = layer.name.split(";"); // TFLite joins the names of all that it fuses
+    const short = first.length > NAME_LENGTH ? `…${first.slice(1 - NAME_LENGTH)}` : first;
     const place = `translate(${middle + (tight ? 3 : 0)} ${top - 8}) rotate(${tight ? -90 : -45})`;
     const label = make(group, "text", { class: "layer-name", transform: place, tabindex: 0, role: "button" }, short);
     make(label, "title", {}, layer.name);

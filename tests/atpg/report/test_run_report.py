@@ -33,6 +33,15 @@ def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(tmp_path):
     assert not re.search(r'(src|href)="(?!data:|#)', html)
 
 
+def test_long_names_do_not_push_the_figures_out_of_sight(tmp_path):
+    net = SmallMlp(act=";".join(f'net/"part"_{n}/Relu' for n in range(20)))
+    result = atpg.grade(net.load(tmp_path), net.data[:9], criteria=(), compare=False)
+    html = report_of(result, tmp_path)
+    assert max(map(len, str(result).splitlines())) < 100
+    assert f'<abbr title="{net.act.replace(chr(34), "&#34;")}">net/&#34;part&#34;_0/Relu;' in html
+    assert list(result.summary["sets"][0]["by_layer"]) == [net.act]
+
+
 def test_the_report_stays_small_for_a_long_list(tmp_path):
     net = SmallMlp()
     model = net.load(tmp_path)
