@@ -16,6 +16,7 @@ from faultsim.files import DAMAGE
 from faultsim.model import ModelInfo
 
 _FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP")
+_UNREADABLE: tuple[type[Exception], ...] = (*DAMAGE, OSError, MemoryError, Image.DecompressionBombError)
 
 
 def read_images(files: Sequence[Path], model: ModelInfo, limit: int | None) -> Array:
@@ -26,7 +27,7 @@ def read_images(files: Sequence[Path], model: ModelInfo, limit: int | None) -> A
     for file in chosen:
         try:
             images.append(_pixels(file, model))
-        except (*DAMAGE, OSError, MemoryError, Image.DecompressionBombError) as error:
+        except _UNREADABLE as error:
             raise InputError(f"cannot use the image {file}: {error}") from error
         if images[-1].shape != images[0].shape:
             raise InputError(f"the images {chosen[0]} and {file} differ in size")

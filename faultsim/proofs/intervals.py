@@ -208,7 +208,8 @@ def _quantize(network: Network, node: Node, inputs: Sequence[Box]) -> Box | None
 
 def _dequantize(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
     ends = (torch.cat(inputs[0][:2]) - node.attrs["zero"]) * node.attrs["scale"]
-    return _widened(*ends.aminmax(dim=0, keepdim=True), ends.abs().amax(0, keepdim=True) * 2 * ROUNDING)
+    low, high = ends.aminmax(dim=0, keepdim=True)
+    return _widened(low, high, ends.abs().amax(0, keepdim=True) * 2 * ROUNDING)
 
 
 def _requantize(network: Network, node: Node, inputs: Sequence[Box]) -> Box:

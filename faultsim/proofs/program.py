@@ -100,9 +100,10 @@ class Program:
         if (seconds := deadline - time.monotonic()) <= 0:
             return Answer.unknown
         solver, count = highspy.Highs(), len(costs)
-        effort = {"time_limit": seconds, "mip_max_nodes": nodes, "mip_max_improving_sols": 1}
-        for option, value in {"output_flag": False, "threads": 1, "presolve": presolve, **effort}.items():
-            solver.setOptionValue(option, value)  # type: ignore[call-overload]
+        options: dict[str, float | str] = {"output_flag": False, "threads": 1, "presolve": presolve}
+        options |= {"time_limit": seconds, "mip_max_nodes": nodes, "mip_max_improving_sols": 1}
+        for option, value in options.items():
+            solver.setOptionValue(option, value)
         everything = np.arange(count, dtype=np.int32)
         replies = [
             solver.addVars(count, self.low, self.high),

@@ -170,7 +170,7 @@ class _Prover:
             seen = self.probes.detected(self.faults[positions], label=self.label, threshold=self.threshold)
             positions = positions[~seen]
         unanswered = 0
-        for position in positions:
+        for position in positions.tolist():
             if self.late() or unanswered == _GIVE_UP:
                 break
             try:

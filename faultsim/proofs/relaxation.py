@@ -58,7 +58,8 @@ def _upper_bounds(network: Network, boxes: Boxes, name: str, rows: Tensor) -> Te
     for node in reversed(network.graph.needed(name)):
         if (weights := pending.pop(node.output, None)) is None:
             continue
-        box, pulled = boxes[node.output], {}
+        box = boxes[node.output]
+        pulled: dict[int, Tensor] = {}
         if (fixed := network.affine(node, boxes)) is not None:
             offset, pulled = network.pull(node, weights, fixed=fixed)
             add(weights, offset - box.slack, offset + box.slack)

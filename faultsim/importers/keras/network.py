@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from faultsim import limits
 from faultsim.arrays import Array
@@ -139,7 +140,7 @@ def _ports(model: Config) -> list[Port]:
     ]
 
 
-def _port(layer: Config, built_shape: Sequence[int | None] | None = None) -> Port:
+def _port(layer: Config, built_shape: Sequence[Any] | None = None) -> Port:
     config = layer["config"]
     name = layer_name(layer) + ("" if layer["class_name"] == "InputLayer" else "_input")
     shape = config.get("batch_shape") or config.get("batch_input_shape") or built_shape

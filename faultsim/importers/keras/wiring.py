@@ -17,7 +17,7 @@ Reference = tuple[str, int, int]
 
 @dataclass(frozen=True)
 class Wiring:
-    """`calls` has the arguments of each (layer, call), in an order in which they can run. Calls count from 0."""
+    """`calls` has the arguments of each (layer, call), in an order that can run. Calls count from 0."""
 
     inputs: list[str]
     calls: dict[tuple[str, int], list[Reference | float]]

@@ -27,7 +27,7 @@ def index(x: Value, indices: Sequence[Array | None]) -> Value:
 
 def along(x: Value, axis: int, indices: Array) -> Value:
     """Each element of `indices` picks along `axis`, from its own place on the other axes."""
-    grid = list(np.indices(indices.shape, sparse=True))
+    grid: list[Array] = list(np.indices(indices.shape, sparse=True))
     grid[x.axis(axis)] = indices
     return index(x, grid)
 

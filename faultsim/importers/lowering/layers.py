@@ -45,7 +45,7 @@ def linear(x: Value, weight: Value, bias: Value | None = None, *, input_zero: in
 
     def emit() -> str:
         return x.net.builder.dense(
-            x.emit(), weight.as_param(), bias and vector(bias), input_zero=input_zero or 0
+            x.emit(), weight.as_param(), vector(bias) if bias else None, input_zero=input_zero or 0
         )
 
     dtype = x.dtype if input_zero is None else "int32"
@@ -149,6 +149,6 @@ def attention(
         masks.append(net.plain(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool)))
     for one in masks:
         if one.dtype == "bool":
-            one = arithmetic.where(one, net.plain(np.float32(0)), net.plain(np.float32(-INF)))
+            one = arithmetic.where(one, *(net.plain(np.array(end, np.float32)) for end in (0, -INF)))
         scores = binary(scores, one, "add")
     return matmul(arithmetic.softmax(scores, -1), value)

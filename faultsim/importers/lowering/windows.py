@@ -70,7 +70,7 @@ def conv(
         return x.net.builder.conv(
             image,
             weight.as_param(),
-            bias and bias.as_param(),
+            bias.as_param() if bias else None,
             strides=window.strides,
             pads=window.pads,
             dilations=window.dilations,
@@ -113,8 +113,9 @@ def pool(x: Value, fn: str, window: Window, *, ceil_mode: bool = False, count_pa
     require(x.varies, "a pool of a constant is not supported")
     if x.rank == 5:  # the depth, then the planes: a maximum or a mean over a box can be taken in parts
         count, channels, depth, *plane = x.shape
-        along = Window(*([one[0], 1] for one in window[:3]), [window.pads[0], 0, window.pads[3], 0])
-        across = Window(*(one[1:] for one in window[:3]), [*window.pads[1:3], *window.pads[4:]])
+        kernel, strides, dilations, pads = window
+        along = Window([kernel[0], 1], [strides[0], 1], [dilations[0], 1], [pads[0], 0, pads[3], 0])
+        across = Window(kernel[1:], strides[1:], dilations[1:], [*pads[1:3], *pads[4:]])
         for part, shape in ((along, (channels, depth, -1)), (across, (-1, *plane))):
             x = movement.reshape(x, (count, *shape))
             x = pool(x, fn, part, ceil_mode=ceil_mode, count_pads=count_pads)

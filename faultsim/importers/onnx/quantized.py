@@ -119,7 +119,7 @@ class Quantization:
             pre = sums.emit()
             tensor = net.builder.requantize(
                 pre,
-                bias and layers.vector(bias),
+                layers.vector(bias) if bias else None,
                 unit / np.float32(scale),
                 rounding="float32",
                 zero=zero,

@@ -36,7 +36,7 @@ def _constant_of_shape(call: Call) -> Value:
 def _range(call: Call) -> Value:
     start, stop, step = (call[n].numbers().item() for n in range(3))
     call.net.spend([math.ceil((stop - start) / step)])
-    return call.net.plain(np.arange(start, stop, step, call[0].dtype))
+    return call.net.plain(np.arange(start, stop, step, dtype=call[0].dtype))
 
 
 def _folded(function: Callable[..., Array]) -> Operator:

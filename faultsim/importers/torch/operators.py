@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from faultsim.arrays import Array
 from faultsim.graph.builder import require
 from faultsim.importers.lowering import activations, arithmetic, layers, movement, windows
 from faultsim.importers.lowering.arithmetic import binary, unary
@@ -55,10 +56,8 @@ def _upsample(mode: str) -> Operator:
         factors = call.get("scale_factors") or listed or [None] * (x.rank - 2)
         for axis, factor in enumerate(factors, 2):
             size, length = x.shape[axis], call.shape[axis]
-            places, step = (
-                np.arange(length, dtype=np.float32),
-                np.float32(1 / factor if factor else size / length),
-            )
+            places: Array = np.arange(length, dtype=np.float32)
+            step = np.float32(1 / factor if factor else size / length)
             if length == size and mode != "exact":
                 continue
             if mode != "linear":
