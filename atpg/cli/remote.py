@@ -31,6 +31,7 @@ _ACTIONS = {
         remote_fetching.check,
     ),
     "upload": ("store a model", remote_sending.add_upload, remote_sending.upload),
+    "rename": ("give a model another name", remote_sending.add_rename, remote_sending.rename),
     "store": ("have a run's pattern set graded and stored", remote_sending.add_store, remote_sending.store),
     "submit": ("queue `atpg run` as a job", remote_sending.add_submit, remote_sending.submit),
     "campaign": ("queue `atpg simulate` as a job", remote_sending.add_campaign, remote_sending.campaign),

@@ -24,6 +24,11 @@ def add_upload(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="what to call it (default: the file's name)")
 
 
+def add_rename(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="its id or its name on the server")
+    parser.add_argument("name", metavar="NAME", help="its new name")
+
+
 def add_store(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", metavar="DIR", help="the --out folder of run, demo, compact or grade")
@@ -64,6 +69,12 @@ def upload(args: argparse.Namespace, client: Client) -> int:
     record = client.models.upload(options.open_model(args), name=args.name)
     print(f"The server holds it as {record.display_name!r}, with the id:", file=sys.stderr)
     print(record.id)
+    return DONE
+
+
+def rename(args: argparse.Namespace, client: Client) -> int:
+    record = client.models.rename(args.model, args.name)
+    print(f"The model {record.id[:12]} is now {record.display_name!r}.")
     return DONE
 
 

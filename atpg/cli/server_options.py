@@ -2,10 +2,7 @@
 
 import argparse
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
-
-from faultsim.errors import InputError
 
 if TYPE_CHECKING:
     from faultsim.remote.client import Client
@@ -46,9 +43,6 @@ def connect(args: argparse.Namespace) -> "Client":
 
 def _token(path: str | None) -> str | None:
     # There is no --token: the command line shows in the process list, and reports record it.
-    if path is None:
-        return os.environ.get(TOKEN_VARIABLE) or None
-    try:
-        return Path(path).read_text(encoding="utf-8-sig").strip()
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"cannot read the token in {path}: {error}") from None
+    from faultsim.remote.wire.transport import read_tokens
+
+    return read_tokens(path)[0] if path else os.environ.get(TOKEN_VARIABLE) or None

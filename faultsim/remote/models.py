@@ -24,7 +24,7 @@ class Models(Collection[pb.Model]):
         self._limits = server_limits
 
     def upload(self, model: Model, *, name: str | None = None) -> pb.Model:
-        """Send a model from `load_model`, unless the server has it already."""
+        """Send a model from `load_model`, unless the server has it already. Then it keeps its name there."""
         if not isinstance(model, Model):
             raise InputError(f"an upload needs a model from load_model, not a {type(model).__name__}")
         with suppress(NotFoundError):
@@ -46,6 +46,10 @@ class Models(Collection[pb.Model]):
         """Its inputs, outputs and fault sites: enough for `read_faults`. It has no weights."""
         return decode_model(self._look_up("DescribeModel", {"id": id_of(model)}))
 
+    def rename(self, model: Named, name: str) -> pb.Model:
+        # By id, as a retry would no longer find the old name.
+        return self._look_up("RenameModel", {"id": self.get(model).id, "display_name": name})
+
     def delete(self, resource: Named, *, force: bool = False) -> None:
         """With `force`, its fault lists, variants, pattern sets and finished jobs go too."""
         self._look_up("DeleteModel", {"id": id_of(resource), "force": force})
@@ -55,5 +59,8 @@ class Models(Collection[pb.Model]):
         if isinstance(model, Model):
             self.upload(model)
         elif not isinstance(model, str | ModelInfo | pb.Model):
-            raise InputError(f"give a model from load_model or a model's id, not a {type(model).__name__}")
+            raise InputError(
+                f"give a model's id or a model from load_model, which also takes a torch module, "
+                f"not a {type(model).__name__}"
+            )
         return model if isinstance(model, ModelInfo) else self.describe(model)

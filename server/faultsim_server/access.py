@@ -11,7 +11,7 @@ from pathlib import Path
 import grpc
 
 from faultsim.errors import InputError
-from faultsim.remote.wire.transport import check_token, read_pem, split_address
+from faultsim.remote.wire.transport import read_pem, read_tokens, split_address
 from faultsim_server import logs
 from faultsim_server.settings import Settings
 
@@ -80,15 +80,7 @@ def _digest(token: str) -> bytes:
 def _read_tokens(path: Path | None) -> list[str]:
     if path is None:
         return []
-    try:
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"cannot read the tokens in {path}: {error}") from None
-    tokens = [line for line in lines if line and not line.startswith("#")]
-    if not tokens:
-        raise InputError(f"{path} holds no token")
-    for token in tokens:
-        check_token(token)
+    tokens = read_tokens(path)
     if min(map(len, tokens)) < _SHORT_TOKEN:
         logs.event("a token is short enough to guess", {"file": path}, level=logging.WARNING)
     return tokens

@@ -117,6 +117,16 @@ class Models:
             with self._turn_of(id).borrow(1, check):
                 return self._table.find(id) or self._admit(folder, header, id, check)
 
+    def rename(self, name: str, new_name: str) -> pb.Model:
+        if not new_name:
+            raise InputError("the new name is empty")
+        with self._store.lock:
+            record = self.resolve(name)
+            record.display_name = new_name
+            self._table.update(record)
+        self._cache.evict(record.id)
+        return record
+
     def delete(self, name: str, *, force: bool) -> None:
         store = self._store
         with store.lock:

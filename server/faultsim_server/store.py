@@ -183,7 +183,8 @@ class Table(Generic[M]):
         return record
 
     def update(self, record: Any) -> None:
-        self._store.query(f"UPDATE {self.name} SET body = ? WHERE id = ?", _body(record), record.id)
+        sql = f"UPDATE {self.name} SET display_name = ?, body = ? WHERE id = ?"
+        self._store.query(sql, record.display_name, _body(record), record.id)
 
     def delete(self, id: str) -> None:
         with self._store.staging() as trash, self._store.lock:

@@ -2,6 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -80,6 +81,15 @@ def test_a_killed_dask_worker_changes_nothing(cluster, expected):
     workers[0].kill()
     assert len(workers) == 2 and client.jobs.get(job).state == Job.RUNNING
     assert client.jobs.matrix(client.jobs.wait(job)) == expected
+
+
+def test_a_scheduler_that_runs_already_can_be_named(cluster, expected, tmp_path):
+    work = replace(large(), faults=large().faults[:500])
+    with ServerProcess(tmp_path, "--dask", cluster.events("using Dask")[0]["scheduler"]) as server:
+        client = server.connect()
+        assert np.array_equal(
+            client.jobs.matrix(client.jobs.wait(submit(client, work))).bits, expected.bits[:500]
+        )
 
 
 def test_dask_listens_on_loopback_alone(cluster):

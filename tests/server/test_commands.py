@@ -137,4 +137,6 @@ def test_a_campaign_and_the_other_things_to_fetch(run):
     assert run("remote fetch model MODEL --out fetched")[0] == 0
     assert "act" in [site["name"] for site in json.loads(Path("fetched/model.json").read_text())["sites"]]
     assert run("remote upload small.onnx") == (0, f"{job['model']}\n")
+    assert run("remote rename MODEL 'rev B'")[0] == 0 and run("inspect 'rev B'")[1].startswith("rev B (onnx")
+    assert run("remote rename 'rev B' small")[0] == 0
     assert job["model"][:12] in run("remote list models")[1] and "limits" in run("remote info")[1]

@@ -28,6 +28,20 @@ def check_token(token: str) -> None:
         raise InputError("a token is one word of printable ASCII")
 
 
+def read_tokens(path: PathLike) -> list[str]:
+    """One or more, each on a line of its own. A line that starts with # is a comment."""
+    try:
+        lines = [line.strip() for line in Path(path).read_text(encoding="utf-8-sig").splitlines()]
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"cannot read the tokens in {path}: {error}") from None
+    tokens = [line for line in lines if line and not line.startswith("#")]
+    if not tokens:
+        raise InputError(f"{path} holds no token")
+    for token in tokens:
+        check_token(token)
+    return tokens
+
+
 def read_pem(path: PathLike | None) -> bytes | None:
     try:
         data = None if path is None else Path(path).read_bytes()

@@ -59,6 +59,11 @@ class ModelsStub:
                 request_serializer=faultsim__proto_dot_v1_dot_models__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=faultsim__proto_dot_v1_dot_models__pb2.ListModelsResponse.FromString,
                 _registered_method=True)
+        self.RenameModel = channel.unary_unary(
+                '/faultsim.v1.Models/RenameModel',
+                request_serializer=faultsim__proto_dot_v1_dot_models__pb2.RenameModelRequest.SerializeToString,
+                response_deserializer=faultsim__proto_dot_v1_dot_models__pb2.Model.FromString,
+                _registered_method=True)
         self.DeleteModel = channel.unary_unary(
                 '/faultsim.v1.Models/DeleteModel',
                 request_serializer=faultsim__proto_dot_v1_dot_models__pb2.DeleteModelRequest.SerializeToString,
@@ -101,6 +106,13 @@ class ModelsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RenameModel(self, request, context):
+        """Give a model another display name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteModel(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -129,6 +141,11 @@ def add_ModelsServicer_to_server(servicer, server):
                     servicer.ListModels,
                     request_deserializer=faultsim__proto_dot_v1_dot_models__pb2.ListModelsRequest.FromString,
                     response_serializer=faultsim__proto_dot_v1_dot_models__pb2.ListModelsResponse.SerializeToString,
+            ),
+            'RenameModel': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenameModel,
+                    request_deserializer=faultsim__proto_dot_v1_dot_models__pb2.RenameModelRequest.FromString,
+                    response_serializer=faultsim__proto_dot_v1_dot_models__pb2.Model.SerializeToString,
             ),
             'DeleteModel': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteModel,
@@ -248,6 +265,33 @@ class Models:
             '/faultsim.v1.Models/ListModels',
             faultsim__proto_dot_v1_dot_models__pb2.ListModelsRequest.SerializeToString,
             faultsim__proto_dot_v1_dot_models__pb2.ListModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenameModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/faultsim.v1.Models/RenameModel',
+            faultsim__proto_dot_v1_dot_models__pb2.RenameModelRequest.SerializeToString,
+            faultsim__proto_dot_v1_dot_models__pb2.Model.FromString,
             options,
             channel_credentials,
             insecure,

@@ -20,6 +20,7 @@ from faultsim.errors import InputError
 from faultsim.importers.loading import load_bytes
 from faultsim.model import Model
 from faultsim.simulator import Simulator
+from faultsim_server import logs
 from faultsim_server.jobs.shards import Outcome, Work
 from faultsim_server.jobs.tiles import Tile
 from faultsim_server.jobs.workers import Crew, WorkersLost
@@ -49,6 +50,7 @@ class DaskWorkers(ExitStack):
         except (OSError, ValueError) as error:
             self.close()
             raise InputError(f"cannot reach the Dask scheduler at {self._address}: {error}") from None
+        logs.event("using Dask", {"scheduler": self._address})
 
     @contextmanager
     def hire(self, simulator: Simulator, work: Work) -> Iterator[Crew]:

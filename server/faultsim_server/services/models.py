@@ -38,6 +38,9 @@ class Models:
         models, token = page(self._backend.store.models, request, self._backend)
         return pb.ListModelsResponse(models=models, next_page_token=token)
 
+    def RenameModel(self, request: pb.RenameModelRequest, call: Call) -> pb.Model:
+        return self._models.rename(request.id, checked_name(request.display_name))
+
     def DeleteModel(self, request: pb.DeleteModelRequest, call: Call) -> Empty:
         self._models.delete(request.id, force=request.force)
         return Empty()
