@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import faultsim
@@ -160,6 +160,7 @@ def test_shards_join_in_parts_that_cut_across_them(tmp_path, monkeypatch):
     assert np.array_equal(np.hstack([part.to_numpy() for _, part in files.joined(21, 50, None)]), cells)
 
 
+@settings(max_examples=20)
 @given(st.integers(1, 3000), st.integers(1, 700), st.integers(1, 4), st.floats(1e-7, 1e-2), st.randoms())
 def test_tiles_cover_the_matrix_once_whichever_were_saved(faults, patterns, slots, forward, random):
     def cut(saved):

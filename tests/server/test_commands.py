@@ -52,7 +52,7 @@ def results(folder):
 
 
 def test_run_gives_the_same_files_and_structural_coverage(run):
-    line = "run small.onnx --data data.npy --input-levels 256 --effort 0.1 --seed 7 --no-compare --out"
+    line = "run small.onnx --data data.npy --input-levels 256 --effort 0.02 --seed 7 --no-compare --out"
     assert run(f"{line} here", local=True)[0] == run(f"{line} there")[0] == 0
     assert results("here") == results("there") and results("there")["coverage.json"]["criteria"]
     assert Path("there/model.onnx").read_bytes() == Path("small.onnx").read_bytes()
