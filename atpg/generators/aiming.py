@@ -12,6 +12,7 @@ from faultsim.arrays import Array
 SAFETY = 2.0
 """The strength that is aimed at. Closing the ties and rounding move the effects a little."""
 _TIED = 0.25  # in score deviations: a lead that closing the ties takes away at little cost
+_FAIR = 0.1  # a strength that a few Gauss-Newton steps may still raise to 1
 _LOYALTY = 0.15  # what another label must gain, per goal, in the logarithm of the strength
 
 
@@ -34,12 +35,14 @@ class Aims:
     way: [goal, class], weights on the scores that pick the fault's most promising effect.
     need: the level of excitation at which that effect would be strong enough.
     stuck: the effect is too weak, and more excitation alone may not mend that.
+    effect: its size now, in the scores' units.
     """
 
     tops: Array
     way: Array
     need: Array
     stuck: Array
+    effect: Array
 
 
 class Aiming:
@@ -78,8 +81,28 @@ class Aiming:
         plain = (elements == 1) & (need < np.minimum(most / 2, 40 * nudge))
         stuck = ~known | ~(plain | (silent & (elements > 1)))
         return Aims(
-            tops, way, np.where(known, np.minimum(need, 0.95 * most), 0), stuck & (strength < 2 * SAFETY)
+            tops,
+            way,
+            np.where(known, np.minimum(need, 0.95 * most), 0),
+            stuck & (strength < 2 * SAFETY),
+            np.where(silent, 0, strength * self._needed),
         )
+
+    def upsets(self, patterns: Array, scores: Array, goals: Goals, tops: Array, most: int) -> ties.Upsets:
+        """For each pattern, the `most` goals that are nearest to being missed, of those with a fair effect."""
+        faults, classes = np.full((2, len(patterns), most), -1)
+        change = self._faulty(patterns, goals, nudged=False) - self._bench.scores(patterns)[goals.pattern]
+        ways = self.ways(scores[goals.pattern], change, tops[goals.pattern])
+        margins = ((scores[goals.pattern] + change) * ways).sum(axis=1)
+        order = np.argsort(margins, kind="stable")
+        order = order[self.strength(change, ways)[order] > _FAIR]
+        for pattern in range(len(patterns)):
+            mine = order[goals.pattern[order] == pattern][:most]
+            faults[pattern, : len(mine)], classes[pattern, : len(mine)] = (
+                goals.fault[mine],
+                ways[mine].argmax(axis=1),
+            )
+        return ties.Upsets(faults, classes)
 
     def ways(self, scores: Array, change: Array, tops: Array) -> Array:
         """For rows of good scores and of a fault's change to them, weights that pick the best effect."""
@@ -94,6 +117,11 @@ class Aiming:
     def strength(self, change: Array, ways: Array) -> Array:
         """The effects, as multiples of the least that detects once the ties are closed."""
         return np.asarray((change * ways).sum(axis=1) / self._needed)
+
+    def reached(self, scores: Array, goals: Goals, aims: Aims) -> Array:
+        """The effects, as multiples of the least that detects while the good scores are as they are."""
+        behind = np.maximum(-(scores[goals.pattern] * aims.way).sum(axis=1), 0) if self.tying else 0.0
+        return np.asarray(aims.effect / (behind + self._needed))
 
     def _promise(self, scores: Array, change: Array, tops: Array) -> Array:
         """[row, class]: the strength with which the class overtakes, less for one that is far behind."""

@@ -9,9 +9,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from atpg.compaction.covers import greedy_cover
-from atpg.generators import auto, fgsm, near_tie, noise, paper, selection
+from atpg.generators import auto, fgsm, near_tie, noise, paper, selection, starts
 from atpg.generators.bench import Bench
-from atpg.generators.budget import Budget, OutOfTimeError, Report
+from atpg.generators.budget import BLOCK, Budget, OutOfTimeError, Report
 from atpg.generators.pool import Pool
 from atpg.generators.problem import Generated, Problem
 from atpg.proving import prove_among
@@ -80,6 +80,8 @@ def generate(
         stopped = "interrupted"
     except OutOfTimeError:
         stopped = "time limit"
+        if method in _FLOWS and not len(pool):  # a first start, which compiles kernels, can take all the time
+            pool.add(problem.deliverable(starts.varied(bench, BLOCK)))
     return Generated(pool.inputs, pool.matrix, untestable, stopped)
 
 

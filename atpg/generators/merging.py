@@ -29,7 +29,7 @@ def merge(search: Search) -> None:
             return
         _round(search, team, weights)
         team = _swapped(team, search.trials, weights)
-        search.choose()
+        search.choose(team)
         lacking = search.found & ~team.hits.any(axis=0)
         weights[lacking] += 0.5
         merit = len(search.best), len(team) + int(lacking.sum())
@@ -64,9 +64,10 @@ def _round(search: Search, team: Trials, weights: Array) -> None:
     )
     weight = np.sqrt(weights[fault] / weights[own[pattern]]).clip(0.5, 2)
     goals = Goals(pattern, fault, weight)[np.argsort(-urgency, kind="stable")]
-    rate = 0.3 * 8.0 ** -rng.random(width)
+    rate = 0.3 * 25.0 ** -rng.random(width)
     pull = 0.03 * np.sqrt(kept.sum(axis=1))
-    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, _STEPS)
+    leak = 0.1 * rng.integers(2)
+    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, _STEPS, leak)
     search.improve(parents.patterns, goals, course)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from atpg.compaction.covers import best_subset, exact_cover
+from atpg.compaction.covers import best_subset, completed_cover, exact_cover
 from atpg.generators import starts, ties
 from atpg.generators.aiming import Goals
 from atpg.generators.bench import Bench
@@ -68,11 +68,18 @@ class Search:
             self.boldness = float(np.clip(self.boldness * (0.4 + new.usable.mean()), 0.02, 1.0))
         return new
 
-    def choose(self) -> None:
-        """Find the best set among the trials, and forget the oldest of the others."""
+    def choose(self, team: Trials | None = None) -> None:
+        """Find the best set among the trials, and forget the oldest of the others. `team` may be a start."""
+        if team:
+            self.trials += team
+        if not len(self.trials):
+            return
         bench, matrix = self.bench, DetectionMatrix.from_numpy(self.trials.hits)
         bench.budget.spent += _COVER_WORK
-        best = exact_cover(matrix)[0]
+        best = exact_cover(matrix, time_limit=0)[0]
+        if team:
+            start = np.arange(len(self.trials) - len(team), len(self.trials))
+            best = min(best, completed_cover(matrix, start), key=len)
         keep = np.arange(len(self.trials)) >= len(self.trials) - _KEPT
         keep[best] = True
         if bench.max_patterns and len(best) > bench.max_patterns:

@@ -1,6 +1,6 @@
 """Steer patterns towards many faults each: excite them, carry their effects out, and hold the ties."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,8 +13,12 @@ from faultsim.arrays import Array
 
 _AIM_EVERY = 12  # steps
 _LAST_RATE = 0.003
-_WARMTH = (0.3, 0.03)  # how loosely ties are held, at the first step and the last, in score deviations
+_WARMTH = (0.6, 0.06)  # how loosely ties are held, at the first step and the last, in score deviations
 _FOCUS = (0.5, 0.05)
+_URGING = 2.3  # a goal's weight grows by this at each aim that finds it unmet
+_UPSETS = 6  # goals of one pattern that the last, exact steps attend to
+_SPARING = 0.5  # the share of the patterns in which those steps tie only what the goals need
+_CLOSING_STEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +65,9 @@ class Steering:
             good = bench.linearize(patterns, tensors, leak=leak)
             if step % _AIM_EVERY == 0:
                 aims = self._aiming.aim(patterns, good, goals, tops, course.free & (done < 0.6))
+                if step:
+                    lags = self._aiming.reached(good.scores, goals, aims) < 1
+                    goals = replace(goals, weight=goals.weight * np.where(lags, _URGING, 1))
                 tops, followed = aims.tops, np.flatnonzero(aims.stuck)[:affordable]
             level = excitation.measure(good.tensors, goals.pattern, goals.fault)[0]
             forces = goals.weight * _lack(level / np.maximum(aims.need, 1e-30)) * (aims.need > 0)
@@ -79,7 +86,11 @@ class Steering:
         scores = bench.linearize(patterns).scores
         near = scores.max(axis=1, keepdims=True) - scores < self._aiming.zone
         tops = np.where(near[np.arange(len(near)), tops], tops, scores.argmax(axis=1))
-        return ties.close(bench, patterns, tops, np.maximum(near.sum(axis=1) - 1, 1), steps=3)
+        upsets = self._aiming.upsets(patterns, scores, goals, tops, _UPSETS)
+        # Ties that no goal needs detect other faults by chance, but in a narrow network they cost the goals.
+        sparing = (upsets.faults >= 0).any(axis=1) & (bench.rng.random(len(tops)) < _SPARING)
+        rivals = np.where(sparing, 0, np.maximum(near.sum(axis=1) - 1, 1))
+        return ties.close(bench, patterns, tops, rivals, steps=_CLOSING_STEPS, upsets=upsets)
 
     def _hold_ties(self, scores: Array, goals: Goals, aims: Aims, pull: Array, warmth: Array) -> Array:
         """Weights on the scores: the cross-entropy's, with a target that shares the lead among the rivals."""
@@ -87,7 +98,8 @@ class Steering:
         if not self._aiming.tying:
             return target
         rows = np.arange(len(scores))
-        np.maximum.at(target, goals.pattern, aims.way * goals.weight[:, None])
+        wish = np.maximum(_lack(self._aiming.reached(scores, goals, aims) / (2 * SAFETY)), 0.1)
+        np.maximum.at(target, goals.pattern, aims.way * (goals.weight * wish)[:, None])
         target[rows[:, None], ties.nearest(scores, aims.tops)] += pull[:, None]
         target[rows, aims.tops] = 1.5 * target.max(axis=1)
         shares = softmax(scores / (warmth * deviation))

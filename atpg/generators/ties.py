@@ -1,12 +1,29 @@
-"""Closing ties: move a pattern until its rival classes trail the top one by just over the guard."""
+"""Closing ties: move a pattern until its rival classes trail the top one by just over the guard.
+
+A detection is a set of inequalities: the top class leads every rival in the good network, and trails one in the
+faulty network. Gradient ascent comes near them, and Gauss-Newton steps meet them to a fraction of the guard.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from atpg.generators.bench import Bench
+from atpg.generators import moves
+from atpg.generators.bench import Bench, Linear
 from faultsim.arrays import Array
 
 MOST_RIVALS = 9
-_MOVES = 48
+_FAULTY_LEAD = 2.0  # to aim at, as a multiple of the least: rounding to the grid takes some away
+_TIGHT = 1.2  # a lead of this multiple of the least is not worth shortening
+
+
+@dataclass(frozen=True, eq=False)
+class Upsets:
+    """[pattern, slot]: under each of `faults`, that one of `classes` should take the lead. -1 is no fault."""
+
+    faults: Array
+    classes: Array
 
 
 def least_lead(bench: Bench) -> float:
@@ -15,140 +32,150 @@ def least_lead(bench: Bench) -> float:
     return guard + max(guard / 100, 5e-5) if step is None else max(guard, step / 2) + step / 2
 
 
-def close(bench: Bench, patterns: Array, tops: Array, rivals: Array, *, steps: int = 5) -> Array:
-    """Patterns on the input grid, at which class `tops` barely leads its nearest `rivals` classes.
-
-    Where so many cannot be tied, fewer are. The moves are as short as Gauss-Newton steps make them.
-    """
-    patterns, rivals = patterns.copy(), np.minimum(rivals, MOST_RIVALS)
-    aim = least_lead(bench)
-    moving = np.arange(len(patterns))
-    for step in range(steps):
-        linear = bench.linearize(patterns[moving])
-        order = nearest(linear.scores, tops[moving])
-        rows = np.stack(
-            [linear.gradient(_lead_weights(linear.scores, tops[moving], r)) for r in order.T], axis=1
-        )
-        if not step:
-            slopes, classes = rows.copy(), order.copy()
-        slopes[moving], classes[moving] = rows, order
-        errors = _errors(_leads(linear.scores, tops[moving], order), aim, rivals[moving])
-        move = _shortest_move(bench, patterns[moving], rows * (errors != 0)[..., None], errors)
-        before = np.linalg.norm(errors, axis=1)
-        after = _advance(bench, patterns, moving, move, before, tops, rivals)
-        unfinished = after > _close_enough(bench, rows, aim)
-        stalled = moving[unfinished & (after > 0.85 * before)]
-        rivals[stalled] = np.maximum(np.minimum(rivals[stalled], order.shape[1]) * 2 // 3, 1)
-        moving = moving[unfinished]
-        if not len(moving):
-            break
-    return _settle(bench, bench.space.snap(patterns), tops, rivals, classes, slopes)
-
-
 def nearest(scores: Array, tops: Array) -> Array:
     """int [pattern, rival]: the other classes, best first, as many as may be tied."""
     others = np.where(np.arange(scores.shape[1]) == tops[:, None], np.inf, -scores)
     return np.argsort(others, axis=1, kind="stable")[:, : min(MOST_RIVALS, scores.shape[1] - 1)]
 
 
+def close(
+    bench: Bench, patterns: Array, tops: Array, rivals: Array, *, steps: int, upsets: Upsets | None = None
+) -> Array:
+    """Patterns on the input grid, at which class `tops` barely leads its nearest `rivals` classes.
+
+    Where so many cannot be tied, fewer are, and an upset that cannot be brought about is given up.
+    """
+    none = np.zeros((len(patterns), 0), int)
+    closing = _Closing(bench, patterns, tops, rivals, upsets or Upsets(none, none))
+    moving = np.arange(len(patterns))
+    for step in range(steps):
+        if len(moving):
+            moving = closing.step(moving, first=not step)
+    return closing.settled()
+
+
+class _Closing:
+    """A pattern's conditions are the good leads over its nearest classes, and then its upsets' leads."""
+
+    def __init__(self, bench: Bench, patterns: Array, tops: Array, rivals: Array, upsets: Upsets) -> None:
+        self._bench, self._patterns, self._tops = bench, patterns.copy(), tops
+        self._faults, self._winners = upsets.faults.copy(), upsets.classes
+        self._rivals, self._least = np.minimum(rivals, MOST_RIVALS), least_lead(bench)
+
+    def step(self, which: Array, *, first: bool) -> Array:
+        """Move these patterns once, and return those that should move again."""
+        bench = self._bench
+        values, classes, slopes_of = self._read(self._patterns[which], which)
+        slopes, good = slopes_of(), classes.shape[1]
+        if first:
+            self._slopes, self._classes = slopes[:, :good].copy(), classes.copy()
+        self._slopes[which], self._classes[which] = slopes[:, :good], classes
+        low, high = self._bounds(which, good)
+        errors = np.clip(values, low, high) - values
+        before = np.linalg.norm(errors, axis=1)
+        move = moves.shortest(bench.space, self._patterns[which], slopes, low - values, high - values)
+        trying = np.flatnonzero(before > 0)
+        for share in (1.0, 0.4, 0.1):
+            if not len(trying):
+                break
+            trial = bench.clip(self._patterns[which[trying]] + share * move[trying])
+            values = self._read(trial, which[trying])[0]
+            left = np.clip(values, low[trying], high[trying]) - values
+            better = np.linalg.norm(left, axis=1) < before[trying]
+            self._patterns[which[trying[better]]], errors[trying[better]] = trial[better], left[better]
+            trying = trying[~better]
+        after = np.linalg.norm(errors, axis=1)
+        unfinished = after > max(self._least / 2, 2 * (bench.model.score_step or 0.0))
+        stalled = unfinished & (after > 0.8 * before)
+        self._ask_less(which[stalled], errors[stalled], good)
+        return which[unfinished]
+
+    def _ask_less(self, which: Array, errors: Array, good: int) -> None:
+        """Ties that no fault asks for go first, and then the upset that is furthest off."""
+        tied = self._rivals[which] > self._fewest(which)
+        self._rivals[which] = np.maximum(np.minimum(self._rivals[which], good) // 2, self._fewest(which))
+        if self._faults.shape[1]:
+            self._faults[which[~tied], errors[~tied, good:].argmax(axis=1)] = -1
+
+    def _fewest(self, which: Array) -> Array:
+        return (self._faults[which] < 0).all(axis=1).astype(int)
+
+    def _bounds(self, which: Array, good: int) -> tuple[Array, Array]:
+        wanted = np.where(self._faults[which] >= 0, _FAULTY_LEAD * self._least, -np.inf)
+        low = np.column_stack([np.full((len(which), good), self._least), wanted])
+        return low, np.where(
+            np.arange(low.shape[1]) < np.minimum(self._rivals[which, None], good), low, np.inf
+        )
+
+    def _read(self, patterns: Array, which: Array) -> tuple[Array, Array, Callable[[], Array]]:
+        """The conditions' values [pattern, condition], the nearest classes, and what gives the slopes."""
+        bench, tops, faults = self._bench, self._tops[which], self._faults[which]
+        good = bench.linearize(patterns)
+        classes, (owner, slot) = nearest(good.scores, tops), np.nonzero(faults >= 0)
+        values = np.column_stack([_leads(good.scores, tops, classes), np.zeros(faults.shape)])
+        upset, winners = (owner, classes.shape[1] + slot), self._winners[which[owner], slot]
+        if len(owner):
+            faulty = bench.linearize(patterns[owner], faults=bench.problem.faults[faults[owner, slot]])
+            values[upset] = _leads(faulty.scores, winners, tops[owner, None])[:, 0]
+
+        def slopes() -> Array:
+            rows = np.zeros((*values.shape, bench.size), np.float32)
+            for place, rival in enumerate(classes.T):
+                rows[:, place] = _slope(good, tops, rival)
+            if len(owner):
+                rows[upset] = _slope(faulty, winners, tops[owner])
+            return rows
+
+        return values, classes, slopes
+
+    def settled(self) -> Array:
+        """Choose the rounding, by the simulator's own scores: the tightest ties in which the guard holds."""
+        bench, least, step = self._bench, self._least, self._bench.model.score_step
+        patterns, ceilings = bench.space.snap(self._patterns), self._ceilings()
+        best, best_slack = patterns.copy(), np.full(len(patterns), np.inf)
+        which, room = np.arange(len(patterns)), np.zeros(len(patterns))
+        # An integer network's scores jump at random under small moves, so there it takes more draws.
+        for _ in range(8 if step is None else 32):
+            scores, tops = bench.scores(patterns), self._tops[which]
+            lead = _leads(scores, tops, nearest(scores, tops))[:, 0]
+            leads = _leads(scores, tops, self._classes[which])
+            holds = lead >= least - (step or 0.0) / 4
+            excess = np.maximum(leads - np.maximum(ceilings[which], _TIGHT * least), 0)
+            slack = np.where(holds, np.sqrt(excess).sum(axis=1), np.inf)
+            better = (slack < best_slack[which]) | np.isinf(best_slack[which])
+            best[which[better]], best_slack[which[better]] = patterns[better], slack[better]
+            short = np.minimum(least - lead, step or 4 * least + 2 * room)
+            room = np.where(holds, room * 0.6, room + (0.5 if step else 1.0) * short + 0.02 * least)
+            patterns, which, room, leads = (part[slack > 0] for part in (patterns, which, room, leads))
+            if not len(which):
+                break
+            inset = np.minimum((ceilings[which] - least) / 2, least)
+            low = least + np.maximum(room[:, None], inset)
+            high = np.maximum(ceilings[which] - inset, low)
+            move = moves.by_levels if bench.space.levels else moves.shortest
+            patterns = bench.space.snap(
+                patterns + move(bench.space, patterns, self._slopes[which], low - leads, high - leads)
+            )
+        return best
+
+    def _ceilings(self) -> Array:
+        """[pattern, rival]: the longest good leads that keep the ties, and that the faults still overturn."""
+        every, good = np.arange(len(self._patterns)), self._classes.shape[1]
+        values, classes, _ = self._read(self._patterns, every)
+        limits = np.full((len(every), max(self._bench.model.score_count, 2)), np.inf)
+        limits[every[:, None], classes] = self._bounds(every, good)[1][:, :good]
+        for slot, winner in enumerate(self._winners.T):
+            lead = np.where(classes == winner[:, None], values[:, :good], np.inf).min(axis=1)
+            limit = lead + values[:, good + slot] - self._least
+            counts = (self._faults[:, slot] >= 0) & (limit > self._least / 2)
+            np.minimum.at(limits, (every[counts], winner[counts]), np.maximum(limit[counts], self._least))
+        return np.take_along_axis(limits, self._classes, 1)
+
+
 def _leads(scores: Array, tops: Array, classes: Array) -> Array:
     return np.take_along_axis(scores, tops[:, None], 1) - np.take_along_axis(scores, classes, 1)
 
 
-def _lead_weights(scores: Array, tops: Array, rival: Array) -> Array:
-    columns = np.arange(scores.shape[1])
-    return (columns == tops[:, None]).astype(np.float32) - (columns == rival[:, None])
-
-
-def _errors(leads: Array, aim: Array | float, rivals: Array) -> Array:
-    """How far each lead should change. A class that is not to be tied need only stay behind."""
-    errors = aim - leads
-    return np.where(np.arange(leads.shape[1]) < rivals[:, None], errors, np.maximum(errors, 0))
-
-
-def _close_enough(bench: Bench, slopes: Array, aim: float) -> Array:
-    """[pattern]: the error that rounding to the grid brings anyway, or that no new slopes are needed for."""
-    rounding = np.linalg.norm(slopes, axis=(1, 2)) * bench.space.step / 2
-    return np.maximum(rounding, max(aim, 2 * (bench.model.score_step or 0.0)))
-
-
-def _advance(
-    bench: Bench, patterns: Array, moving: Array, move: Array, before: Array, tops: Array, rivals: Array
-) -> Array:
-    """Take the longest share of each move that helps, in place, and return the errors that are left."""
-    after, trying = before.copy(), np.arange(len(moving))
-    for share in (1.0, 0.4, 0.1):
-        which = moving[trying]
-        trial = bench.clip(patterns[which] + share * move[trying])
-        scores = bench.linearize(trial).scores
-        leads = _leads(scores, tops[which], nearest(scores, tops[which]))
-        error = np.linalg.norm(_errors(leads, least_lead(bench), rivals[which]), axis=1)
-        better = error < before[trying]
-        patterns[which[better]], after[trying[better]] = trial[better], error[better]
-        trying = trying[~better]
-        if not len(trying):
-            break
-    return after
-
-
-def _shortest_move(bench: Bench, patterns: Array, slopes: Array, errors: Array) -> Array:
-    """The shortest move inside the input range that changes the leads by `errors`, to first order."""
-    scale = np.maximum(np.linalg.norm(slopes, axis=(1, 2)), 1e-20)
-    slopes, errors = slopes / scale[:, None, None], np.clip(errors / scale[:, None], -1e20, 1e20)
-    damping = 1e-5 * np.eye(errors.shape[1])
-    move, free = np.zeros_like(patterns), np.ones(patterns.shape, bool)
-    for _ in range(4):
-        usable = slopes * free[:, None]
-        rest = errors[..., None] - slopes @ move[..., None]
-        pulls = np.linalg.solve(usable @ usable.transpose(0, 2, 1) + damping, rest).astype(np.float32)
-        wanted = patterns + move + (pulls.transpose(0, 2, 1) @ usable)[:, 0]
-        move = bench.clip(wanted) - patterns
-        free &= (wanted >= bench.space.low) & (wanted <= bench.space.high)
-    return move
-
-
-def _settle(
-    bench: Bench, patterns: Array, tops: Array, rivals: Array, classes: Array, slopes: Array
-) -> Array:
-    """Choose the rounding, by the simulator's own scores: the tightest ties in which the guard holds."""
-    least, step = least_lead(bench), bench.model.score_step
-    best, best_slack = patterns.copy(), np.full(len(patterns), np.inf)
-    tied, room = np.arange(classes.shape[1]) < rivals[:, None], np.zeros(len(patterns))
-    # An integer network's scores jump at random under small moves, so there it takes more draws.
-    for _ in range(8 if step is None else 32):
-        scores = bench.scores(patterns)
-        lead = _leads(scores, tops, nearest(scores, tops))[:, 0]
-        leads = _leads(scores, tops, classes)
-        holds = lead >= least - (step or 0.0) / 4
-        slack = np.where(holds, (np.sqrt(np.abs(leads)) * tied).sum(axis=1), np.inf)
-        better = (slack < best_slack) | np.isinf(best_slack)
-        best[better], best_slack[better] = patterns[better], slack[better]
-        short = np.minimum(least - lead, step or 4 * least + 2 * room)
-        room = np.where(holds, room * 0.6, room + (0.5 if step else 1.0) * short + 0.02 * least)
-        errors = _errors(leads, (least + room)[:, None], rivals)
-        active = slopes * (tied | (errors > 0))[..., None]
-        if bench.space.levels:
-            patterns = _move_by_levels(bench, patterns, active, errors)
-        else:
-            patterns = bench.clip(patterns + _shortest_move(bench, patterns, active, errors))
-    return best
-
-
-def _move_by_levels(bench: Bench, patterns: Array, slopes: Array, errors: Array) -> Array:
-    """Move, again and again, the one element whose next level takes the most off the squared error."""
-    space, rows = bench.space, np.arange(len(patterns))
-    patterns, errors, changes = patterns.copy(), errors.astype(np.float32), slopes * np.float32(space.step)
-    sizes = (changes**2).sum(axis=1)
-    for _ in range(_MOVES):
-        pull = (errors[:, None] @ changes)[:, 0]
-        allowed = np.where(
-            pull > 0, patterns < space.high - space.step / 2, patterns > space.low + space.step / 2
-        )
-        gains = np.where(allowed, 2 * np.abs(pull) - sizes, 0)
-        element = gains.argmax(axis=1)
-        way = np.sign(pull[rows, element]) * (gains[rows, element] > 0)
-        if not way.any():
-            break
-        patterns[rows, element] += way * space.step
-        errors -= way[:, None] * changes[rows, :, element]
-    return space.snap(patterns)
+def _slope(linear: Linear, ahead: Array, behind: Array) -> Array:
+    columns = np.arange(linear.scores.shape[1])
+    return linear.gradient((columns == ahead[:, None]).astype(np.float32) - (columns == behind[:, None]))
