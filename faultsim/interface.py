@@ -58,7 +58,8 @@ class BaseSimulator(ABC):
 
         This guides a search and judges nothing: an integer model runs without its rounding, so that
         gradients pass straight through, and its patterns need not be whole numbers. With `faults`,
-        pattern n runs under fault n. A clipped activation passes on the share `leak` of its gradient.
+        pattern n runs under fault n. A clipped activation passes on the share `leak` of its gradient,
+        where going uphill would lead back into its range.
         """
 
     @abstractmethod

@@ -13,7 +13,9 @@ from atpg.generators.trials import Trials
 from faultsim.arrays import Array
 
 _STEPS = 60
+_LEAK = 0.3
 _PATIENCE = 12  # rounds that bring nothing
+_GROWTH = 0.12  # of a weight, for each pattern that was steered to the fault in vain
 _SPARE = 0.1  # what a second detection is worth: it frees the first pattern for other faults
 
 
@@ -31,7 +33,7 @@ def merge(search: Search) -> None:
         team = _swapped(team, search.trials, weights)
         search.choose(team)
         lacking = search.found & ~team.hits.any(axis=0)
-        weights[lacking] += 0.5
+        weights[lacking] += _GROWTH * search.width / max(lacking.sum(), 1)
         merit = len(search.best), len(team) + int(lacking.sum())
         stale, record = (0, merit) if merit < record or not record[1] else (stale + 1, record)
 
@@ -66,8 +68,7 @@ def _round(search: Search, team: Trials, weights: Array) -> None:
     goals = Goals(pattern, fault, weight)[np.argsort(-urgency, kind="stable")]
     rate = 0.3 * 25.0 ** -rng.random(width)
     pull = 0.03 * np.sqrt(kept.sum(axis=1))
-    leak = 0.1 * rng.integers(2)
-    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, _STEPS, leak)
+    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, _STEPS, _LEAK)
     search.improve(parents.patterns, goals, course)
 
 

@@ -27,7 +27,7 @@ class Course:
 
     tops: the label to end with. free: whether another label may be taken, if it suits the goals better.
     pull: how hard to tie the classes that no goal asks for. rate: the first step, as a share of the range.
-    leak: the share of the gradient that passes a clipped activation at first.
+    leak: the share of the gradient that passes a clipped activation at first, to draw it back in.
     """
 
     tops: Array
@@ -61,7 +61,7 @@ class Steering:
         budget = bench.budget
         affordable = int(np.clip(budget.pass_cost(len(patterns)) / budget.pattern_cost, 8, bench.batch))
         for step, done in enumerate(np.linspace(0, 1, course.steps)):
-            leak = course.leak * max(1 - 2 * done, 0.0)
+            leak = course.leak * max(1 - 1.4 * done, 0.0)
             good = bench.linearize(patterns, tensors, leak=leak)
             if step % _AIM_EVERY == 0:
                 aims = self._aiming.aim(patterns, good, goals, tops, course.free & (done < 0.6))
@@ -78,7 +78,7 @@ class Steering:
             pulls = self._hold_ties(good.scores, goals, aims, course.pull, _between(_WARMTH, done))
             gradient = good.gradient(pulls, pushes)
             if len(followed):
-                gradient += self._follow(patterns, good, goals[followed], aims.way[followed], leak)
+                gradient += self._follow(patterns, good, goals[followed], aims.way[followed])
             rate = _between((course.rate, np.minimum(course.rate / 4, _LAST_RATE)), done**2)
             patterns = bench.clip(patterns + bench.span * rate[:, None] * adam.direction(gradient))
         if not bench.by_label:
@@ -105,10 +105,10 @@ class Steering:
         shares = softmax(scores / (warmth * deviation))
         return np.asarray((target - shares * target.sum(axis=1, keepdims=True)) / deviation)
 
-    def _follow(self, patterns: Array, good: Linear, goals: Goals, ways: Array, leak: float) -> Array:
+    def _follow(self, patterns: Array, good: Linear, goals: Goals, ways: Array) -> Array:
         """The gradient of the faults' own effects. It costs a pass of the faulty network for each goal."""
         bench, owners = self._bench, goals.pattern
-        faulty = bench.linearize(patterns[owners], faults=bench.problem.faults[goals.fault], leak=leak)
+        faulty = bench.linearize(patterns[owners], faults=bench.problem.faults[goals.fault])
         forces = goals.weight * _lack(
             self._aiming.strength(faulty.scores - good.scores[owners], ways) / SAFETY
         )
@@ -116,7 +116,7 @@ class Steering:
             return np.zeros_like(patterns)
         # Goals of one pattern that take the same way share the good network's gradient.
         cases, case = np.unique(np.column_stack([owners, ways])[weak], axis=0, return_inverse=True)
-        shared = bench.linearize(patterns[cases[:, 0].astype(int)], leak=leak).gradient(cases[:, 1:])[case]
+        shared = bench.linearize(patterns[cases[:, 0].astype(int)]).gradient(cases[:, 1:])[case]
         slopes = faulty.gradient(ways)[weak] - shared
         sizes = np.linalg.norm(slopes, axis=1) + 1e-5 * np.linalg.norm(shared, axis=1) + 1e-30
         mixing = (np.arange(len(patterns))[:, None] == owners[weak]) * (self._force * forces[weak] / sizes)

@@ -13,6 +13,7 @@ _LONGEST = 4  # times that: a fault that resists needs a slow descent more than 
 _TRIES = 40
 _PATIENCE = 3  # rounds that find nothing, once every fault has had a try
 _COMPANY = 8
+_LEAK = 0.4
 
 
 def hunt(search: Search) -> None:
@@ -57,7 +58,6 @@ def _round(search: Search, own: Array, left: Array, tries: Array) -> None:
     goals.weight[:count] *= 2.0 ** rng.uniform(0, 1, count)
     pull = np.where(tries == 0, 0.1, 0.0)
     rate = np.where(afresh | (tries == 0), 0.25, 0.2 * 4.0 ** -rng.random(count))
-    leak = 0.1 * rng.integers(2)
     affordable = bench.budget.left / (3 * bench.budget.pass_cost(count))
     steps = int(max(min(_STEPS * min(1 + tries.mean() / 3, _LONGEST), affordable), _STEPS))
-    search.improve(patterns, goals, Course(tops, np.ones(count, bool), pull, rate, steps, leak))
+    search.improve(patterns, goals, Course(tops, np.ones(count, bool), pull, rate, steps, _LEAK))

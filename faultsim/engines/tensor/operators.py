@@ -32,8 +32,27 @@ class Call(NamedTuple):
         return [x.reshape(len(x), *(1,) * (len(self.shape) + 1 - x.ndim), *x.shape[1:]) for x in self.inputs]
 
     def clip(self, x: Tensor, low: float, high: float) -> Tensor:
-        clipped = torch.relu(x) if (low, high) == (0, math.inf) else x.clamp(low, high)
-        return clipped + self.leak * _gradient_of(x - clipped) if self.leak else clipped
+        if self.leak:
+            return _LeakyClip.apply(x, low, high, self.leak)
+        return torch.relu(x) if (low, high) == (0, math.inf) else x.clamp(low, high)
+
+
+class _LeakyClip(torch.autograd.Function):
+    """Where it clips, a share of the gradient passes if going uphill would lead back into the range.
+
+    A leak in both directions spends the input on driving saturated neurons further out, to no effect.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, low: float, high: float, leak: float) -> Tensor:
+        clipped = x.clamp(low, high)
+        ctx.inwards, ctx.leak = (clipped - x).sign_(), leak
+        return clipped
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        passed = (gradient * ctx.inwards).clamp_(min=0).mul_(ctx.inwards)
+        return (gradient - gradient * ctx.inwards.abs()).add_(passed, alpha=ctx.leak), None, None, None
 
 
 def _gradient_of(x: Tensor) -> Tensor:
