@@ -115,8 +115,9 @@ def clients(threads: int) -> None:
         running, peak = [pool.submit(right, server.address, number) for number in range(CLIENTS)], idle
         while wait(running, 0.05).not_done:
             peak = max(peak, process.memory_info().rss)
+        answers = sum(one.result() for one in running)
         print(
-            f"{CLIENTS} clients: {sum(one.result() for one in running)} of {CLIENTS * ROUNDS} answers right in "
+            f"{CLIENTS} clients: {answers} of {CLIENTS * ROUNDS} answers right in "
             f"{time.perf_counter() - started:.1f} s. With --memory {MEMORY}, the server went from "
             f"{idle >> 20} MiB to a peak of {peak >> 20} MiB."
         )

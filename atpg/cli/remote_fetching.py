@@ -95,7 +95,7 @@ def fetch_job(client: Client, id: str, out: Path) -> int:
         return DONE if _fetch_set(client, job.pattern_set, out)["requirement_met"] else NOT_MET
     matrix, faults = client.jobs.matrix(job), client.fault_lists.fetch(job.fault_list)
     columns = {"detections": matrix.counts(), "first_pattern": matrix.first_detections()}
-    writers = {
+    writers: dict[str, run_folder.Writer] = {
         run_folder.MATRIX: matrix.save,
         run_folder.FAULTS: partial(faultsim.write_faults, faults=faults, columns=columns),
     }

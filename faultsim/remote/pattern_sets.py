@@ -141,7 +141,7 @@ class PatternSets(Collection[pb.PatternSet]):
         `patterns` is what was applied: a delivery, or a stored set with the `positions` of a delivery.
         """
         if isinstance(patterns, Delivery):
-            patterns, positions = patterns.source, patterns.positions
+            positions, patterns = patterns.positions, patterns.source
         request = Outgoing(
             pb.DiagnoseRequest(pattern_set=id_of(patterns), positions=positions, top=top, noise=noise)
         )

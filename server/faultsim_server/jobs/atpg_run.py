@@ -62,7 +62,7 @@ def check_run(run: AtpgRun, model: ModelInfo, faults: FaultList | None, arrays: 
     from atpg.job import checked_data
 
     option = run_options(run, model, faults, arrays).get
-    Requirements(*map(option, ("max_patterns", "max_bytes", "min_coverage", "time_limit")))
+    Requirements(option("max_patterns"), option("max_bytes"), option("min_coverage"), option("time_limit"))
     observation.resolve(option("observe"), model)
     data = checked_data(model, option("data"))
     atpg.InputSpace.for_model(

@@ -14,6 +14,7 @@ from typing import Any
 
 import dask
 import distributed
+from distributed.comm.core import CommClosedError
 
 from faultsim.arrays import Array
 from faultsim.errors import InputError
@@ -30,7 +31,7 @@ _LOSSES = (
     ConnectionError,
     TimeoutError,
     CancelledError,
-    distributed.comm.CommClosedError,
+    CommClosedError,
     distributed.KilledWorker,
 )
 

@@ -12,6 +12,7 @@ from faultsim.importers.loading import load_bytes
 from faultsim.interface import BaseSimulator
 from faultsim.model import ModelInfo
 from faultsim.remote.errors import DeadlineError, NotFoundError, ServerError
+from faultsim_proto.v1 import simulation_pb2
 from tests.support import devices
 from tests.support.service import BY_OUTPUT, endless, large, until
 from tests.support.small_mlp import DEAD, SmallMlp
@@ -79,13 +80,16 @@ def test_every_method_agrees(both, model, count):
     assert both[1].activations(x, []) == {}
 
 
-def test_gradients_agree(both, model):
+def test_gradients_agree_even_when_the_server_has_lost_the_tape(both, model, monkeypatch):
     x, faults = NET.data[:16], NET.stuck_at(model)
     (values, local), (sent, remote) = (
         one.linearize(x, ["out", "sum"], faults=faults, leak=0.1) for one in both
     )
     assert all(np.array_equal(values[name], sent[name]) for name in values)
     assert np.array_equal(local(values), remote(values)) and local(values).any()
+    request = simulation_pb2.PullbackRequest
+    monkeypatch.setattr(simulation_pb2, "PullbackRequest", lambda tape=None: request(tape=tape and "lost"))
+    assert np.array_equal(local(values), remote(values))
     assert np.array_equal(local({"out": values["out"]}), remote({"out": values["out"]}))
 
 
