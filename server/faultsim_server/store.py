@@ -82,6 +82,8 @@ class Store(ExitStack):
             yield Path(parent) / "files"
 
     def _open(self, tables: list["Table[Any]"]) -> None:
+        if self.root.is_file():
+            raise InputError(f"the store {self.root} is a file: give a folder")
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             self.enter_context(

@@ -35,6 +35,11 @@ def test_a_version_1_store_is_served_and_its_campaign_finished(saved):
         assert client.pattern_sets.diagnose(delivery, NET.scores(delivery.inputs)).passed
 
 
+def test_a_file_is_no_store(saved):
+    with pytest.raises(faultsim.InputError, match="is a file"):
+        Store(saved / DATABASE)
+
+
 def test_a_newer_store_is_refused(saved):
     with closing(sqlite3.connect(saved / DATABASE)) as database:
         database.execute("PRAGMA user_version = 2")
