@@ -82,6 +82,8 @@ def run(
     job = Job(
         simulator, targets.faults, observe, data, detections, seed, call, progress, requirements.deadline
     )
+    if data is None and input_range is None and info.input_dtype == "float32":
+        job.warnings.append("The inputs were taken to run from 0 to 1. If they do not, give --input-range.")
     problem = generators.Problem(simulator, job.faults, observe, space, data, detections, admit)
     as_set = partial(PatternSet.from_inputs, simulator, observe=observe, space=space, in_range=stay_in_range)
     as_set = partial(as_set, arithmetic=resolve_arithmetic(info, arithmetic))

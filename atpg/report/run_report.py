@@ -187,21 +187,16 @@ def _structure(result: "Result", statuses: pd.DataFrame) -> list[Section]:
 
 
 def _record(summary: Summary) -> dict[str, str]:
-    model, space = summary["model"], summary["input_space"]
+    model = summary["model"]
     kinds = ", ".join(
         f"{one['faults']:,} {kind}" for kind, one in wording.delivered(summary)["by_kind"].items()
     )
-    inputs = "no range stated"
-    if space:
-        inputs = f"{space['low']:g} to {space['high']:g}, " + (
-            f"{space['levels']:,} levels" if space["levels"] else "no grid"
-        )
     return {
         "Model": f"{model['name']} ({model['format']})",
         "SHA-256": model["id"],
         "Fault model": f"{summary['fault_list']}: {kinds}",
         "Observation": wording.observation_text(summary),
-        "Inputs": inputs,
+        "Inputs": wording.inputs_text(summary),
         "Made for": wording.device_text(summary),
         "Seed": str(summary["seed"]),
         "Command": summary["command"],

@@ -49,6 +49,8 @@ def warnings(summary: Summary) -> list[str]:
 def notes(summary: Summary) -> list[str]:
     """The conditions under which the verdict holds."""
     found = [f"Observed: {observation_text(summary)}. The set is for {device_text(summary)}."]
+    if summary["input_space"]:
+        found.append(f"Patterns and proofs are for the inputs {inputs_text(summary)}.")
     if other := summary["by_output"]:
         found.append(
             f"If the tester read the {observation_text(summary, other['observe'])}, the set would detect "
@@ -83,6 +85,13 @@ def observation_text(summary: Summary, observe: Summary | None = None) -> str:
     return (
         f"{'label' if observe['mode'] == 'label' else 'outputs'}{tolerance}, guard {observe['guard']:g}{unit}"
     )
+
+
+def inputs_text(summary: Summary) -> str:
+    if not (space := summary["input_space"]):
+        return "no range stated"
+    grid = f"{space['levels']:,} levels" if space["levels"] else "no grid"
+    return f"{space['low']:g} to {space['high']:g}, with {grid}"
 
 
 def device_text(summary: Summary) -> str:

@@ -87,6 +87,14 @@ def test_a_set_that_stays_in_range_hands_that_rule_on(folder, capsys):
     assert "float16 arithmetic, and keeps every layer inside" in (folder / "few" / "report.html").read_text()
 
 
+def test_an_assumed_input_range_is_pointed_out(capsys):
+    assert atpg(f"{RUN} --out out") == 0
+    assert "Warning: The inputs were taken to run from 0 to 1" in capsys.readouterr().out
+    assert atpg(f"{RUN} --input-range -2 2 --input-levels 16 --out out") == 0
+    printed = capsys.readouterr().out
+    assert "for the inputs -2 to 2, with 16 levels" in printed and "Warning" not in printed
+
+
 def test_the_torch_engine_delivers_the_same_set(folder):
     assert atpg(f"{RUN} --out numba") == atpg(f"{RUN} --device cpu --out torch") == 0
     for name in ("patterns.npz", "faults.csv"):

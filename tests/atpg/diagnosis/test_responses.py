@@ -79,7 +79,7 @@ def test_outputs_in_any_usual_form(read, content):
         ("pattern,label\n0,2\n0,1\n2,1\n", "line 3: pattern 0 has a response already"),
         ("pattern,label\n0,2\n2,1\n", "has no response to pattern 1"),
         ("pattern,label\n0,2\n1,1\n7,1\n", "line 4: there is no pattern 7"),
-        ("#N/A\n0\n3\n", "lines 2 to 3: there are 2 responses"),
+        ("lost\n0\n3\n", "lines 2 to 3: there are 2 responses"),
         (
             "volts,output_0,output_1,output_2\n" + "1,2,3,4\n" * 3,
             "has 3 output column(s), and the model has 4",
