@@ -127,7 +127,7 @@ def test_ctrl_c_keeps_the_best_set_so_far(model, faults, stage):
 
 
 def test_a_time_limit_that_leaves_no_pattern_still_gives_a_true_result(model, faults, tmp_path):
-    result = atpg.run(model, faults=faults, time_limit=1e-6, progress=lambda *_: time.sleep(0.002))
+    result = atpg.run(model, faults=faults, time_limit=1e-6, progress=lambda *_: time.sleep(0.002), **QUICK)
     assert (result.summary["stopped"], result.summary["detected"]) == ("time limit", 0)
     result.save(tmp_path)
     assert "0 patterns detect 0 of 16 faults" in (tmp_path / "report.html").read_text()
