@@ -1,10 +1,12 @@
 """Proofs for the faults that a finished set misses."""
 
+from functools import partial
+
 import numpy as np
 
 from atpg.input_space import InputSpace
 from atpg.job import Job
-from faultsim.arrays import Array
+from faultsim.arrays import Array, Progress
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
 from faultsim.matrix import DetectionMatrix
@@ -21,7 +23,9 @@ def prove_missed(
 
     def prove() -> dict[int, str]:
         job.stage("proving")
-        return prove_among(job.simulator, job.faults, missed, space, job.observe, seconds)
+        # Not the stage's own reporter: at the job's time limit that would throw away the proofs so far.
+        progress = partial(job.progress, "proving") if job.progress else None
+        return prove_among(job.simulator, job.faults, missed, space, job.observe, seconds, progress)
 
     return job.if_time_allows(prove) or {}
 
@@ -33,8 +37,11 @@ def prove_among(
     space: InputSpace,
     observe: Observation,
     seconds: float,
+    progress: Progress | None = None,
 ) -> dict[int, str]:
     """The reason for each of the faults at `positions` that is proved untestable, by its position."""
     low, high = (np.full(simulator.model.input_shape, end, np.float32) for end in (space.low, space.high))
-    proofs = simulator.prove(faults[positions], low, high, observe=observe, time_limit=max(seconds, 0.0))
+    proofs = simulator.prove(
+        faults[positions], low, high, observe=observe, time_limit=max(seconds, 0.0), progress=progress
+    )
     return {int(positions[at]): reason for at, reason in proofs.items()}

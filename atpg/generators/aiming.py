@@ -89,7 +89,7 @@ class Aiming:
         )
 
     def upsets(self, patterns: Array, scores: Array, goals: Goals, tops: Array, most: int) -> ties.Upsets:
-        """For each pattern, the `most` goals that are nearest to being missed, of those with a fair effect."""
+        """For each pattern, the `most` goals nearest to being missed, of those with a fair effect."""
         faults, classes = np.full((2, len(patterns), most), -1)
         change = self._faulty(patterns, goals, nudged=False) - self._bench.scores(patterns)[goals.pattern]
         ways = self.ways(scores[goals.pattern], change, tops[goals.pattern])

@@ -24,7 +24,7 @@ _INTEGER_ELEMENT = 5e-9
 _INPUT = 3e-8  # for each element of a pattern: the optimiser's own work, and a first layer's
 _FAULT_SHARE = 0.1  # of a whole pass, for the difference that one fault makes
 _LEAST_WORK = 6.0
-_MOST_WORK = (220.0, 900.0)  # the second is for networks so large that the first buys only a few rounds
+_MOST_WORK = (180.0, 900.0)  # the second is for networks so large that the first buys only a few rounds
 
 
 class OutOfTimeError(Exception):

@@ -33,7 +33,7 @@ METHODS: dict[str, Method] = {
 
 _FLOWS = ("auto", "evolution")
 _SAMPLE_SIZES = (512, 8192)
-_SAMPLE_WORK = 12.0  # the most that simulating one block of patterns on a sample should take
+_SAMPLE_WORK = 6.0  # the most that simulating one block of patterns on a sample should take
 _SAMPLED_PASSES = 4
 
 
@@ -103,7 +103,7 @@ def _run_in_passes(bench: Bench, pool: Pool, *, gradients: bool) -> None:
         part = replace(
             bench,
             problem=replace(problem, faults=problem.faults[targets], detections=1),
-            allowance=budget.allowance(len(targets)) / math.sqrt(passes),
+            allowance=budget.allowance(len(targets)) * math.sqrt(problem.detections) / passes,
             max_patterns=room and -(-room // (passes - done)),
             min_coverage=wanted / len(lacking),
         )

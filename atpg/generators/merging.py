@@ -13,8 +13,9 @@ from atpg.generators.trials import Trials
 from faultsim.arrays import Array
 
 _STEPS = 60
+_LONGEST = 2.5  # times that, after rounds that bring nothing
 _LEAK = 0.3
-_PATIENCE = 12  # rounds that bring nothing
+_PATIENCE = 8  # rounds that bring nothing
 _GROWTH = 0.12  # of a weight, for each pattern that was steered to the fault in vain
 _SPARE = 0.1  # what a second detection is worth: it frees the first pattern for other faults
 
@@ -29,7 +30,7 @@ def merge(search: Search) -> None:
         team = _thinned(search, team, weights, eager=stale == 0)
         if not len(team):
             return
-        _round(search, team, weights)
+        _round(search, team, weights, int(_STEPS * min(1 + stale / 2, _LONGEST)))
         team = _swapped(team, search.trials, weights)
         search.choose(team)
         lacking = search.found & ~team.hits.any(axis=0)
@@ -47,7 +48,7 @@ def _thinned(search: Search, team: Trials, weights: Array, *, eager: bool) -> Tr
     return team
 
 
-def _round(search: Search, team: Trials, weights: Array) -> None:
+def _round(search: Search, team: Trials, weights: Array, steps: int) -> None:
     """Steer copies of the team's patterns, each to keep the faults that only it detects and to add some."""
     rng, counts, width = search.bench.rng, team.hits.sum(axis=0), search.width
     lacking = np.flatnonzero(search.found & (counts == 0))
@@ -68,7 +69,7 @@ def _round(search: Search, team: Trials, weights: Array) -> None:
     goals = Goals(pattern, fault, weight)[np.argsort(-urgency, kind="stable")]
     rate = 0.3 * 25.0 ** -rng.random(width)
     pull = 0.03 * np.sqrt(kept.sum(axis=1))
-    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, _STEPS, _LEAK)
+    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, steps, _LEAK)
     search.improve(parents.patterns, goals, course)
 
 

@@ -34,7 +34,7 @@ def shortest(space: InputSpace, patterns: Array, slopes: Array, low: Array, high
 
 
 def by_levels(space: InputSpace, patterns: Array, slopes: Array, low: Array, high: Array) -> Array:
-    """On the grid: move, again and again, the one element whose next level takes most off the squared error."""
+    """On the grid: move, again and again, the element whose next level takes most off the squared error."""
     rows, changes = np.arange(len(patterns)), slopes * np.float32(space.step)
     move, change, held = np.zeros_like(patterns), np.zeros(low.shape), (low > 0) | (high < 0) | (low == high)
     rises, falls = patterns < space.high - space.step / 2, patterns > space.low + space.step / 2

@@ -5,6 +5,8 @@ import numpy as np
 from atpg.generators.bench import Bench
 from faultsim.arrays import Array
 
+_SPARSE = 0.25  # the share of textures that lie mostly at the low end, as strokes on a blank ground do
+
 
 def varied(bench: Bench, count: int) -> Array:
     """Real inputs, as they are and at full contrast, among textures. With no data, only textures."""
@@ -27,7 +29,10 @@ def textures(bench: Bench, count: int) -> Array:
         for axis, size in enumerate(shape):
             if size > 2 * grain:
                 values = values.take(np.arange(size) // grain, axis=axis)
-        texture[:] = values.ravel() * 2 ** rng.uniform(-1.5, 1.5) + rng.normal(0, 0.5)
+        contrast, brightness = 2 ** rng.uniform(-1.5, 1.5), rng.normal(0, 0.5)
+        if rng.random() < _SPARSE:
+            brightness = -1 - contrast * rng.uniform(0, 1.5)
+        texture[:] = values.ravel() * contrast + brightness
     return _from_unit(bench, made)
 
 

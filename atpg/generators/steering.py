@@ -47,12 +47,16 @@ class Steering:
     def __init__(self, bench: Bench, excitation: Excitation, sample: Array) -> None:
         self._bench, self._excitation = bench, excitation
         self._aiming = Aiming(bench, excitation, sample)
-        good = bench.linearize(sample)
-        probe = bench.rng.standard_normal(good.scores.shape) / np.sqrt(good.scores.shape[1])
-        slope = float(np.median(np.linalg.norm(good.gradient(probe), axis=1)))
-        self._force = slope / self._aiming.deviation
         # Under this, crossing the whole input range would move the scores by no share of their spread.
-        self.sighted = self._force * bench.span * np.sqrt(bench.size) > 1e-3
+        least = 1e-3 / (bench.span * np.sqrt(bench.size))
+        for leak in (0.0, 0.3):  # the sample may switch a whole layer off
+            good = bench.linearize(sample, leak=leak)
+            probe = bench.rng.standard_normal(good.scores.shape) / np.sqrt(good.scores.shape[1])
+            slopes = np.linalg.norm(good.gradient(probe), axis=1) / self._aiming.deviation
+            self.sighted = bool((slopes > least).any())
+            if self.sighted:
+                self._force = float(np.median(slopes[slopes > least]))
+                break
 
     def steer(self, patterns: Array, goals: Goals, course: Course) -> Array:
         """Patterns on the input grid. Under label observation their ties are closed."""

@@ -1,7 +1,7 @@
 """Closing ties: move a pattern until its rival classes trail the top one by just over the guard.
 
-A detection is a set of inequalities: the top class leads every rival in the good network, and trails one in the
-faulty network. Gradient ascent comes near them, and Gauss-Newton steps meet them to a fraction of the guard.
+A detection is a set of inequalities: the top class leads every rival in the good network, and trails one in
+the faulty one. Gradient ascent comes near them, and Gauss-Newton steps meet them to a fraction of the guard.
 """
 
 from collections.abc import Callable

@@ -19,9 +19,7 @@ from faultsim.matrix import DetectionMatrix
 
 ARITHMETICS = ("float16", "bfloat16", "tf32")
 _BATCH_ELEMENTS = {"cpu": 2**24, "cuda": 2**29}  # over all the tensors of one batch
-_THREADED_ELEMENTS = (
-    2**20
-)  # in a smaller batch, threads lose more by waiting than they gain
+_THREADED_ELEMENTS = 2**20  # in a smaller batch, threads lose more by waiting than they gain
 
 
 class TensorEngine:
