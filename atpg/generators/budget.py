@@ -63,7 +63,7 @@ class Budget:
         """The work that this many faults deserve. It grows far more slowly than the problem does."""
         step = self.pass_cost(2 * BLOCK)
         most = min(max(1500 * step, _MOST_WORK[0]), _MOST_WORK[1])
-        return self.effort * min(max(1.8 * faults * math.sqrt(step), _LEAST_WORK), most)
+        return self.effort * min(max(0.68 * faults * step ** (1 / 3), _LEAST_WORK), most)
 
     def pass_cost(self, patterns: int) -> float:
         """Of one run of the network, forward or backward."""

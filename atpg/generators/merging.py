@@ -14,7 +14,7 @@ from faultsim.arrays import Array
 
 _STEPS = 60
 _LONGEST = 2.5  # times that, after rounds that bring nothing
-_LEAK = 0.3
+_LEAK = 0.2  # in half of the rounds: it helps to add a fault, and makes it harder to keep the others
 _PATIENCE = 8  # rounds that bring nothing
 _GROWTH = 0.12  # of a weight, for each pattern that was steered to the fault in vain
 _SPARE = 0.1  # what a second detection is worth: it frees the first pattern for other faults
@@ -67,9 +67,10 @@ def _round(search: Search, team: Trials, weights: Array, steps: int) -> None:
     )
     weight = np.sqrt(weights[fault] / weights[own[pattern]]).clip(0.5, 2)
     goals = Goals(pattern, fault, weight)[np.argsort(-urgency, kind="stable")]
-    rate = 0.3 * 25.0 ** -rng.random(width)
+    rate = 0.2 * 16.0 ** -rng.random(width)
     pull = 0.03 * np.sqrt(kept.sum(axis=1))
-    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, steps, _LEAK)
+    leak = _LEAK * rng.integers(2)
+    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, steps, leak)
     search.improve(parents.patterns, goals, course)
 
 

@@ -23,7 +23,7 @@ _THREADED_ELEMENTS = 2**20  # in a smaller batch, threads lose more by waiting t
 
 
 class TensorEngine:
-    """Results may differ in their last bits with the batch, as the libraries under torch choose their kernels."""
+    """Results may differ in their last bits with the batch, as torch's libraries choose their kernels."""
 
     def __init__(self, graph: Graph, device: str, threads: int) -> None:
         try:
