@@ -61,6 +61,7 @@ class ModelInfo:
     scores: the name of the tensor before a final softmax, and score_count its size.
     score_step, output_step: the size of one integer step in those tensors' units, or None for floats.
     layers: the file's own list of layers, for formats that have one.
+    aliases: the further names of a shared weight, each with the name of its site.
     """
 
     id: str
@@ -76,6 +77,7 @@ class ModelInfo:
     output_step: float | None
     layers: tuple[Layer, ...] = field(repr=False)
     keyed_outputs: bool
+    aliases: Mapping[str, str] = field(default_factory=dict, repr=False, kw_only=True)
 
     @property
     def input_shape(self) -> Shape:
@@ -93,9 +95,11 @@ class ModelInfo:
         return self.inputs[0].dtype if "int" in self.inputs[0].dtype else "float32"
 
     def site(self, name: str) -> Site:
-        if name not in self.sites:
-            raise FaultError(f"the model has no tensor {name!r}.{suggestion(name, self.sites)}")
-        return self.sites[name]
+        """The site that has this name, or this alias."""
+        if name not in self.sites and name not in self.aliases:
+            hint = suggestion(name[:200], [*self.sites, *self.aliases]) or " `atpg inspect` lists its sites."
+            raise FaultError(f"the model has no tensor {name[:200]!r}.{hint}")
+        return self.sites[self.aliases.get(name, name)]
 
     def check_patterns(self, patterns: Patterns) -> Array:
         """Patterns as one contiguous array [pattern, *input_shape] of `input_dtype`, or an InputError."""
@@ -254,9 +258,14 @@ def _split(joined: Array, ports: tuple[Port, ...]) -> dict[str, Array]:
 
 def _numbers(values: Any) -> Array:
     try:
-        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        if hasattr(values, "detach"):  # a torch tensor, whose bfloat16 numpy cannot take
+            values = values.detach().cpu()
+            values = values.float() if values.is_floating_point() else values
+        array = np.asarray(values)
     except (ValueError, TypeError) as error:
         raise InputError(f"the patterns are not one array of numbers: {error}") from None
+    if array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
     if array.dtype.kind not in "fiub":
         raise InputError(f"patterns must be real numbers, not {array.dtype}")
     return array

@@ -7,7 +7,7 @@ import numpy as np
 
 from faultsim import limits
 from faultsim.arrays import Array, offsets
-from faultsim.errors import FaultError, InputError, LimitError, suggestion
+from faultsim.errors import FaultError, InputError, LimitError
 from faultsim.faults.describe import index_texts
 from faultsim.faults.fault_list import ROW, Effect, FaultList, first_bad_row, locate
 from faultsim.files import PathLike
@@ -98,9 +98,11 @@ def _rows(table: Table, model: ModelInfo) -> Array:
     codes, names = factorize(table.text("tensor"))
     numbers = {name: number for number, name in enumerate(model.sites)}
     for code, name in enumerate(names):
-        if name not in numbers:
-            cause = f"the model has no tensor {name[:200]!r}.{suggestion(name[:200], numbers)}"
-            raise table.error(int(np.argmax(codes == code)), cause if name else "the tensor is missing")
+        try:
+            names[code] = model.site(name).name
+        except FaultError as error:
+            cause = str(error) if name else "the tensor is missing"
+            raise table.error(int(np.argmax(codes == code)), cause) from None
     rows["site"] = np.array([numbers[name] for name in names])[codes]
 
     codes, names = factorize(table.text("effect"))

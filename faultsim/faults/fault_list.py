@@ -66,10 +66,10 @@ class FaultList:
         groups = [fault if isinstance(fault, list) else [fault] for fault in faults]
         rows = []
         for tensor, index, effect, value in (row for group in groups for row in group):
-            place = locate(model.site(tensor), index)
+            place = locate(site := model.site(tensor), index)
             if effect not in Effect.__members__:
                 raise FaultError(f"the effect {effect!r} is not one of {', '.join(Effect.__members__)}")
-            rows.append((numbers[tensor], *place, Effect[effect], value))
+            rows.append((numbers[site.name], *place, Effect[effect], value))
         return cls.from_rows(model, np.array(rows, ROW), np.array([len(group) for group in groups], np.int64))
 
     @classmethod

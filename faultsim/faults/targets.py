@@ -38,8 +38,8 @@ def select(model: ModelInfo, usual: Sequence[Site], kind: str, layers: Sequence[
         return list(usual)
     chosen: set[str] = set()
     for name in [layers] if isinstance(layers, str) else layers:
-        if name in model.sites and model.sites[name].kind == kind:
-            chosen.add(name)
+        if (name in model.sites or name in model.aliases) and model.site(name).kind == kind:
+            chosen.add(model.site(name).name)
             continue
         found = {site.name for site in usual if _matches(site, name, model)}
         if not found:
@@ -50,9 +50,10 @@ def select(model: ModelInfo, usual: Sequence[Site], kind: str, layers: Sequence[
 
 
 def _matches(site: Site, name: str, model: ModelInfo) -> bool:
-    if name == site.layer or site.name.startswith((f"{name}.", f"{name}/")):
+    names = [site.name, *(alias for alias, own in model.aliases.items() if own == site.name)]
+    if name == site.layer or any(one.startswith((f"{name}.", f"{name}/")) for one in names):
         return True
-    return name not in model.sites and (fnmatchcase(site.name, name) or fnmatchcase(site.layer, name))
+    return name not in model.sites and any(fnmatchcase(one, name) for one in (*names, site.layer))
 
 
 def stuck_values(

@@ -1,5 +1,6 @@
 """Builds a module from "package.module:factory", and loads its weights without running anything in them."""
 
+import argparse
 import functools
 import importlib
 import os
@@ -9,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from faultsim import limits
@@ -18,11 +20,20 @@ from faultsim.graph.builder import require
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
 _PREFIXES = ("module.", "_orig_mod.", "model.")
+# Training scripts save their options and scores beside the weights. These types hold nothing but data.
+_BOOKKEEPING: list[Any] = [
+    argparse.Namespace,
+    np.dtype,
+    *(type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64", "bool")),
+    *((np.float64().__reduce__()[0], f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+]
 
 
 def build_module(reference: str, weights: PathLike | None) -> torch.nn.Module:
     """The factory is a class or a function that takes no arguments. The current folder is searched too."""
     package, _, name = reference.partition(":")
+    if package.endswith(".py") and os.path.isfile(package):
+        package = package.removesuffix(".py")
     sys.path.append(folder := os.getcwd())
     try:
         importlib.invalidate_caches()
@@ -64,7 +75,8 @@ def _read(path: Path) -> Any:
             from safetensors.torch import load_file
 
             return load_file(path)
-        return torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_BOOKKEEPING):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise ModelError(
             f"{path} is damaged, or holds objects whose loading would run code: "

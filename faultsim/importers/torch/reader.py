@@ -55,7 +55,16 @@ def load_module(module: Any, example: Any, *, output: str | int | None = None) -
     )
     tolerance = 0.0 if caller.device.type == "cpu" else _GPU_TOLERANCE
     self_check.check(model, reference, "the module", tolerance=tolerance)
-    return model
+    return replace(model, aliases=_aliases(module, model))
+
+
+def _aliases(module: torch.nn.Module, model: Model) -> dict[str, str]:
+    """A state dict has a shared weight under each of its names, and the site has one of them."""
+    state = module.state_dict(keep_vars=True)
+    sites = {id(tensor): name for name, tensor in state.items() if name in model.sites}
+    return {
+        name: sites[id(one)] for name, one in state.items() if id(one) in sites and name not in model.sites
+    }
 
 
 def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
@@ -104,7 +113,7 @@ def _needed(steps: Sequence[Step], results: Sequence[Slot]) -> list[Step]:
     wanted, needed = set(results), []
     for step in reversed(steps):
         if not wanted.isdisjoint(step.outputs):
-            wanted.update(step.reads)
+            wanted.update(slot for slot in step.reads if slot.step >= 0)
             needed.append(step)
     return needed[::-1]
 

@@ -70,6 +70,7 @@ class Caller:
         self.module, self.device = module, state[0].device if state else torch.device("cpu")
         floating = floats[0] if floats else torch.float32
         self._examples = [_tensor(part, floating) for part in examples.parts(example)]
+        self._from_shapes = any(map(examples.is_shape, examples.parts(example)))
         self.example_size = len(self._examples[0])
 
         positional = [
@@ -121,7 +122,8 @@ class Caller:
             raise
         except Exception as error:  # the user's code can raise anything
             shapes = ", ".join(str(tuple(one.shape)) for one in inputs)
-            raise ModelError(f"the module fails on inputs of the shape {shapes}: {error}") from error
+            hint = " (a shape is given without the batch axis)" * self._from_shapes
+            raise ModelError(f"the module fails on inputs of the shape {shapes}{hint}: {error}") from error
 
 
 def _tensor(part: Any, floating: torch.dtype) -> torch.Tensor:

@@ -25,6 +25,7 @@ class Slot:
     array: those contents, unless they vary with the input.
     weights: the parameters and buffers that they come from, unless they vary.
     name: the site's name. `final` says that it is an input's, a weight's or a module's.
+    step: the position of the step that makes it, or -1 if it is taken as stored.
     """
 
     shape: Shape

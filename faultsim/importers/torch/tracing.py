@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions
+from torch.nn.utils.parametrize import ParametrizationList
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
@@ -82,7 +83,7 @@ class Tracer(TorchDispatchMode):
             result = NotImplemented
             if op not in self._known:
                 varies = any(self.memory.slot(one).varies for one in tensors if self.memory.knows(one))
-                with self:
+                with self, _without_fusing(op):
                     result = func.decompose(*args, **kwargs)
                     if result is NotImplemented and varies and func in _SIMPLER:
                         result = _SIMPLER[func](*args, **kwargs)
@@ -136,6 +137,9 @@ class Tracer(TorchDispatchMode):
     def _leave(self, module: torch.nn.Module, inputs: Any, result: Any) -> Any:
         """Name each tensor that a module returns. One that others can see gets a view of its own."""
         (path, first), (leaves, structure) = self._scopes.pop(), pytree.tree_flatten(result)
+        self._name_computed_weights(path, module, result)
+        if isinstance(module, ParametrizationList):
+            return None
         places = [
             n for n, one in enumerate(leaves) if isinstance(one, torch.Tensor) and self.memory.knows(one)
         ]
@@ -152,6 +156,25 @@ class Tracer(TorchDispatchMode):
         self._taken.add(call)
         return pytree.tree_unflatten(leaves, structure) if replaced else None
 
+    def _name_computed_weights(self, path: str, module: torch.nn.Module, result: Any) -> None:
+        """Pruning and weight norm compute a weight anew in each pass. A device stores the result."""
+        if isinstance(module, ParametrizationList):
+            found = {"".join(path.rsplit("parametrizations.", 1)): result}
+        else:
+            own = module._parameters
+            found = {
+                f"{path}.{name}": one
+                for name, one in vars(module).items()
+                if f"{name}_orig" in own or f"{name}_g" in own
+            }
+        for name, tensor in found.items():
+            if isinstance(tensor, torch.Tensor) and self.memory.knows(tensor):
+                with _disable_current_modes(), torch._C.DisableTorchFunction():
+                    slot = self.memory.slot(tensor)
+                if not slot.varies and slot.step >= 0:
+                    slot.name, slot.final, slot.step = name, True, -1
+                    self._taken.add(name)
+
     def _name_functions(self) -> None:
         """Number the results of functions, now that it is known which of them became a module's output."""
         for step in self.memory.steps:
@@ -166,6 +189,17 @@ class Tracer(TorchDispatchMode):
             if candidate not in self._taken and (candidate not in self._paths or (own and candidate == name)):
                 break
         return candidate
+
+
+@contextmanager
+def _without_fusing(op: str) -> Iterator[None]:
+    """With oneDNN on, an LSTM breaks down into one fused operator, not into its gates."""
+    before = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(before and op != "lstm")
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(before)
 
 
 class _EscapeWatch(TorchFunctionMode):

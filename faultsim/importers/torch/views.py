@@ -89,6 +89,13 @@ def _roll(call: Call) -> Value:
     return x
 
 
+def _unfold(call: Call) -> Value:
+    axis = call.x.axis(call["dimension"])
+    places = np.arange(call.shape[axis])[:, None] * call["step"] + np.arange(call["size"])
+    x = movement.gather(call.x, axis, places)
+    return movement.transpose(x, [*range(axis + 1), *range(axis + 2, x.rank), axis + 1])
+
+
 def _converted(call: Call, x: Value) -> Value:
     return arithmetic.cast(x, call.outputs[0].dtype)
 
@@ -136,6 +143,7 @@ VIEWS: dict[str, Operator] = {
     "t": lambda c: movement.transpose(c.x, range(c.x.rank)[::-1]),
     "transpose": lambda c: movement.swap(c.x, c["dim0"], c["dim1"]),
     "unbind": lambda c: [movement.reshape(part, c.shape) for part in movement.chunks(c.x, c["dim"], 1)],
+    "unfold": _unfold,
     "zero": lambda c: c.net.plain(np.zeros(c.shape, c.x.dtype)),
 }
 

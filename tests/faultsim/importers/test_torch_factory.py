@@ -1,5 +1,6 @@
 """A model given as package.module:factory, with its weights in a file."""
 
+import argparse
 import json
 
 import numpy as np
@@ -98,3 +99,22 @@ def test_the_command_line_finds_a_factory_in_the_current_folder(tmp_path, monkey
     command = "run my_net:build --weights net.pt --input-shape 4 --time-limit 1 --out run"
     assert main(command.split()) == 0
     assert json.loads((tmp_path / "run/summary.json").read_text())["faults"] == 10
+
+
+def test_a_training_scripts_options_and_scores_may_lie_beside_the_weights(tmp_path):
+    module, (x,) = make("reused")
+    extras = {"args": argparse.Namespace(rate=0.1), "best": np.float64(0.9), "step": np.int64(7)}
+    torch.save({**extras, "state_dict": module.state_dict()}, tmp_path / "net.pt")
+    found = faultsim.Simulator(load(tmp_path / "net.pt")).outputs(x)
+    np.testing.assert_allclose(found, joined(module(x)), atol=1e-4)
+
+
+def test_a_factory_may_be_named_by_its_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "named_by_file.py").write_text("import torch\ndef build(): return torch.nn.Linear(4, 3)\n")
+    assert faultsim.load_model("named_by_file.py:build", example_input=(4,)).output_shape == (3,)
+
+
+def test_a_shape_with_the_batch_axis_gets_a_hint():
+    with pytest.raises(faultsim.InputError, match="without the batch axis"):
+        faultsim.load_model(FACTORY, example_input=(1, 2, 4, 8))
