@@ -89,4 +89,4 @@ class Evolution:
         level, drive = (part.reshape(strength.shape) for part in self._excitation.measure(tensors, *pairs))
         hits = (strength >= SURE) & firm[:, None]
         worth = np.log(np.clip(strength, 0.02, 1.0)) + _HIT * hits + (level == 0) * (np.arctan(drive) - 2)
-        return fitness + worth @ goals.weight, hits.all(axis=1)
+        return fitness + worth @ goals.weight, np.all(hits, axis=1)

@@ -79,7 +79,7 @@ class Excitation:
         return levels, drives
 
     def push(
-        self, tensors: Mapping[str, Array], pairs: tuple[Array, Array], forces: Array, focus: float
+        self, tensors: Mapping[str, Array], pairs: tuple[Array, Array], forces: Array, focus: Array
     ) -> dict[str, Array]:
         """Weights on the driven tensors whose gradient raises the levels of (pattern, fault) pairs.
 

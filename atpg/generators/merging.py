@@ -25,7 +25,8 @@ def merge(search: Search) -> None:
     weights = np.ones(len(search.found))
     team, record, stale = search.trials[search.best], (len(search.best), 0), 0
     while bench.budget.left > 0 and stale < _PATIENCE * bench.budget.effort:
-        if len(team) >= len(search.best) and search.complete:
+        # A team far smaller than the best set merges much at once, but it may be too small to succeed.
+        if (len(team) >= len(search.best) or stale % 3 == 2) and search.complete:
             team = search.trials[search.best]
         team = _thinned(search, team, weights, eager=stale == 0)
         if not len(team):

@@ -93,7 +93,7 @@ class Search:
     @property
     def complete(self) -> bool:
         """Whether the best set detects every fault that was found. It may not, under `max_patterns`."""
-        return bool(self.trials[self.best].hits.any(axis=0)[self.found].all())
+        return bool(np.any(self.trials[self.best].hits, axis=0)[self.found].all())
 
     def rival_of(self, scores: Array) -> Array:
         """int [pattern]: a random class behind the top one. The label sets an effect's sign."""

@@ -133,7 +133,8 @@ class _Closing:
         bench, least, step = self._bench, self._least, self._bench.model.score_step
         patterns, ceilings = bench.space.snap(self._patterns), self._ceilings()
         best, best_slack = patterns.copy(), np.full(len(patterns), np.inf)
-        which, room = np.arange(len(patterns)), np.zeros(len(patterns))
+        which: Array = np.arange(len(patterns))
+        room: Array = np.zeros(len(patterns))
         # An integer network's scores jump at random under small moves, so there it takes more draws.
         for _ in range(8 if step is None else 32):
             scores, tops = bench.scores(patterns), self._tops[which]

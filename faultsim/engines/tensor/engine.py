@@ -195,9 +195,8 @@ class TensorEngine:
     @contextmanager
     def _settings(self, *, alone: bool = False) -> Iterator[None]:
         """Our thread count (one if `alone`), and true float32: by default a GPU multiplies in TF32."""
-        switches = (
-            (torch.backends.cuda.matmul, torch.backends.cudnn.conv) if self._device.type == "cuda" else ()
-        )
+        gpu_switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+        switches = gpu_switches if self._device.type == "cuda" else ()
         threads, precisions = torch.get_num_threads(), [switch.fp32_precision for switch in switches]
         torch.set_num_threads(1 if alone else self._threads)
         for switch in switches:

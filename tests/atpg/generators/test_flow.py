@@ -151,3 +151,18 @@ def test_an_int8_network_gets_bytes_that_pass_on_litert(last):
     inputs = found.patterns.inputs
     assert inputs.dtype == np.int8 and found.summary["test_coverage"] == 1 and len(inputs) <= 3
     assert np.array_equal(devices.litert_device(source)(inputs).argmax(axis=1), found.patterns.expected)
+
+
+def test_a_network_that_most_inputs_switch_off_is_still_steered_by_gradients(monkeypatch):
+    monkeypatch.setattr("atpg.generators.search.Evolution", lambda *_: pytest.fail("it saw no gradient"))
+    net = Network((48, 6, 6, 3), rare=6)
+    assert np.ptp(net.scores(net.data), axis=0).max() == 0
+    inputs = generate(net.problem(observe=faultsim.Output()), effort=0.1).inputs
+    assert all(abs(net.scores(inputs, [one]) - net.scores(inputs)).max() > 0.01 for one in net.stuck[:12])
+
+
+def test_a_leak_draws_a_silent_neuron_towards_firing_and_never_away():
+    _, pullback = NET.simulator.linearize(NET.data[:1], ["act0"], leak=0.5)
+    up = np.eye(1, 12, dtype=np.float32)
+    assert np.allclose(pullback({"act0": up}), 0.5 * NET.weights[0][0])
+    assert not pullback({"act0": -up}).any()

@@ -12,7 +12,7 @@ def case(seed, space):
     patterns = space.snap(rng.uniform(-0.2, 1.2, (4, 200)))
     slopes = rng.normal(size=(4, 3, 200)).astype(np.float32)
     change = rng.normal(0, 0.1, (4, 3))
-    return patterns, slopes, change - [0, 0.01, np.inf], change + [0, np.inf, 0.01]
+    return patterns, slopes, change - np.array([0, 0.01, np.inf]), change + np.array([0, np.inf, 0.01])
 
 
 def miss(slopes, move, low, high):
