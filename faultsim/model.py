@@ -12,6 +12,7 @@ from faultsim import dtypes
 from faultsim.arrays import Array, Shape
 from faultsim.errors import FaultError, InputError, suggestion
 from faultsim.graph import Graph, Layer, Node, Port
+from faultsim.roles import constant_roles
 
 Patterns = Array | Sequence[Any] | Mapping[str, Array]
 """An array with the batch axis first or, for a model with several inputs, a tuple or a dict of them."""
@@ -180,7 +181,7 @@ class Model(ModelInfo):
 
 def _sites(graph: Graph) -> dict[str, Site]:
     """Every site, in the order in which the network uses them."""
-    zeros = _zero_points(graph)
+    zeros, constants = _zero_points(graph), constant_roles(graph)
     home: dict[str, str] = {}  # the first site at or after each tensor
     for node in reversed(graph.nodes):
         if graph.tensors[node.output].site:
@@ -200,9 +201,8 @@ def _sites(graph: Graph) -> dict[str, Site]:
         for role, param in node.params.items():
             weight = graph.weights[param.weight]
             if weight.site and param.weight not in sites:
-                kind = (
-                    "norm" if node.op == "batchnorm" else {"weight": "kernel", "value": "constant"}.get(role)
-                )
+                kinds = {"weight": "kernel", "value": constants.get(param.weight, "constant")}
+                kind = "norm" if node.op == "batchnorm" else kinds.get(role)
                 shape, layer = weight.values.shape, home.get(node.output, node.output)
                 axis = next((a for a in param.axes if shape[a] > 1), 0) if param.shape[:1] > (1,) else 0
                 sites[param.weight] = Site(

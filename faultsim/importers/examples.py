@@ -1,6 +1,6 @@
 """The `example_input` of `load_model`: arrays with the batch axis first, or shapes without it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -32,6 +32,8 @@ def parts(example: Any) -> list[Any]:
     return found
 
 
-def shapes(example: Any) -> list[Shape]:
-    """The shape of each input, without the batch axis."""
+def shapes(example: Any, names: Sequence[str]) -> list[Shape]:
+    """The shape of each input, without the batch axis. A dict with the inputs' `names` takes their order."""
+    if isinstance(example, Mapping) and set(example) == set(names):
+        example = {name: example[name] for name in names}
     return [tuple(map(int, part if is_shape(part) else part.shape[1:])) for part in parts(example)]

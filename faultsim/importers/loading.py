@@ -79,16 +79,18 @@ def _is_factory(source: Any) -> bool:
 
 def _load_file(path: Path, example: Any, output: str | int | None) -> Model:
     data = _read(path)
-    format, shapes = SUFFIXES[path.suffix.lower()], None if example is None else examples.shapes(example)
+    format = SUFFIXES[path.suffix.lower()]
     try:
         if format == "onnx":
             from faultsim.importers.onnx.proto import prepare
 
-            data, shapes = prepare(data, path.parent, shapes=shapes, output=output), None
-            output = None
+            data = prepare(data, path.parent, example=example, output=output)
+            example = output = None
         model = load_bytes(data, format, name=path.stem)
-        if shapes not in (None, declared := [port.shape for port in model.inputs]):
-            raise ModelError(f"its inputs have the shapes {declared}, not {shapes}")
+        if example is not None:
+            shapes = examples.shapes(example, [port.name for port in model.inputs])
+            declared = [port.shape for port in model.inputs]
+            require(shapes == declared, f"its inputs have the shapes {declared}, not {shapes}")
         self_check.check_file(model)
         graph = model.graph if output is None else outputs.pick(model.graph, output)
     except InputError as error:

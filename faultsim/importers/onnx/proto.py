@@ -13,7 +13,7 @@ from faultsim import limits
 from faultsim.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
-from faultsim.importers import outputs
+from faultsim.importers import examples, outputs
 from faultsim.importers.lowering.values import blaming
 
 OPSETS = range(7, 30)
@@ -108,15 +108,16 @@ def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:
         raise ModelError(f"the file's functions cannot be written out: {error}") from None
 
 
-def prepare(data: bytes, folder: Path, *, shapes: Sequence[Shape] | None, output: str | int | None) -> bytes:
+def prepare(data: bytes, folder: Path, *, example: object, output: str | int | None) -> bytes:
     """The file as one whole: side files inlined, free input sizes fixed and one output picked.
 
     A file that needs none of that comes back as it is, so that the model's id is the file's hash.
     """
     model = parse(data)
     changed = _inline(model, folder, len(data))
-    if shapes is not None:
-        changed |= _fix_shapes(inputs(model.graph), shapes)
+    if example is not None:
+        ports = inputs(model.graph)
+        changed |= _fix_shapes(ports, examples.shapes(example, [port.name for port in ports]))
     if output is not None:
         changed |= _pick_output(model.graph, output)
     return model.SerializeToString(deterministic=True) if changed else data

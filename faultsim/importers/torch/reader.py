@@ -94,7 +94,10 @@ def _read(caller: Caller, size: int, output: str | int | None) -> Graph:
         name = list(results)[outputs.position(list(results), output)]
         results = {name: results[name]}
     steps = _needed(tracer.memory.steps, list(results.values()))
-    refuse_operators(step.source for step in steps if step.op not in OPERATORS and step.outputs[0].varies)
+    refuse_operators(
+        (step.source for step in steps if step.op not in OPERATORS and step.outputs[0].varies),
+        f". If only some of {list(results)} need it, keep another (--output)" * (len(results) > 1),
+    )
 
     net = Lowering(size, probing=size != caller.example_size)
     ports = [

@@ -146,3 +146,10 @@ def test_a_small_file_cannot_ask_for_a_huge_tensor(data):
 def test_damaged_files_are_read_or_refused(kind, tmp_path):
     data = export(*make(kind), tmp_path / "net.onnx", dynamo=False).read_bytes()
     assert count_refusals(lambda case: load_bytes(case, "onnx", name="net"), damaged(data, 150)) > 50
+
+
+def test_a_dict_of_examples_goes_by_name(tmp_path):
+    text = "g (float[N,A] a, float[N,B] b) => (float[N,C] y) { y = Concat<axis=1>(a, b) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'), tmp_path / "m.onnx")
+    model = faultsim.load_model(tmp_path / "m.onnx", example_input={"b": (5,), "a": (2,)})
+    assert [(port.name, port.shape) for port in model.inputs] == [("a", (2,)), ("b", (5,))]

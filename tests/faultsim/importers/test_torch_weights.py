@@ -79,3 +79,32 @@ def test_a_bfloat16_module_takes_its_own_tensors_as_patterns():
     _, found = under_fault(module, x, "weight,0 1,flip,15")
     module.weight.data[0, 1] *= -1
     np.testing.assert_allclose(found, module.float()(x.float()).detach(), atol=1e-5)
+
+
+class Crossed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.norm = nn.Linear(3, 4), nn.LayerNorm(4)
+        self.attend, self.place = (
+            nn.MultiheadAttention(4, 2, batch_first=True),
+            nn.Parameter(torch.ones(5, 4)),
+        )
+        for parameter in self.parameters():
+            nn.init.normal_(parameter)
+
+    def forward(self, x):
+        x = self.norm(self.embed(x) + self.place)
+        return self.attend(x[:, :1], x, x)[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("exported", [False, True])
+def test_presets_find_the_weights_of_layers_that_are_spelled_out(exported, tmp_path):
+    torch.manual_seed(0)
+    source, x = Crossed().eval(), torch.randn(1, 5, 3)
+    if exported:
+        torch.onnx.export(source, (x,), source := tmp_path / "net.onnx", dynamo=False)
+    model = faultsim.load_model(source, example_input=x)
+    presets = ("weight-bits", "bias-bits", "norm-bits", "constant-bits")
+    sizes = [len(faultsim.make_faults(model, preset, bits=[0])) for preset in presets]
+    assert sizes == [12 + 48 + 16, 4 + 12 + 4, 8, 20]
