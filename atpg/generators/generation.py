@@ -35,6 +35,7 @@ _FLOWS = ("auto", "evolution")
 _SAMPLE_SIZES = (512, 8192)
 _SAMPLE_WORK = 6.0  # the most that simulating one block of patterns on a sample should take
 _SAMPLED_PASSES = 4
+_LEAST_PROOF_SECONDS = 3.0
 
 
 def generate(
@@ -145,7 +146,7 @@ def _prove(bench: Bench, pool: Pool) -> dict[int, str]:
         return {}
     work = budget.allowance(min(len(problem.faults), _sample_size(budget))) / 5
     with budget.phase("proving", work):
-        seconds = min(max(work, budget.effort), budget.seconds_left)
+        seconds = min(max(work, _LEAST_PROOF_SECONDS * budget.effort), budget.seconds_left)
         return prove_among(problem.simulator, problem.faults, missed, bench.space, problem.observe, seconds)
 
 
