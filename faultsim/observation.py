@@ -69,7 +69,7 @@ def resolve(observe: Observation | None, model: ModelInfo) -> Observation:
         return observe
     if isinstance(observe, Label) and len(model.outputs) > 1:
         names = [port.name for port in model.outputs]
-        raise InputError(f"label observation needs one output: choose one of {names}")
+        raise InputError(f"label observation needs one output: choose one of {names} (--output, output=)")
     if observe.guard is not None:
         return observe
     step = model.score_step if isinstance(observe, Label) else model.output_step
