@@ -71,8 +71,12 @@ class BaseSimulator(ABC):
         *,
         observe: Observation | None = None,
         time_limit: float = 10.0,
+        progress: Progress | None = None,
     ) -> dict[int, str]:
-        """The faults that no input from `low` to `high` can detect: their positions, with the reasons."""
+        """The faults that no input from `low` to `high` can detect: their positions, with the reasons.
+
+        `progress` gets the seconds used, of those allowed. An exception that it raises stops the work.
+        """
 
     @abstractmethod
     def rounded_responses(self, patterns: Patterns, arithmetic: str, *, scores: bool = False) -> Array:

@@ -124,6 +124,7 @@ class Simulator(BaseSimulator):
         *,
         observe: Observation | None = None,
         time_limit: float = 10.0,
+        progress: Progress | None = None,
     ) -> dict[int, str]:
         from faultsim import proofs
 
@@ -137,7 +138,14 @@ class Simulator(BaseSimulator):
             raise InputError("the input range needs finite ends, low first")
         threshold = observation.threshold(observe, self.model)
         return proofs.prove(
-            self.model.graph, faults, low, high, observe=observe, threshold=threshold, time_limit=time_limit
+            self.model.graph,
+            faults,
+            low,
+            high,
+            observe=observe,
+            threshold=threshold,
+            time_limit=time_limit,
+            progress=progress,
         )
 
     def rounded_responses(self, patterns: Patterns, arithmetic: str, *, scores: bool = False) -> Array:

@@ -6,7 +6,8 @@ answer must come out the same with the solver's presolve and without it.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from enum import Enum
 
 import highspy
@@ -20,6 +21,7 @@ from faultsim.graph import Node
 from faultsim.proofs.network import MOVES, Box, Boxes, Network
 
 _BINARIES = 400
+_CHECK_SECONDS = 0.1
 _MATRIX_CELLS = 2**21
 _LARGEST = 1e5
 _SMALLEST = 1e-8  # the solver would drop smaller coefficients without allowing for them
@@ -87,16 +89,28 @@ class Program:
         self.require([(1.0, picks[None])], 1.0, 1.0)
         return picks
 
-    def solve(self, *, nodes: int, deadline: float, towards: Mapping[int, float] | None = None) -> Answer:
-        """Whether all the rows can hold. The search is led `towards` large values of that weighted sum."""
+    def solve(
+        self,
+        *,
+        nodes: int,
+        deadline: float,
+        check: Callable[[], None] = lambda: None,
+        towards: Mapping[int, float] | None = None,
+    ) -> Answer:
+        """Whether all the rows can hold. The search is led `towards` large values of that weighted sum.
+
+        `check` is called often, and stops the solver by raising.
+        """
         costs = np.zeros(len(self.low))
         costs[list(towards or {})] = [-factor for factor in (towards or {}).values()]
         for presolve in ("on", "off"):
-            if (answer := self._attempt(costs, presolve, nodes, deadline)) is not Answer.impossible:
+            if (answer := self._attempt(costs, presolve, nodes, deadline, check)) is not Answer.impossible:
                 break
         return answer
 
-    def _attempt(self, costs: Array, presolve: str, nodes: int, deadline: float) -> Answer:
+    def _attempt(
+        self, costs: Array, presolve: str, nodes: int, deadline: float, check: Callable[[], None]
+    ) -> Answer:
         if (seconds := deadline - time.monotonic()) <= 0:
             return Answer.unknown
         solver, count = highspy.Highs(), len(costs)
@@ -119,10 +133,24 @@ class Program:
         # A warning means that the solver has changed the program.
         if any(reply != highspy.HighsStatus.kOk for reply in replies):
             return Answer.unknown
-        solver.run()
+        _run(solver, check)
         if solver.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
             return Answer.impossible
         return Answer.possible if solver.getSolution().value_valid else Answer.unknown
+
+
+def _run(solver: highspy.Highs, check: Callable[[], None]) -> None:
+    """The solver has a thread of its own, so that Ctrl-C and `check` can stop it."""
+    solver.HandleUserInterrupt = True
+    with ThreadPoolExecutor(1, "solver") as pool:
+        running = pool.submit(solver.run)
+        try:
+            while wait([running], _CHECK_SECONDS).not_done:
+                check()
+        finally:
+            solver.cancelSolve()
+    solver.HandleUserInterrupt = False  # its callbacks would keep the solver's memory alive
+    running.result()
 
 
 def is_piecewise_linear(network: Network, boxes: Boxes, node: Node) -> bool:

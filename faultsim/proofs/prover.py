@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.arrays import Array, Progress
 from faultsim.engines import edits
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import Effect, FaultList
@@ -40,15 +40,15 @@ def prove(
     observe: Observation,
     threshold: float,
     time_limit: float,
+    progress: Progress | None = None,
 ) -> dict[int, str]:
     """The positions of the faults that no input from `low` to `high` detects, with the reasons."""
     if not time_limit >= 0:
         raise InputError(f"the time limit must be 0 or more seconds, not {time_limit}")
     if not len(faults) or not time_limit:
         return {}
-    prover = _Prover(
-        graph, faults, intervals.input_box(low, high), isinstance(observe, Label), threshold, time_limit
-    )
+    start, label = intervals.input_box(low, high), isinstance(observe, Label)
+    prover = _Prover(graph, faults, start, label, threshold, time_limit, progress)
     prover.by_bounds("interval bounds")
     for stage in (prover.by_relaxation, prover.by_flat_neurons, prover.by_solving):
         if prover.boxes and prover.open.any() and not prover.late():
@@ -58,10 +58,17 @@ def prove(
 
 class _Prover:
     def __init__(
-        self, graph: Graph, faults: FaultList, start: Box, label: bool, threshold: float, seconds: float
+        self,
+        graph: Graph,
+        faults: FaultList,
+        start: Box,
+        label: bool,
+        threshold: float,
+        seconds: float,
+        progress: Progress | None,
     ) -> None:
         self.graph, self.faults, self.start = graph, faults, start
-        self.label, self.threshold = label, threshold
+        self.label, self.threshold, self.progress = label, threshold, progress
         self.seconds, self.deadline = min(seconds, 1e5), time.monotonic() + seconds
         self.reasons: dict[int, str] = {}
         self.open, self.bounds = np.ones(len(faults), bool), np.full(len(faults), np.inf)
@@ -71,7 +78,14 @@ class _Prover:
         if any(n.attrs.get("fn") in ("div", "pow") and n.output not in self.boxes for n in graph.nodes):
             self.boxes = {}
 
+    def report(self) -> None:
+        """The seconds used, of those allowed. This is where a caller can stop the work."""
+        if self.progress:
+            used = self.seconds - max(self.deadline - time.monotonic(), 0.0)
+            self.progress(int(max(used, 0.0)), math.ceil(self.seconds))
+
     def late(self) -> bool:
+        self.report()
         return time.monotonic() > self.deadline
 
     @cached_property
@@ -121,7 +135,7 @@ class _Prover:
         halfway = (time.monotonic() + self.deadline) / 2
         work = _RELAXATION_WORK * self.seconds
         before = self.boxes
-        self.boxes = relaxation.tighten(self.network, before, work=work, deadline=halfway)
+        self.boxes = relaxation.tighten(self.network, before, work=work, deadline=halfway, check=self.report)
         if any(not all(map(np.array_equal, box[:2], self.boxes[name][:2])) for name, box in before.items()):
             self.by_bounds("linear bounds")
 
@@ -140,7 +154,10 @@ class _Prover:
                 variable = int(variables[claim.position])
                 question = questions.can_exceed(program, variable, claim.sign, claim.level)
                 answer = question.solve(
-                    nodes=self._nodes, deadline=self._turn(), towards={variable: claim.sign}
+                    nodes=self._nodes,
+                    deadline=self._turn(),
+                    check=self.report,
+                    towards={variable: claim.sign},
                 )
                 if answer is not Answer.possible:
                     break
@@ -180,7 +197,7 @@ class _Prover:
                 )
             except TooLargeError:
                 continue
-            answer = program.solve(nodes=self._nodes, deadline=self._turn())
+            answer = program.solve(nodes=self._nodes, deadline=self._turn(), check=self.report)
             unanswered += answer is Answer.unknown
             if answer is Answer.impossible:
                 self._record(np.array([position]), f"{NO_INPUT} (MILP)")

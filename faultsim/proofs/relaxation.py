@@ -4,6 +4,7 @@ Intervals forget that neurons share their inputs. This is the method of CROWN an
 """
 
 import time
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -14,8 +15,13 @@ from faultsim.proofs.network import Box, Boxes, Network
 _ELEMENTS_AT_ONCE = 2**21
 
 
-def tighten(network: Network, known: Boxes, *, work: float, deadline: float) -> dict[str, Box]:
-    """Boxes within the `known` ones. Layers are tightened in order while `work` multiplications last."""
+def tighten(
+    network: Network, known: Boxes, *, work: float, deadline: float, check: Callable[[], None] = lambda: None
+) -> dict[str, Box]:
+    """Boxes within the `known` ones. Layers are tightened in order while `work` multiplications last.
+
+    `check` is called often, and stops the work by raising.
+    """
     graph, boxes, keep = network.graph, {}, intervals.within(known)
     wanted = {node.inputs[0] for node in graph.nodes if node.op == "unary"} | {graph.scores}
 
@@ -27,17 +33,18 @@ def tighten(network: Network, known: Boxes, *, work: float, deadline: float) -> 
         # Intervals are exact up to the first layer with weights.
         if sum("weight" in node.params for node in cone) > 1 and cost <= work:
             work -= cost
-            boxes[name] = _tightened(network, boxes, name, deadline)
+            boxes[name] = _tightened(network, boxes, name, deadline, check)
         return boxes[name]
 
     return intervals.propagate(network, known[graph.input], adjust)
 
 
-def _tightened(network: Network, boxes: Boxes, name: str, deadline: float) -> Box:
+def _tightened(network: Network, boxes: Boxes, name: str, deadline: float, check: Callable[[], None]) -> Box:
     box = boxes[name]
     size, widest = box.low.numel(), max(known.low.numel() for known in boxes.values())
     ends = torch.stack([box.high.flatten(), -box.low.flatten()])
     for picks in torch.arange(size).split(max(_ELEMENTS_AT_ONCE // (2 * widest), 1)):
+        check()
         if time.monotonic() > deadline:
             break
         unit = torch.nn.functional.one_hot(picks, size).double().reshape(-1, *box.low.shape[1:])
