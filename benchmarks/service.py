@@ -1,4 +1,4 @@
-"""What the service costs: `python -m benchmarks.service [overhead] [clients] [cancel] [--threads N]`.
+"""What the service costs: `python -m benchmarks.service [overhead] [clients] [cancel] [--repeats N]`.
 
 overhead: campaigns of 5 seconds or more, locally and through a server. The target is 10% more at most.
 clients: 32 clients at once, whose answers are checked, and the server's peak memory.
@@ -24,14 +24,15 @@ from faultsim.remote.client import Client
 from faultsim.simulator import available_cores
 
 Campaign = tuple[faultsim.Model, Array, faultsim.FaultList]
+Detect = Callable[[Array, faultsim.FaultList], faultsim.DetectionMatrix]
 
-# The network, the preset, how many of its faults to draw, and the most patterns.
+# The network, the preset, how many of its faults to draw, and how many images to take patterns from.
 CAMPAIGNS = (
     ("lenet5", "stuck-at", None, 60_000),
     ("lenet5", "weight-bits", 1_000_000, 10_000),
     ("resnet20", "stuck-at", 500, 10_000),
 )
-SECONDS, REPEATS = 6.0, 3
+LEAST_SECONDS, SECONDS = 5.0, 6.0
 CLIENTS, ROUNDS, MEMORY = 32, 3, "512M"
 
 
@@ -51,45 +52,54 @@ def as_job(client: Client, model: faultsim.Model, *work: object) -> faultsim.Det
     return client.jobs.matrix(client.jobs.wait(client.jobs.submit_campaign(model, *work)))
 
 
-def overhead(threads: int) -> None:
+def overhead(threads: int, repeats: int) -> None:
     """Remote times run from the first byte of the patterns and faults to the last byte of the matrix."""
-    with serving(threads) as plain, serving(threads, "--dask-workers", threads) as cluster:
+    roomy = "--max-tensor-bytes", "1G"
+    with serving(threads, *roomy) as plain, serving(threads, *roomy, "--dask-workers", threads) as cluster:
         for network, preset, *sizes in CAMPAIGNS:
             model, images, faults = campaign(network, preset, *sizes)
-            ways = {
+            ways: dict[str, Detect] = {
                 "local": faultsim.Simulator(model, threads=threads).detect,
                 "call": plain.connect().simulator(model).detect,
                 "job": partial(as_job, plain.connect(), model),
                 "job on Dask": partial(as_job, cluster.connect(), model),
             }
             for detect in ways.values():
-                detect(images[:64], faults[:2000])
-            images = _enough(images, lambda some, ways=ways, faults=faults: ways["local"](some, faults))
-            seconds, matrices = dict.fromkeys(ways, np.inf), {}
-            for name, detect in [*ways.items()] * REPEATS:
-                started = time.perf_counter()
-                matrices[name] = detect(images, faults)
-                seconds[name] = min(seconds[name], time.perf_counter() - started)
-            print(f"{network}, {len(faults):,} of {preset}, {len(images):,} patterns")
-            for name, taken in seconds.items():
-                equal = matrices[name] == matrices["local"]
-                more = taken / seconds["local"] - 1
-                print(
-                    f"  {name:12} {taken:6.2f} s  {more:+6.1%}  {'equal' if equal else 'DIFFERENT'}",
-                    flush=True,
-                )
+                detect(images[: 16 * threads], faults[:64])
+            images = _enough(ways["local"], images, faults)
+            size = f"{len(images):,} patterns ({images.nbytes >> 20} MiB)"
+            print(f"{network}, {len(faults):,} of {preset}, {size}")
+            _compare(ways, images, faults, repeats)
 
 
-def _enough(images: Array, work: Callable[[Array], object]) -> Array:
-    """As many images as keep `work` busy for about SECONDS."""
-    count = 16
+def _compare(ways: dict[str, Detect], images: Array, faults: faultsim.FaultList, repeats: int) -> None:
+    seconds, equal = dict.fromkeys(ways, np.inf), dict.fromkeys(ways, True)
+    for repeat in range(repeats):
+        fresh = faults[: len(faults) - repeat]  # a list that the server has seen would not be sent again
+        for name, detect in ways.items():
+            started = time.perf_counter()
+            matrix = detect(images, fresh)
+            seconds[name] = min(seconds[name], time.perf_counter() - started)
+            if name == "local":
+                local = matrix
+            equal[name] &= matrix == local
+    for name, taken in seconds.items():
+        more, verdict = taken / seconds["local"] - 1, "equal" if equal[name] else "DIFFERENT"
+        print(f"  {name:12} {taken:6.2f} s  {more:+6.1%}  {verdict}", flush=True)
+    if seconds["local"] < LEAST_SECONDS:
+        print(f"  The target does not apply: this took under {LEAST_SECONDS:g} s locally.")
+
+
+def _enough(detect: Detect, images: Array, faults: faultsim.FaultList) -> Array:
+    """As many images as keep `detect` busy for SECONDS, going round them again if need be."""
+    count = 32
     while True:
-        started = time.perf_counter()
-        work(images[:count])
+        some, started = np.resize(images, (count, *images.shape[1:])), time.perf_counter()
+        detect(some, faults)
         taken = time.perf_counter() - started
-        if taken > 0.9 * SECONDS or count >= len(images):
-            return images[:count]
-        count = 32 * int(np.ceil(count * min(SECONDS / taken, 8) / 32))
+        if taken > (LEAST_SECONDS + SECONDS) / 2 and (taken < 1.5 * SECONDS or count == 32):
+            return some
+        count = 16 * max(int(np.ceil(count * min(SECONDS / taken, 64) / 16)), 2)
 
 
 def clients(threads: int) -> None:
@@ -129,7 +139,7 @@ def cancel(threads: int) -> None:
         with serving(threads, *options) as server:
             jobs = server.connect().jobs
             job = jobs.submit_run(model) if name == "run" else jobs.submit_campaign(model, images, faults)
-            time.sleep(10)
+            time.sleep(8 if name == "run" else 4)
             started, used = time.perf_counter(), -np.inf
             jobs.cancel(job)
             # Idle is less than a fifth of one core, over a quarter of a second.
@@ -140,11 +150,16 @@ def cancel(threads: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (overhead, clients, cancel)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all three")
     parser.add_argument("--threads", type=int, default=available_cores(), help="default: every core")
+    parser.add_argument("--repeats", type=int, default=1, help="take the best of so many times (default: 1)")
     args = parser.parse_args()
+    parts: dict[str, Callable[[int], None]] = {
+        "overhead": partial(overhead, repeats=args.repeats),
+        "clients": clients,
+        "cancel": cancel,
+    }
     if unknown := set(args.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")
     for name in args.parts or parts:

@@ -152,13 +152,19 @@ class RemoteSimulator(BaseSimulator):
         *,
         observe: Observation | None = None,
         time_limit: float = 10.0,
+        progress: Progress | None = None,
     ) -> dict[int, str]:
         check_faults(faults, self.model)
         rule = encode_observation(observation.resolve(observe, self.model))
         seconds = min(time_limit, self._limits.proof_seconds)
 
         def read(responses: Iterator[pb.ProveResponse]) -> dict[int, str]:
-            return dict(sorted(item for response in responses for item in response.reasons.items()))
+            reasons: dict[int, str] = {}
+            for response in responses:
+                reasons.update(response.reasons)
+                if progress and response.HasField("progress"):
+                    progress(response.progress.done, response.progress.total)
+            return dict(sorted(reasons.items()))
 
         def send(which: Faults) -> dict[int, str]:
             request = Outgoing(pb.ProveRequest(model=self.model.id, observation=rule, time_limit=seconds))

@@ -54,4 +54,4 @@ class Backend(ExitStack):
         name = hashlib.sha256(
             f"{socket.gethostname()}:{self.store.root}".encode(errors="replace")
         ).hexdigest()
-        return self.enter_context(DaskWorkers(settings.dask, settings.dask_workers, name[:16]))
+        return self.enter_context(DaskWorkers(settings.dask, settings.dask_workers, name[:16], self.store))

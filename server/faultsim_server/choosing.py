@@ -21,6 +21,7 @@ from faultsim_server.pattern_sets import PatternSets
 
 _COVER_SECONDS = 5.0
 _SLACK = 1e-12
+_BYTES_PER_CHOICE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,9 @@ class Choice:
     patterns: PatternSet
     coverage: pb.Coverage
     positions: Sequence[int] = ()
+
+    def size(self) -> int:
+        return _BYTES_PER_CHOICE + self.patterns.inputs.nbytes + self.patterns.expected.nbytes
 
 
 def comparable(records: Sequence[pb.PatternSet]) -> list[pb.PatternSet]:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import faultsim
 from benchmarks.server_process import ServerProcess
 from faultsim.remote.errors import ConflictError, NotFoundError, RequestIdError, ServerError
+from faultsim.remote.wire.detection import MatrixReader, SparseMatrix, empty_matrix, encode_matrix
 from faultsim_proto.v1.jobs_pb2 import Job
 from faultsim_server.jobs import shards
 from faultsim_server.jobs.tiles import Tile, Tiler
@@ -154,10 +155,14 @@ def test_shards_join_in_parts_that_cut_across_them(tmp_path, monkeypatch):
         with pytest.raises(FileNotFoundError):
             list(files.joined(21, 50, None))
         bits = np.packbits(cells[tile.patterns, tile.faults].T, axis=1, bitorder="little")
-        files.save(tile, matrix := faultsim.DetectionMatrix(tile.pattern_count, bits, bits & 5))
-        assert files.load(tile) == matrix
+        files.save(tile, SparseMatrix.of(faultsim.DetectionMatrix(tile.pattern_count, bits, bits & 5)))
     monkeypatch.setattr(shards, "JOIN_CELLS", 21 * 13)
-    assert np.array_equal(np.hstack([part.to_numpy() for _, part in files.joined(21, 50, None)]), cells)
+    reader = MatrixReader(matrix := empty_matrix(21, 50))
+    for start, part in files.joined(21, 50, None):
+        for shard in encode_matrix(part, start):
+            reader.add(shard)
+    reader.check_whole()
+    assert np.array_equal(matrix.to_numpy(), cells) and np.array_equal(matrix.nonfinite, matrix.bits & 5)
 
 
 @settings(max_examples=20)

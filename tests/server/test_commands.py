@@ -107,6 +107,7 @@ def test_a_set_goes_from_an_engineer_to_a_tester_and_a_device(run, client):
         status, printed = run(f"{check} --responses bad.npy")
         assert status == 1 and f"fault {fault}:" in printed
     assert run(f"remote delete set {id}")[0] == 0
+    assert run("remote request MODEL --max-patterns 2 --out none")[0] == 2
     assert run("remote request MODEL --out none")[0] == 2 and not Path("none").exists()
 
 

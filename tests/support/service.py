@@ -48,6 +48,19 @@ def endless():
     return Work(model, rng.random((16_000, 8), np.float32), faults)
 
 
+def hard_to_prove():
+    """Its deep neurons seem dead, and the solver needs minutes to find out."""
+    rng, nodes, weights = np.random.default_rng(2), [], {}
+    for layer in range(6):
+        weights[f"w{layer}"] = rng.normal(0, 0.25, (40, 40))
+        weights[f"b{layer}"] = rng.normal(-0.5, 0.5, 40)
+        nodes += [
+            node("Gemm", f"{f'a{layer - 1}' if layer else 'x'} w{layer} b{layer}", f"t{layer}"),
+            node("Relu", f"t{layer}", f"a{layer}"),
+        ]
+    return load_bytes(onnx_file([*nodes, node("MatMul", "a5 w0")], ["n", 40], weights), "onnx", name="hard")
+
+
 def until(condition, seconds=120):
     """The first true value of a condition. The time limit only keeps a broken test from hanging."""
     end = time.monotonic() + seconds

@@ -1,10 +1,12 @@
 """Observations and detection matrices."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from faultsim import observation
+from faultsim.arrays import Array
 from faultsim.errors import InputError
 from faultsim.matrix import DetectionMatrix
 from faultsim.observation import Observation
@@ -30,17 +32,42 @@ def decode_observation(message: pb.Observation, *, classifier: bool = True) -> O
     return observation.from_dict({**fields, "mode": _MODES.get(message.mode, default)})
 
 
-def encode_matrix(matrix: DetectionMatrix, first_fault: int = 0) -> Iterator[pb.MatrixShard]:
-    faults, width = matrix.bits.shape
-    step = max(CHUNK_BYTES // max(width, 1), 1)
-    for start in range(0, faults, step):
-        bits, nonfinite = matrix.bits[start : start + step], matrix.nonfinite[start : start + step]
+class SparseMatrix(NamedTuple):
+    """A matrix of `faults` faults without those that nothing detects, which in a quick campaign are most.
+
+    positions: of the faults in `matrix`, rising.
+    """
+
+    faults: int
+    positions: Array
+    matrix: DetectionMatrix
+
+    @classmethod
+    def of(cls, whole: DetectionMatrix) -> "SparseMatrix":
+        found = np.flatnonzero(whole.detected())
+        kept = DetectionMatrix(whole.patterns, whole.bits[found], whole.nonfinite[found])
+        return cls(len(whole.bits), found, kept)
+
+    def part(self, start: int, stop: int) -> "SparseMatrix":
+        """Its faults from `start` up to `stop`. Those that it does not have count as undetected."""
+        matrix, rows = self.matrix, slice(*np.searchsorted(self.positions, [start, stop]))
+        kept = DetectionMatrix(matrix.patterns, matrix.bits[rows], matrix.nonfinite[rows])
+        return SparseMatrix(stop - start, self.positions[rows] - start, kept)
+
+
+def encode_matrix(sparse: SparseMatrix, first_fault: int = 0) -> Iterator[pb.MatrixShard]:
+    step = max(CHUNK_BYTES // max(sparse.matrix.bits.shape[1], 1), 1)
+    for start in range(0, sparse.faults, step):
+        count, positions, matrix = sparse.part(start, min(start + step, sparse.faults))
+        detected = np.zeros(count, bool)
+        detected[positions] = True
         yield pb.MatrixShard(
             first_fault=first_fault + start,
-            fault_count=len(bits),
+            fault_count=count,
             pattern_count=matrix.patterns,
-            detects=bits.tobytes(),
-            nonfinite=nonfinite.tobytes() if nonfinite.any() else b"",
+            detects=matrix.bits.tobytes(),
+            nonfinite=matrix.nonfinite.tobytes() if matrix.nonfinite.any() else b"",
+            detected=np.packbits(detected, bitorder="little").tobytes(),
         )
 
 
@@ -58,11 +85,12 @@ class MatrixReader:
 
     def add(self, shard: pb.MatrixShard) -> None:
         width = -(-shard.pattern_count // 8)
-        rows = slice(shard.first_fault, shard.first_fault + shard.fault_count)
+        detected = np.unpackbits(np.frombuffer(shard.detected, np.uint8), bitorder="little")
+        rows = shard.first_fault + np.flatnonzero(detected)
         place = rows, slice(self._first_byte, self._first_byte + width)
         for part, data in (self._matrix.bits, shard.detects), (self._matrix.nonfinite, shard.nonfinite):
             if data:
-                part[place] = np.frombuffer(data, np.uint8).reshape(shard.fault_count, width)
+                part[place] = np.frombuffer(data, np.uint8).reshape(len(rows), width)
         self._faults += shard.fault_count
 
     def check_whole(self) -> None:

@@ -96,18 +96,20 @@ class InputSpace(_message.Message):
     def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ..., levels: _Optional[int] = ...) -> None: ...
 
 class MatrixShard(_message.Message):
-    __slots__ = ("first_fault", "fault_count", "pattern_count", "detects", "nonfinite")
+    __slots__ = ("first_fault", "fault_count", "pattern_count", "detects", "nonfinite", "detected")
     FIRST_FAULT_FIELD_NUMBER: _ClassVar[int]
     FAULT_COUNT_FIELD_NUMBER: _ClassVar[int]
     PATTERN_COUNT_FIELD_NUMBER: _ClassVar[int]
     DETECTS_FIELD_NUMBER: _ClassVar[int]
     NONFINITE_FIELD_NUMBER: _ClassVar[int]
+    DETECTED_FIELD_NUMBER: _ClassVar[int]
     first_fault: int
     fault_count: int
     pattern_count: int
     detects: bytes
     nonfinite: bytes
-    def __init__(self, first_fault: _Optional[int] = ..., fault_count: _Optional[int] = ..., pattern_count: _Optional[int] = ..., detects: _Optional[bytes] = ..., nonfinite: _Optional[bytes] = ...) -> None: ...
+    detected: bytes
+    def __init__(self, first_fault: _Optional[int] = ..., fault_count: _Optional[int] = ..., pattern_count: _Optional[int] = ..., detects: _Optional[bytes] = ..., nonfinite: _Optional[bytes] = ..., detected: _Optional[bytes] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("done", "total", "stage")

@@ -141,7 +141,7 @@ class ProveRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., low: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., high: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., time_limit: _Optional[float] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class ProveResponse(_message.Message):
-    __slots__ = ("reasons",)
+    __slots__ = ("reasons", "progress")
     class ReasonsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -150,5 +150,7 @@ class ProveResponse(_message.Message):
         value: str
         def __init__(self, key: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
     REASONS_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
     reasons: _containers.ScalarMap[int, str]
-    def __init__(self, reasons: _Optional[_Mapping[int, str]] = ...) -> None: ...
+    progress: _common_pb2.Progress
+    def __init__(self, reasons: _Optional[_Mapping[int, str]] = ..., progress: _Optional[_Union[_common_pb2.Progress, _Mapping]] = ...) -> None: ...

@@ -2,7 +2,7 @@
 
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from faultsim.matrix import DetectionMatrix
+from faultsim.remote.wire.detection import SparseMatrix
 from faultsim.simulator import Simulator
 from faultsim_server import logs, metrics
 from faultsim_server.jobs.running import RunningJob
@@ -32,7 +32,7 @@ def run_campaign(
         forward = forward_seconds(simulator.model.graph)
         tiler = Tiler(whole, saved, forward=forward, threads=crew.threads, seconds=shard_seconds)
         running: dict[Future[Outcome], Tile] = {}
-        finished: list[tuple[Tile, DetectionMatrix]] = []
+        finished: list[tuple[Tile, SparseMatrix]] = []
         while tiler or running or finished:
             job.check()
             slots = crew.slots()

@@ -2,6 +2,7 @@
 
 A campaign's data travels as a worker plugin. The scheduler gives that to every worker, those that replace a
 dead one included, so no task depends on another worker's memory and workers never talk to each other.
+The workers of our own cluster share our disk, so they get the name of a file, and map it.
 """
 
 import logging
@@ -10,10 +11,13 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import cachetools.func
 import dask
 import distributed
+import joblib
 from distributed.comm.core import CommClosedError
 
 from faultsim.arrays import Array
@@ -25,8 +29,17 @@ from faultsim_server import logs
 from faultsim_server.jobs.shards import Outcome, Work
 from faultsim_server.jobs.tiles import Tile
 from faultsim_server.jobs.workers import Crew, WorkersLost
+from faultsim_server.store import Store
 
 _CONNECT_SECONDS = 10
+_CENSUS_SECONDS = 1.0
+# By default each process of a cluster spends a few percent of a core on watching itself.
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.scheduler.active-memory-manager.start": False,
+}
 _LOSSES = (
     ConnectionError,
     TimeoutError,
@@ -39,9 +52,9 @@ _LOSSES = (
 class DaskWorkers(ExitStack):
     """On the scheduler at `address`, or on a cluster of `local` processes that listen on loopback."""
 
-    def __init__(self, address: str | None, local: int | None, name: str) -> None:
+    def __init__(self, address: str | None, local: int | None, name: str, store: Store) -> None:
         super().__init__()
-        self._name = f"faultsim-{name}"
+        self._name, self._store, self._local = f"faultsim-{name}", store, not address
         logger = logging.getLogger("distributed")  # its lines join our JSON log
         logger.handlers, logger.propagate = [], True
         logger.setLevel(logging.WARNING)
@@ -56,18 +69,28 @@ class DaskWorkers(ExitStack):
     @contextmanager
     def hire(self, simulator: Simulator, work: Work) -> Iterator[Crew]:
         try:
-            with self._connect() as client:
+            with self._connect() as client, self._packed(work) as packed:
                 # The name is the store's, so this replaces what a killed server has left on the workers.
-                client.register_plugin(_Campaign(simulator.model, work), name=self._name)
+                client.register_plugin(_Campaign(simulator.model, packed), name=self._name)
                 try:
                     submit = partial(client.get_executor(pure=False).submit, _simulate, self._name)
-                    yield Crew(submit, lambda: max(sum(client.nthreads().values()), 1), 1)
+                    census = cachetools.func.ttl_cache(1, _CENSUS_SECONDS)(client.nthreads)
+                    yield Crew(submit, lambda: max(sum(census().values()), 1), 1)
                 finally:
                     with suppress(OSError, ValueError):
                         if client.status == "running":
                             client.unregister_worker_plugin(self._name)
         except _LOSSES as error:
             raise WorkersLost(f"the Dask cluster has failed: {error!r}") from error
+
+    @contextmanager
+    def _packed(self, work: Work) -> Iterator[Work | Path]:
+        if not self._local:
+            yield work
+            return
+        with self._store.staging() as folder:
+            joblib.dump(work, folder / "work")
+            yield folder / "work"
 
     def _connect(self) -> distributed.Client:
         try:
@@ -79,7 +102,7 @@ class DaskWorkers(ExitStack):
 
 
 def local_cluster(processes: int | None) -> distributed.LocalCluster:
-    dask.config.set({"distributed.worker.profile.enabled": False})
+    dask.config.set(_QUIET)
     # Dask's defaults listen on every interface, and look for a public route.
     return distributed.LocalCluster(
         host="127.0.0.1",
@@ -94,7 +117,7 @@ def local_cluster(processes: int | None) -> distributed.LocalCluster:
 
 
 class _Campaign(distributed.WorkerPlugin):
-    def __init__(self, model: Model, work: Work) -> None:
+    def __init__(self, model: Model, work: Work | Path) -> None:
         self._file, self._work = (model.source, model.format, model.name), work
 
     def setup(self, worker: Any) -> None:
@@ -109,7 +132,10 @@ class _Campaign(distributed.WorkerPlugin):
             if self._simulator is None:
                 source, format, name = self._file
                 self._simulator = Simulator(load_bytes(source, format, name=name), threads=1)
-        return self._work.simulate(self._simulator, self._stop, tile, live)
+            if isinstance(self._work, Path):
+                self._work = joblib.load(self._work, mmap_mode="c")
+            work: Any = self._work
+        return work.simulate(self._simulator, self._stop, tile, live)
 
 
 def _simulate(plugin: str, tile: Tile, live: Array | None) -> Outcome:

@@ -113,11 +113,16 @@ class JobQueue:
         return job
 
     def delete(self, id: str) -> None:
-        with self._changed:
+        def settled() -> bool:
+            # Asked again after each wait, in which the job may be deleted and its request id used anew.
             if self._table.get(id).state not in ENDED:
                 raise ConflictError(f"the job {id} has not ended: cancel it first")
             # A job that was just cancelled may still be writing its last shard.
-            self._changed.wait_for(lambda: not self._current or self._current.id != id, _STOP_SECONDS)
+            return not self._current or self._current.id != id
+
+        with self._changed:
+            if not self._changed.wait_for(settled, _STOP_SECONDS):
+                raise Unavailable(f"the job {id} is still stopping: try again")
             self._table.delete(id)
 
     def _work(self) -> None:

@@ -14,14 +14,14 @@ from faultsim.files import pack_archive, unpack_archive, write_file
 from faultsim.interface import BaseSimulator
 from faultsim.matrix import DetectionMatrix
 from faultsim.observation import Observation
-from faultsim.remote.wire.detection import empty_matrix
+from faultsim.remote.wire.detection import SparseMatrix, empty_matrix
 from faultsim_server.capacity import Cancelled
 from faultsim_server.jobs.tiles import Tile
 
 JOIN_CELLS = 2**29
 _KIND, _VERSION = "campaign shard", 1
 
-Outcome = tuple[DetectionMatrix, float]
+Outcome = tuple[SparseMatrix, float]
 """A shard's matrix, and the seconds that it took."""
 
 
@@ -45,12 +45,13 @@ class Work:
 
         started, patterns = time.monotonic(), self.patterns[tile.patterns]
         which = tile.faults if live is None else tile.fault_start + np.flatnonzero(live)
-        found = simulator.detect(
-            patterns, self.faults[which], observe=self.observe, drop=self.drop, progress=check
+        found = SparseMatrix.of(
+            simulator.detect(
+                patterns, self.faults[which], observe=self.observe, drop=self.drop, progress=check
+            )
         )
         if live is not None:
-            some, found = found, empty_matrix(len(patterns), len(live))
-            found.bits[live], found.nonfinite[live] = some.bits, some.nonfinite
+            found = SparseMatrix(len(live), np.flatnonzero(live)[found.positions], found.matrix)
         return found, time.monotonic() - started
 
 
@@ -60,11 +61,11 @@ class Dropping:
     def __init__(self, faults: int, drop: int) -> None:
         self._drop, self._counts, self._until = drop, np.zeros(faults, np.int64), np.zeros(faults, np.int64)
 
-    def add(self, tile: Tile, matrix: DetectionMatrix) -> None:
-        counts, until, found = self._counts[tile.faults], self._until[tile.faults], matrix.counts()
-        needed = (counts < self._drop) & (found > 0)
-        until[needed] = np.maximum(until[needed], tile.pattern_stop)
-        counts += found
+    def add(self, tile: Tile, found: SparseMatrix) -> None:
+        faults = tile.fault_start + found.positions
+        needed = faults[self._counts[faults] < self._drop]
+        self._until[needed] = np.maximum(self._until[needed], tile.pattern_stop)
+        self._counts[faults] += found.matrix.counts()
 
     def live(self, tile: Tile) -> Array:
         """A fault is out only if enough of its detections are known to come before the tile's patterns."""
@@ -80,38 +81,42 @@ class ShardFiles:
     def saved(self) -> list[Tile]:
         return [Tile(*map(int, path.stem.split("-")[1:])) for path in self._folder.glob("shard-*.npz")]
 
-    def save(self, tile: Tile, matrix: DetectionMatrix) -> None:
-        # Only the detected faults are kept. A campaign that is quick for its size detects few of them.
-        found = np.flatnonzero(matrix.detected())
-        arrays = {"faults": found, "bits": matrix.bits[found], "nonfinite": matrix.nonfinite[found]}
+    def save(self, tile: Tile, found: SparseMatrix) -> None:
+        arrays = {"faults": found.positions, "bits": found.matrix.bits, "nonfinite": found.matrix.nonfinite}
         write_file(self._path(tile), pack_archive(_KIND, _VERSION, {}, arrays))
 
-    def load(self, tile: Tile) -> DetectionMatrix:
-        matrix = empty_matrix(tile.pattern_count, tile.fault_count)
-        self._fill(matrix, tile, tile)
-        return matrix
+    def load(self, tile: Tile) -> SparseMatrix:
+        arrays = unpack_archive(self._path(tile), _KIND, _VERSION)[1]
+        matrix = DetectionMatrix(tile.pattern_count, arrays["bits"], arrays["nonfinite"])
+        return SparseMatrix(tile.fault_count, arrays["faults"], matrix)
 
-    def joined(self, patterns: int, faults: int, drop: int | None) -> Iterator[tuple[int, DetectionMatrix]]:
+    def joined(self, patterns: int, faults: int, drop: int | None) -> Iterator[tuple[int, SparseMatrix]]:
         """The matrix in parts of bounded size, each with the position of its first fault."""
-        tiles, step = self.saved(), max(JOIN_CELLS // max(patterns, 8), 1)
+        saved, step = self.saved(), max(JOIN_CELLS // max(patterns, 8), 1)
         for start in range(0, faults, step):
             part = Tile(start, min(start + step, faults), 0, patterns)
+            tiles = [tile for tile in saved if part.overlap(tile).cells]
             if sum(part.overlap(tile).cells for tile in tiles) != part.cells:
                 raise FileNotFoundError(f"shards are missing from {self._folder}")
-            matrix = empty_matrix(patterns, part.fault_count)
+            # A part may cross more shards than fit in memory, so each is read twice and none is kept.
+            detected = np.zeros(part.fault_count, bool)
             for tile in tiles:
-                if part.overlap(tile).cells:
-                    self._fill(matrix, part, tile)
-            yield start, matrix.keep_first(drop) if drop else matrix
+                detected[self._within(part, tile).positions] = True
+            positions = np.flatnonzero(detected)
+            matrix = empty_matrix(patterns, len(positions))
+            for tile in tiles:
+                _, theirs, piece = self._within(part, tile)
+                first = tile.pattern_start // 8
+                place = np.searchsorted(positions, theirs), slice(first, first + piece.bits.shape[1])
+                matrix.bits[place], matrix.nonfinite[place] = piece.bits, piece.nonfinite
+            yield (
+                start,
+                SparseMatrix(part.fault_count, positions, matrix.keep_first(drop) if drop else matrix),
+            )
 
-    def _fill(self, matrix: DetectionMatrix, part: Tile, tile: Tile) -> None:
-        """Copy a shard into the matrix of `part`, which has all of its patterns and any of its faults."""
-        arrays = unpack_archive(self._path(tile), _KIND, _VERSION)[1]
-        faults = arrays["faults"] + (tile.fault_start - part.fault_start)
-        rows = slice(*np.searchsorted(faults, [0, part.fault_count]))
-        first = (tile.pattern_start - part.pattern_start) // 8
-        place = faults[rows], slice(first, first + arrays["bits"].shape[1])
-        matrix.bits[place], matrix.nonfinite[place] = arrays["bits"][rows], arrays["nonfinite"][rows]
+    def _within(self, part: Tile, tile: Tile) -> SparseMatrix:
+        """What a shard knows of the faults of `part`."""
+        return self.load(tile).part(part.fault_start - tile.fault_start, part.fault_stop - tile.fault_start)
 
     def _path(self, tile: Tile) -> Path:
         return self._folder / f"shard-{'-'.join(map(str, tile))}.npz"

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -59,15 +60,15 @@ class Jobs:
             limits.check(cells, backend.limits.matrix_cells, "cells in a job's matrix on this server")
         else:
             check_run(job.atpg_run, model, faults, arrays)
-        job.input_digest = digest(
-            model.id, job.fault_list, kind, getattr(job, kind), *arrays, *arrays.values()
-        )
-        if known := self._queue.repeated(job):
-            return known
-        if faults is not None:
-            backend.fault_lists.add(faults, model)
-        with backend.store.staging() as folder:
+        parts = model.id, job.fault_list, kind, getattr(job, kind), *arrays, *arrays.values()
+        with backend.store.staging() as folder, ThreadPoolExecutor(1, "digest") as pool:
+            hashing = pool.submit(digest, *parts)
             write_input(folder, arrays)
+            job.input_digest = hashing.result()
+            if known := self._queue.repeated(job):
+                return known
+            if faults is not None:
+                backend.fault_lists.add(faults, model)
             return self._queue.submit(job, folder)
 
     def GetJob(self, request: pb.GetJobRequest, call: Call) -> pb.Job:

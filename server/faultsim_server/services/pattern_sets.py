@@ -18,6 +18,7 @@ from faultsim.remote.wire.tensors import CHUNK_BYTES, Outgoing
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_server import choosing
 from faultsim_server.backend import Backend
+from faultsim_server.cache import Cache
 from faultsim_server.candidates import Candidate
 from faultsim_server.capacity import Call
 from faultsim_server.digests import short_digest
@@ -34,6 +35,7 @@ _GROUPS, _MOST_GROUPS, _FAULTS_LISTED, _FAILURES_LISTED = 10, 100, 100, 1000
 class PatternSets:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._sets, self._table = backend, backend.pattern_sets, backend.store.pattern_sets
+        self._choices = Cache("choices", backend.cache_bytes, choosing.Choice.size)
 
     def CreatePatternSet(self, messages: Iterator[pb.CreatePatternSetRequest], call: Call) -> pb.PatternSet:
         request = Request(messages, call, self._backend)
@@ -88,8 +90,11 @@ class PatternSets:
             raise NotFoundError(f"the server has no pattern set for the model {model.display_name!r}{why}")
         records = choosing.comparable(records)
         call.reserve(_SET_COPIES * max(map(self._sets.size, records)))
-        with call.turn():
-            choice = choosing.choose(self._sets, records, wanted, call.check)
+        # A whole fleet asks the same thing, and a search can take seconds.
+        if (choice := self._choices.get(key := short_digest(repr(wanted), *records))) is None:
+            with call.turn():
+                choice = self._choices.get(key) or choosing.choose(self._sets, records, wanted, call.check)
+                self._choices.put(key, choice)
         yield from _delivery(choice)
 
     def Diagnose(self, messages: Iterator[pb.DiagnoseRequest], call: Call) -> pb.Diagnosis:

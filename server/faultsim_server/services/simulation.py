@@ -8,15 +8,16 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from faultsim import limits
 from faultsim.arrays import Array
 from faultsim.errors import InputError
 from faultsim.interface import Pullback
-from faultsim.matrix import DetectionMatrix
 from faultsim.remote.errors import NotFoundError
-from faultsim.remote.wire.detection import encode_matrix
+from faultsim.remote.wire.detection import SparseMatrix, encode_matrix
 from faultsim.remote.wire.faults import decode_faults
 from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import simulation_pb2 as pb
@@ -29,10 +30,14 @@ from faultsim_server.models import Loaded
 from faultsim_server.services import requests
 from faultsim_server.services.requests import BYTES_PER_ROW, Request
 
+T = TypeVar("T")
+M = TypeVar("M")
+
 _BLOCK_CELLS = 2**28
 _BLOCK_BYTES = 2**24
 _BLOCK_ACTIVATIONS = 2**28  # a cancel is noticed between blocks
 _BLOCK_COPIES = 4
+_LANES = 16  # the engine's patterns at once
 _TAPE_BYTES = 16  # for each activation: its value, its gradient, and what the operators keep
 _PROOF_BYTES = 2**26
 _PROOFS_AT_ONCE = 2000
@@ -65,9 +70,12 @@ class Simulation:
         for start in range(0, len(faults), step):
             part = faults if step >= len(faults) else faults[start : start + step]
             detect = partial(loaded.simulator.detect, patterns, part, observe=observe, drop=drop)
-            matrix = yield from _with_progress(detect, call, start * count, len(faults) * count)
+            matrix = yield from _with_progress(
+                detect, call, pb.DetectResponse, start * count, len(faults) * count
+            )
             metrics.PAIRS.inc(len(part) * count)
-            yield from (pb.DetectResponse(shard=shard) for shard in encode_matrix(matrix, start))
+            shards = encode_matrix(SparseMatrix.of(matrix), start)
+            yield from (pb.DetectResponse(shard=shard) for shard in shards)
 
     def Run(self, messages: Iterator[pb.RunRequest], call: Call) -> Iterator[pb.TensorBlock]:
         request = Request(messages, call, self._backend)
@@ -108,18 +116,23 @@ class Simulation:
         limits.check(
             each, self._backend.limits.tensor_bytes, "bytes in one fault's responses for this server"
         )
-        step = max(min(_BLOCK_BYTES // each, 64 * _BLOCK_ACTIVATIONS // (count * loaded.activations)), 1)
+        # Any pair of a pattern and a fault may cost a whole forward pass.
+        pairs = _BLOCK_ACTIVATIONS * loaded.threads // loaded.activations
+        step = max(min(_BLOCK_BYTES // each, pairs // min(count, _LANES), rows), 1)
+        span = max(pairs // step // _LANES, 1) * _LANES
         request.reserve(loaded.engine_bytes + BYTES_PER_ROW * rows + _BLOCK_COPIES * each * min(step, rows))
         patterns, faults = (
             request.patterns(first.patterns, loaded.model),
             request.faults(first.faults, loaded.model),
         )
         for start in range(0, max(len(faults), 1), step):
-            with call.turn():
-                block = loaded.simulator.responses(
-                    patterns, faults[start : start + step], scores=first.scores
-                )
-            yield from _block({"": block})
+            some, pieces = faults[start : start + step], []
+            for at in range(0, count, span):
+                with call.turn():
+                    pieces.append(
+                        loaded.simulator.responses(patterns[at : at + span], some, scores=first.scores)
+                    )
+            yield from _block({"": np.concatenate(pieces, axis=1)})
 
     def Linearize(
         self, messages: Iterator[pb.LinearizeRequest], call: Call
@@ -155,10 +168,9 @@ class Simulation:
         request.reserve(_PROOF_BYTES + BYTES_PER_ROW * request.row_count(first.faults))
         low, high = request.tensor(first.low), request.tensor(first.high)
         faults = request.faults(first.faults, loaded.model)
-        with call.turn():
-            proofs = iter(
-                loaded.simulator.prove(faults, low, high, observe=observe, time_limit=seconds).items()
-            )
+        prove = partial(loaded.simulator.prove, faults, low, high, observe=observe, time_limit=seconds)
+        reasons = yield from _with_progress(prove, call, pb.ProveResponse, 0, math.ceil(seconds))
+        proofs = iter(reasons.items())
         while some := dict(islice(proofs, _PROOFS_AT_ONCE)):
             yield pb.ProveResponse(reasons=some)
 
@@ -215,27 +227,27 @@ def _by_patterns(
 
 
 def _with_progress(
-    detect: Callable[..., DetectionMatrix], call: Call, before: int, total: int
-) -> Generator[pb.DetectResponse, None, DetectionMatrix]:
-    """The simulation has a thread of its own, so that this one can send its progress."""
+    work: Callable[..., T], call: Call, response: Callable[..., M], before: int, total: int
+) -> Generator[M, None, T]:
+    """The work has a thread of its own, so that this one can send its progress."""
     done, abandoned = 0, False
 
-    def hear(cells: int, _: int) -> None:
+    def hear(count: int, _: int) -> None:
         nonlocal done
-        done = int(cells)
+        done = int(count)
         call.check()
         if abandoned:
             raise Cancelled
 
-    def simulate() -> DetectionMatrix:
+    def run() -> T:
         with call.turn():
-            return detect(progress=hear)
+            return work(progress=hear)
 
-    with ThreadPoolExecutor(1, "detect") as pool:
+    with ThreadPoolExecutor(1, "work") as pool:
         try:
-            running = pool.submit(simulate)
+            running = pool.submit(run)
             while wait([running], _PROGRESS_SECONDS).not_done:
-                yield pb.DetectResponse(progress=Progress(done=before + done, total=total))
+                yield response(progress=Progress(done=before + done, total=total))
             return running.result()
         finally:
             abandoned = True

@@ -14,7 +14,7 @@ from faultsim.model import ModelInfo
 from faultsim.remote.errors import DeadlineError, NotFoundError, ServerError
 from faultsim_proto.v1 import simulation_pb2
 from tests.support import devices
-from tests.support.service import BY_OUTPUT, endless, large, until
+from tests.support.service import BY_OUTPUT, endless, hard_to_prove, large, until
 from tests.support.small_mlp import DEAD, SmallMlp
 
 NET = SmallMlp()
@@ -172,7 +172,28 @@ def test_a_deadline_stops_the_servers_work_too(server, client):
     work = endless()
     client.models.upload(work.model)
     with pytest.raises(DeadlineError):
-        server.connect(deadline=2).simulator(work.model).detect(work.patterns, work.faults)
+        server.connect(deadline=1).simulator(work.model).detect(work.patterns, work.faults)
+    before = server.cpu_seconds()
+    until(lambda: not server.metric("faultsim_calls_in_progress"))
+    assert server.cpu_seconds() - before < 2
+
+
+@pytest.mark.parametrize("slow", ["proof", "responses"])
+def test_other_long_calls_stop_when_the_caller_leaves(server, client, slow):
+    def leave(done, total):
+        assert total == 600
+        if done:
+            raise KeyboardInterrupt
+
+    if slow == "proof":
+        model = hard_to_prove()
+        with pytest.raises(KeyboardInterrupt):
+            client.simulator(model).prove(faultsim.make_faults(model), 0, 1, time_limit=600, progress=leave)
+    else:
+        work = endless()
+        client.models.upload(work.model)
+        with pytest.raises(DeadlineError):
+            server.connect(deadline=0.5).simulator(work.model).responses(work.patterns, work.faults[:50])
     before = server.cpu_seconds()
     until(lambda: not server.metric("faultsim_calls_in_progress"))
     assert server.cpu_seconds() - before < 2
