@@ -111,6 +111,16 @@ def test_a_set_goes_from_an_engineer_to_a_tester_and_a_device(run, client):
     assert run("remote request MODEL --out none")[0] == 2 and not Path("none").exists()
 
 
+def test_diagnose_separates_suspects_as_it_does_locally(run):
+    assert run(f"compact {GIVEN} {PLAIN} --input-range 0 1 --max-patterns 1 --out one", local=True)[0] == 0
+    inputs = atpg.PatternSet.load("one").inputs
+    fault = int(NET.detects(inputs).sum(axis=0).argmax())
+    np.save("labels.npy", NET.scores(inputs, fault // 2, 3 * (fault % 2)).argmax(axis=1))
+    line = "diagnose one --responses labels.npy --separate --out"
+    assert run(f"{line} apart-here", local=True)[0] == run(f"{line} apart-there")[0] == 1
+    assert results("apart-here") == results("apart-there") and len(atpg.PatternSet.load("apart-there")) > 1
+
+
 def test_a_submitted_run_gives_the_files_of_a_local_one(run):
     assert run("faults MODEL --preset weight-bits --margin 0.3 --out sample.csv")[0] == 0
     assert (
