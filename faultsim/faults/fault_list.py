@@ -1,7 +1,8 @@
 """A fault list, held as columns: a small network already has millions of weight bits."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -95,8 +96,11 @@ class FaultList:
             picks = np.atleast_1d(which)
             picks = np.arange(len(self))[picks if picks.dtype == bool else picks.astype(np.int64)]
         sizes = self.starts[picks + 1] - self.starts[picks]
-        rows = self.rows[ranges(self.starts[picks], sizes)]
-        return replace(self, rows=rows, starts=offsets(sizes), ids=self.ids[picks])
+        limits.check(int(sizes.sum()), limits.FAULT_ROWS, "rows in a fault list")
+        rows = self.rows.take(ranges(self.starts[picks], sizes))
+        part = copy(self)  # not through the constructor: checking the rows again would slow every shard
+        vars(part).update(rows=rows, starts=offsets(sizes), ids=self.ids[picks])
+        return part
 
     def owners(self) -> Array:
         """int [row]: the position of each row's fault."""
