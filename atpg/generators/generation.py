@@ -9,11 +9,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from atpg.compaction.covers import greedy_cover
-from atpg.generators import auto, fgsm, near_tie, noise, paper, selection, starts
+from atpg.generators import auto, fgsm, near_tie, noise, paper, selection, starts, targeting
 from atpg.generators.bench import Bench
 from atpg.generators.budget import BLOCK, Budget, OutOfTimeError, Report
 from atpg.generators.pool import Pool
 from atpg.generators.problem import Generated, Problem
+from atpg.generators.trials import strengths
 from atpg.proving import prove_among
 from faultsim.arrays import Array
 from faultsim.errors import InputError
@@ -35,6 +36,7 @@ _FLOWS = ("auto", "evolution")
 _SAMPLE_SIZES = (512, 8192)
 _SAMPLE_WORK = 6.0  # the most that simulating one block of patterns on a sample should take
 _SAMPLED_PASSES = 4
+_RANKED_SAMPLES = 8
 _LEAST_PROOF_SECONDS = 3.0
 
 
@@ -94,13 +96,20 @@ def _run_in_passes(bench: Bench, pool: Pool, *, gradients: bool) -> None:
     problem, budget = bench.problem, bench.budget
     total, size = len(problem.faults), _sample_size(budget)
     passes = problem.detections + (_SAMPLED_PASSES - 1 if total > size else 0)
+    nearest: Array | None = None
     for done in range(passes):
         lacking = np.flatnonzero(pool.counts < problem.detections)
         room = None if bench.max_patterns is None else bench.max_patterns - len(pool)
         wanted = len(lacking) - (1 - (bench.min_coverage or 1.0)) * total
         if wanted <= 0 or (room is not None and room <= 0):
             return
-        targets = _sample(bench, lacking, size)
+        if done and len(lacking) > size and len(pool):
+            if nearest is None:
+                nearest = _nearest_first(bench, pool, _sample(bench, lacking, _RANKED_SAMPLES * size))
+            near = nearest[pool.counts[nearest] < problem.detections][: size // 3]
+            targets = np.sort(near) if len(near) else _sample(bench, lacking, size)
+        else:
+            targets = _sample(bench, lacking, size)
         part = replace(
             bench,
             problem=replace(problem, faults=problem.faults[targets], detections=1),
@@ -109,6 +118,14 @@ def _run_in_passes(bench: Bench, pool: Pool, *, gradients: bool) -> None:
             min_coverage=wanted / len(lacking),
         )
         _collect(auto.propose(part, gradients=gradients, unmerged=passes == 1), pool)
+
+
+def _nearest_first(bench: Bench, pool: Pool, missed: Array) -> Array:
+    """Most of what a long list has left is out of reach, such as low bits: a random sample would be too."""
+    budget, patterns = bench.budget, pool.inputs[:BLOCK].reshape(-1, bench.size)
+    with budget.phase("ranking the missed faults", budget.simulation_cost(len(patterns), len(missed))):
+        strength = strengths(bench, patterns, bench.problem.faults[missed]).max(axis=0)
+    return missed[np.argsort(targeting.distance(strength), kind="stable")]
 
 
 def _run_once(method: Method, bench: Bench, pool: Pool) -> None:

@@ -25,14 +25,17 @@ def hunt(search: Search) -> None:
         if not len(left) or stale >= _PATIENCE * bench.budget.effort:
             return
         nearest = search.trials.strength[:, left].max(axis=0)
-        # A fault whose effect is real but tiny, such as a low bit's, waits longer than one with none yet.
-        distance = np.where(nearest > 0, -np.log2(np.maximum(nearest, 1e-30)), 4.0)
-        left = left[np.argsort(tries[left] + distance + bench.rng.random(len(left)))]
+        left = left[np.argsort(tries[left] + distance(nearest) + bench.rng.random(len(left)))]
         own = np.resize(left, min(search.width, 8 * len(left)))
         _round(search, own, left, tries[own] + np.arange(len(own)) // len(left))
         stale = 0 if search.found[left].any() else stale + bool(tries[left].all())
         np.add.at(tries, own, 1)
         search.choose()
+
+
+def distance(strength: Array) -> Array:
+    """How far off a detection is. A real but tiny effect, such as a low bit's, is further than none yet."""
+    return np.where(strength > 0, -np.log2(np.maximum(strength, 1e-30)), 4.0)
 
 
 def _round(search: Search, own: Array, left: Array, tries: Array) -> None:
