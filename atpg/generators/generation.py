@@ -97,7 +97,8 @@ def _run_in_passes(bench: Bench, pool: Pool, *, gradients: bool) -> None:
     total, size = len(problem.faults), _sample_size(budget)
     passes = problem.detections + (_SAMPLED_PASSES - 1 if total > size else 0)
     nearest: Array | None = None
-    for done in range(passes):
+    spare = int(total > size and bench.max_patterns is not None)  # a pass for the room that the others leave
+    for done in range(passes + spare):
         lacking = np.flatnonzero(pool.counts < problem.detections)
         room = None if bench.max_patterns is None else bench.max_patterns - len(pool)
         wanted = len(lacking) - (1 - (bench.min_coverage or 1.0)) * total
@@ -114,7 +115,7 @@ def _run_in_passes(bench: Bench, pool: Pool, *, gradients: bool) -> None:
             bench,
             problem=replace(problem, faults=problem.faults[targets], detections=1),
             allowance=budget.allowance(len(targets)) * math.sqrt(problem.detections) / passes,
-            max_patterns=room and -(-room // (passes - done)),
+            max_patterns=room and -(-room // max(passes - done, 1)),
             min_coverage=wanted / len(lacking),
         )
         _collect(auto.propose(part, gradients=gradients, unmerged=passes == 1), pool)
