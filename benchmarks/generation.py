@@ -110,7 +110,7 @@ def met(row: Row, found: dict[str, Any]) -> bool:
     return (
         found["test_coverage"] >= (row.coverage or 0)
         and found["patterns"] <= (row.patterns or np.inf)
-        and min(found["wall"], found["cpu"]) <= (row.seconds or np.inf)
+        and found["wall"] <= (row.seconds or np.inf)
         and not found["false_fails"]
     )
 
