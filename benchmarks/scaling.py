@@ -6,6 +6,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +26,15 @@ def best_time(work: Callable[[], object], repeats: int = 3) -> float:
 
 
 def two_threads(row: Row) -> float:
-    """The speed of two threads over that of one, whose matrices must be equal."""
+    """The speed of two threads over that of one, whose matrices must be equal. They take turns for 10 s."""
     model, patterns, faults = row.load()
     one, two = (faultsim.Simulator(model, threads=threads) for threads in (1, 2))
     if one.detect(patterns, faults) != two.detect(patterns, faults):
         raise SystemExit(f"{row.network}: the matrix depends on the number of threads")
-    return best_time(lambda: one.detect(patterns, faults)) / best_time(lambda: two.detect(patterns, faults))
+    times, start = list[list[float]](), time.perf_counter()
+    while len(times) < 2 or time.perf_counter() - start < 10:
+        times.append([best_time(partial(each.detect, patterns, faults), 2) for each in (one, two)])
+    return float(np.divide(*np.min(times, axis=0)))
 
 
 def all_weight_bits() -> tuple[int, int, float]:

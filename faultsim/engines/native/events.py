@@ -84,8 +84,21 @@ def _weight_events(graph: Graph, program: Program, use: ParamUse, changes: edits
 
 
 def _activation_events(tensor: Tensor, step: int, rows: Array) -> tuple[Array, Array]:
-    """Each row as runs of neighbouring elements, in row order: (row, event)."""
+    """An event for each run of each row: (row, event)."""
+    row, start, count = _runs(tensor, rows)
+    events = np.zeros(len(row), EVENT)
+    events["step"], events["channel"], events["start"], events["count"] = step, ACTIVATION, start, count
+    events["keep"], events["toggle"] = (
+        mask[row].astype(np.int64) for mask in edits.masks(rows, tensor.dtype)
+    )
+    return row, events
+
+
+def _runs(tensor: Tensor, rows: Array) -> Array:
+    """Each row as runs of neighbouring elements, in row order: (row, start, count)."""
     origins, found = edits.graph_positions(tensor, rows["offset"]), []
+    if not rows["stars"].any():
+        return np.array([np.arange(len(rows)), origins, np.ones_like(origins)])
     for stars in np.unique(rows["stars"]).tolist():
         group = np.flatnonzero(rows["stars"] == stars)
         reach = np.sort(edits.graph_positions(tensor, spread(tensor.file_shape, stars)))
@@ -93,13 +106,7 @@ def _activation_events(tensor: Tensor, step: int, rows: Array) -> tuple[Array, A
         starts, lengths = origins[group, None] + reach[firsts], np.diff(firsts, append=len(reach))
         found.append([np.repeat(group, len(firsts)), starts.ravel(), np.tile(lengths, len(group))])
     runs = np.concatenate(found, axis=1)
-    row, start, count = runs[:, np.argsort(runs[0], kind="stable")]
-    events = np.zeros(len(row), EVENT)
-    events["step"], events["channel"], events["start"], events["count"] = step, ACTIVATION, start, count
-    events["keep"], events["toggle"] = (
-        mask[row].astype(np.int64) for mask in edits.masks(rows, tensor.dtype)
-    )
-    return row, events
+    return runs[:, np.argsort(runs[0], kind="stable")]
 
 
 def _merged(events: Array, sizes: Array) -> Events:
