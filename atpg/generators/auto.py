@@ -4,15 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from atpg.compaction.covers import greedy_cover
 from atpg.generators import merging, starts, targeting
 from atpg.generators.aiming import Goals
 from atpg.generators.bench import Bench
-from atpg.generators.budget import OutOfTimeError
+from atpg.generators.budget import BLOCK, OutOfTimeError
 from atpg.generators.search import Search
 from atpg.generators.steering import Course
 from faultsim.arrays import Array
 
 _TIE_STEPS = 30
+_SWEPT_AT_ONCE = 8 * BLOCK
+_MOST_SWEPT = 10_000
 
 
 def propose(bench: Bench, *, gradients: bool = True, unmerged: bool = True) -> Iterator[Array]:
@@ -28,6 +31,8 @@ def propose(bench: Bench, *, gradients: bool = True, unmerged: bool = True) -> I
             _cheap_phase(search)
         with budget.phase("targeting faults", (end - budget.spent) * 0.6):
             targeting.hunt(search)
+        with budget.phase("real inputs", bench.allowance / 10):
+            _sweep_data(search)
         if unmerged:
             earlier = search.trials.patterns[search.best]
         with budget.phase("merging patterns", end - budget.spent):
@@ -49,3 +54,21 @@ def _cheap_phase(search: Search) -> None:
         course = Course(tops, ones == 0, ones, 0.05 * ones, _TIE_STEPS)
         search.improve(plain.patterns, Goals(none, none, none), course)
     search.choose()
+
+
+def _sweep_data(search: Search) -> None:
+    """The faults that steering missed are few, so they can be tried on far more of the real inputs."""
+    bench, problem, budget = search.bench, search.bench.problem, search.bench.budget
+    data = problem.data[:_MOST_SWEPT] if problem.data is not None else ()
+    step = min(_SWEPT_AT_ONCE, bench.batch)
+    for start in range(0, len(data), step):
+        left = np.flatnonzero(~search.found)
+        cost = budget.simulation_cost(step, len(left))
+        if search.found.mean() >= (bench.min_coverage or 1.0) or cost > budget.left:
+            return
+        budget.spend(cost)
+        inputs = problem.deliverable(data[start : start + step])
+        matrix = problem.simulator.detect(inputs, problem.faults[left], observe=problem.observe)
+        if len(useful := greedy_cover(matrix)):
+            search.try_out(inputs[useful].reshape(len(useful), -1).astype(np.float32))
+            search.choose()
