@@ -180,3 +180,18 @@ def test_tiles_cover_the_matrix_once_whichever_were_saved(faults, patterns, slot
         covered[tile.faults, tile.patterns] += 1
         assert tile.pattern_start % 8 == 0
     assert (covered == 1).all()
+
+
+@pytest.mark.parametrize("patterns", [32, 48, 80])
+def test_two_workers_finish_together_though_early_faults_cost_far_more(patterns):
+    costs = np.geomspace(2e-3, 3e-5, 500)  # as in a deep network, in seconds for one pattern
+    tiler, running, now = Tiler(Tile(0, 500, 0, patterns), [], forward=4e-3, threads=1, seconds=2), [], 0.0
+    while tiler or running:
+        while tiler and len(running) < 2:
+            tile = tiler.take(2)
+            seconds = costs[tile.faults].sum() * tile.pattern_count
+            running.append((now + seconds, seconds, tile))
+        running.sort()
+        now, seconds, tile = running.pop(0)
+        tiler.learn(tile, seconds)
+    assert now < 1.05 * costs.sum() * patterns / 2

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from faultsim.graph import Graph
 
 _BLOCK = 16  # the engine's patterns at once, and a whole number of the matrix's bytes
-_FEWEST_FAULTS = 512
+_FEWEST_FAULTS = 128
 _MOST_FAULTS, _MOST_CELLS = 2**18, 2**27
 _GROWTH = 8
+_TURNS = 3  # the fewest that each slot should take at what is left
 _STRETCH = 1.5  # a shard grows this much rather than leave a sliver
 _SECONDS_PER_PRODUCT, _SECONDS_PER_FAULT = 1e-10, 5e-7
 
@@ -88,6 +89,7 @@ class Tiler:
         self._seconds, self._block = seconds, _BLOCK * threads
         self._faults_per_pattern = forward / _SECONDS_PER_FAULT
         self._cells = seconds * threads / forward  # as if each fault cost a whole forward pass
+        self._done, self._spent = 0, 0.0
         self._missing = [whole] if whole.cells else []
         for tile in sorted(saved):
             self._missing = [piece for part in self._missing for piece in self._without(part, tile)]
@@ -97,9 +99,12 @@ class Tiler:
 
     def take(self, slots: int) -> Tile:
         """The next shard, for one of `slots` that work side by side."""
-        share = sum(part.cells for part in self._missing) / slots
-        # Towards the end shards shrink, so that all the slots finish together.
-        cells = min(self._cells, max(share, self._cells / _GROWTH) if slots > 1 else math.inf, _MOST_CELLS)
+        # Towards the end shards shrink, so that all the slots finish together. Faults differ widely in cost,
+        # so the smallest shard goes by the whole campaign's speed, and not by the last shard's.
+        smallest = self._done / max(self._spent, 1e-6) * self._seconds / _GROWTH
+        left = sum(part.cells for part in self._missing)
+        share = max(left / (slots * _TURNS), smallest) if slots > 1 else left
+        cells = min(self._cells, share if slots > 1 else math.inf, _MOST_CELLS)
         part = self._missing.pop(0)
 
         def patterns_near(count: float) -> int:
@@ -117,6 +122,7 @@ class Tiler:
         return tile
 
     def learn(self, tile: Tile, seconds: float) -> None:
+        self._done, self._spent = self._done + tile.cells, self._spent + seconds
         self._cells = min(
             tile.cells * self._seconds / max(seconds, 1e-6), _GROWTH * max(tile.cells, self._cells)
         )
