@@ -7,7 +7,7 @@ import numpy as np
 from atpg.compaction.covers import greedy_cover
 from atpg.diagnosis.comparison import Comparison, comparison_for
 from atpg.diagnosis.ranking import Diagnosis
-from atpg.generators import Problem
+from atpg.generators import Problem, generate
 from atpg.pattern_set import PatternSet
 from atpg.progress import StageProgress, silent
 from faultsim import observation
@@ -18,6 +18,7 @@ MOST_SUSPECTS = 128
 _STARTS = 64  # of each kind: data, noise
 _ROUNDS = 6
 _PAIRS_PER_ROUND = 16
+_MOST_AIMED = 8
 _CLIMB_STEPS = 24
 _LINE_POINTS, _ZOOMS = 16, 3
 
@@ -54,10 +55,10 @@ def separate(
     comparison = comparison_for(diagnosis.observed, problem.simulator.model, patterns, noise)
     search = _Search(replace(problem, faults=problem.faults[positions]), comparison, patterns.inputs, seed)
     total = len(search.pairs)
-    for _ in range(_ROUNDS):
+    for step in [search.improve] * _ROUNDS + [search.aim] * _MOST_AIMED:
         progress("separating suspects", total - len(search.open_pairs()), total)
         if len(search.open_pairs()):
-            search.improve()
+            step()
     return Separation(search.cover(), len(positions), total, positions[search.open_pairs()])
 
 
@@ -75,6 +76,7 @@ class _Search:
         noise = self._space.random(_STARTS, applied.shape[1:], self._rng)
         self._starts = self._space.snap(np.concatenate([applied[:_STARTS], real, noise]))
         self._start_scores = self._simulator.responses(self._starts, self._suspects, scores=True)
+        self._aimed = np.zeros(len(self._suspects), int)
         self._offer(self._starts)
 
     def open_pairs(self) -> Array:
@@ -94,6 +96,17 @@ class _Search:
             for pattern, pair in zip(climbed, pairs, strict=True):
                 if (self.open_pairs() == pair).all(axis=1).any():
                     self._cross_boundary(pattern, pair)
+
+    def aim(self) -> None:
+        """A weak fault shows only on a pattern made for it, and that seldom shows another weak fault too."""
+        open_pairs = np.bincount(self.open_pairs().ravel(), minlength=len(self._aimed))
+        suspect = np.where(open_pairs > 0, open_pairs / (1 + 4 * self._aimed), 0).argmax()
+        self._aimed[suspect] += 1
+        alone = replace(self._problem, faults=self._suspects[np.array([suspect])], detections=1)
+        found = generate(alone, seed=int(self._rng.integers(2**31)))
+        if found.stopped:
+            raise KeyboardInterrupt
+        self._offer(found.inputs)
 
     def cover(self) -> Array:
         if not len(self._inputs):

@@ -59,8 +59,9 @@ def _cheap_phase(search: Search) -> None:
 def _sweep_data(search: Search) -> None:
     """The faults that steering missed are few, so they can be tried on far more of the real inputs."""
     bench, problem, budget = search.bench, search.bench.problem, search.bench.budget
-    data = problem.data[:_MOST_SWEPT] if problem.data is not None else ()
-    step = min(_SWEPT_AT_ONCE, bench.batch)
+    if problem.data is None:
+        return
+    data, step = problem.data[:_MOST_SWEPT], min(_SWEPT_AT_ONCE, bench.batch)
     for start in range(0, len(data), step):
         left = np.flatnonzero(~search.found)
         cost = budget.simulation_cost(step, len(left))

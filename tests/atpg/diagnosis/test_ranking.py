@@ -7,9 +7,12 @@ import atpg
 from atpg import PatternSet
 from atpg.cli.main import main
 from atpg.diagnosis import dictionary
+from atpg.diagnosis.ranking import Diagnosis
+from atpg.diagnosis.separation import separate
 from faultsim import Exact, FaultList, InputError, Label, Output
 from tests.support import devices
 from tests.support.mutation import count_refusals, damaged
+from tests.support.search_networks import Network
 
 PARAMS = devices.weights()
 
@@ -180,3 +183,13 @@ def test_the_exported_expectations_pass_and_labels_do_not_do_for_outputs(simulat
     (tmp_path / "labels.csv").write_text("label\n1\n2\n3\n")
     assert main(["diagnose", str(tmp_path), "--responses", str(tmp_path / "labels.csv")]) == 2
     assert "this set needs all 4 outputs" in capsys.readouterr().err
+
+
+def test_weak_suspects_are_separated_by_patterns_made_for_each():
+    network = Network((64, 12, 8, 5), rare=4)
+    simulator, faults = network.simulator, network.faults[np.arange(0, 8, 2)]  # rare neurons, stuck at 0
+    patterns = PatternSet.from_inputs(simulator, network.data[:1], space=devices.GRID)
+    diagnosis = Diagnosis(1, "labels", {}, explaining=np.arange(4))
+    found = separate(network.problem(faults=faults), patterns, diagnosis)
+    labels = [network.scores(found.inputs, [stuck]).argmax(axis=1) for stuck in network.stuck[:8:2]]
+    assert found.pairs == 6 and len(np.unique(labels, axis=0)) == 4
