@@ -84,6 +84,8 @@ def run(
     )
     if data is None and input_range is None and info.input_dtype == "float32":
         job.warnings.append("The inputs were taken to run from 0 to 1. If they do not, give --input-range.")
+    if stay_in_range and info.score_step is None:
+        job.warnings.append("A good quantised copy may still fail: check it with atpg verify --deployed.")
     problem = generators.Problem(simulator, job.faults, observe, space, data, detections, admit)
     as_set = partial(PatternSet.from_inputs, simulator, observe=observe, space=space, in_range=stay_in_range)
     as_set = partial(as_set, arithmetic=resolve_arithmetic(info, arithmetic))

@@ -87,6 +87,7 @@ def test_staying_in_range_keeps_every_layer_inside_what_the_data_reached(simulat
     for ours, seen in zip(layers(result.patterns.inputs), layers(data), strict=True):
         assert seen.min() - 1e-3 <= ours.min() and ours.max() <= seen.max() + 1e-3
     assert result.patterns.observe.guard == pytest.approx(2 * np.ptp(layers(data)[-1]) / 255, rel=0.1)
+    assert any("verify --deployed" in warning for warning in result.summary["warnings"])
     # Steered patterns mostly leave so narrow a range, and real inputs make up for them.
     by_data = simulator.detect(devices.GRID.snap(data), faults, observe=result.patterns.observe)
     assert result.summary["fault_coverage"] >= by_data.detected().mean() > 0.9
