@@ -65,7 +65,7 @@ def _sweep_data(search: Search) -> None:
     for start in range(0, len(data), step):
         left = np.flatnonzero(~search.found)
         cost = budget.simulation_cost(step, len(left))
-        if search.found.mean() >= (bench.min_coverage or 1.0) or cost > budget.left:
+        if search.satisfied or cost > budget.left:
             return
         budget.spend(cost)
         inputs = problem.deliverable(data[start : start + step])

@@ -91,6 +91,11 @@ class Search:
         self.trials, self.best = self.trials[keep], (np.cumsum(keep) - 1)[best]
 
     @property
+    def satisfied(self) -> bool:
+        """Whether as many faults are found as were asked for."""
+        return bool(self.found.mean() >= (self.bench.min_coverage or 1.0))
+
+    @property
     def complete(self) -> bool:
         """Whether the best set detects every fault that was found. It may not, under `max_patterns`."""
         return bool(np.any(self.trials[self.best].hits, axis=0)[self.found].all())

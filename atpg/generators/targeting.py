@@ -20,7 +20,7 @@ def hunt(search: Search) -> None:
     """Each pattern of a round has one fault of its own: the one that was tried least, or is nearest."""
     bench = search.bench
     tries, stale = np.zeros(len(search.found), int), 0
-    while bench.budget.left > 0 and search.found.mean() < (bench.min_coverage or 1.0):
+    while bench.budget.left > 0 and not search.satisfied:
         left = np.flatnonzero(~search.found & (tries < _TRIES * bench.budget.effort))
         if not len(left) or stale >= _PATIENCE * bench.budget.effort:
             return

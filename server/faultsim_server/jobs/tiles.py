@@ -103,8 +103,8 @@ class Tiler:
         # so the smallest shard goes by the whole campaign's speed, and not by the last shard's.
         smallest = self._done / max(self._spent, 1e-6) * self._seconds / _GROWTH
         left = sum(part.cells for part in self._missing)
-        share = max(left / (slots * _TURNS), smallest) if slots > 1 else left
-        cells = min(self._cells, share if slots > 1 else math.inf, _MOST_CELLS)
+        share = max(left / (slots * _TURNS), smallest) if slots > 1 else math.inf
+        cells = min(self._cells, share, _MOST_CELLS)
         part = self._missing.pop(0)
 
         def patterns_near(count: float) -> int:
@@ -112,7 +112,7 @@ class Tiler:
             return part.pattern_count if blocks * _STRETCH >= part.pattern_count else blocks
 
         patterns = patterns_near(math.sqrt(cells / self._faults_per_pattern))
-        fewest = min(_FEWEST_FAULTS, math.ceil(share / patterns))
+        fewest = math.ceil(min(_FEWEST_FAULTS, share / patterns))
         faults = min(max(int(cells / patterns), fewest), _MOST_FAULTS)
         if faults * _STRETCH >= part.fault_count:
             faults = part.fault_count
