@@ -38,17 +38,17 @@ _FLOATS, _MASK = _Vector(types.float32), _Vector(types.boolean)
 FLOAT_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
-def broadcast(builder: Any, scalar: Any) -> Any:
+def broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
     """The instructions that fill a vector with one scalar."""
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
-    zeros = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
+    zeros = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
     return builder.shuffle_vector(builder.insert_element(empty, scalar, ir.IntType(32)(0)), empty, zeros)
 
 
 def call(builder: Any, name: str, *vectors: Any) -> Any:
     """The instruction that calls one of LLVM's own functions on float vectors."""
     kind = vectors[0].type
-    suffix = f"v{LANES}f{32 if kind == FLOAT_VECTOR else 64}"
+    suffix = f"v{kind.count}f{32 if kind.element == ir.FloatType() else 64}"
     shape = ir.FunctionType(kind, [kind] * len(vectors))
     return builder.call(
         cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.{suffix}"), vectors
