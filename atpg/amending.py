@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from atpg import arithmetic
+from atpg.flow.stages import grade
 from atpg.generators import Problem
-from atpg.input_space import InputSpace
-from atpg.pattern_set import PatternSet
+from atpg.patterns import arithmetic
+from atpg.patterns.input_space import InputSpace
+from atpg.patterns.pattern_set import PatternSet
 from atpg.progress import StageProgress
-from atpg.result import Result
-from atpg.run_folder import RunFolder
-from atpg.stages import grade
-from faultsim.arrays import Array
+from atpg.results.result import Result
+from atpg.results.run_folder import RunFolder
+from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.sampling import Sample
 from faultsim.interface import BaseSimulator

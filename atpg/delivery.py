@@ -6,7 +6,7 @@ from functools import partial
 from atpg.compaction.methods import METHODS, NO_COMPACTION, Compactor, Selection
 from atpg.grading.graded_set import GradedSet
 from atpg.job import Job
-from faultsim.matrix import DetectionMatrix
+from faultsim.detection.matrix import DetectionMatrix
 
 FULL, CUT = "full", "within budget"
 _COVER_SECONDS = 10.0

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.importers.loading import load_bytes
 from faultsim.model import Model
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from atpg.input_space import InputSpace
-from atpg.pattern_set import PatternSet
-from faultsim import observation
-from faultsim.arrays import Array
+from atpg.patterns.input_space import InputSpace
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
+from faultsim.detection.observation import Observation
 from faultsim.interface import BaseSimulator
 from faultsim.model import ModelInfo, Patterns
-from faultsim.observation import Observation
 
 
 @dataclass(frozen=True, eq=False)

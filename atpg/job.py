@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import faultsim
 from atpg.progress import StageProgress
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.observation import Observation
 from faultsim.errors import FaultError, InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
-from faultsim.matrix import DetectionMatrix
 from faultsim.model import Model, ModelInfo, Patterns
-from faultsim.observation import Observation
 
 INTERRUPTED, TIME_LIMIT = "interrupted", "time limit"
 

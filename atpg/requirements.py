@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
-from atpg.pattern_set import PatternSet
+from atpg.patterns.pattern_set import PatternSet
 from faultsim.errors import InputError
 
 _SEARCH_SHARE = 0.8  # of a time limit. The rest is for compaction and grading.

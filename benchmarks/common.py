@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 
 def reference() -> Path:

@@ -8,7 +8,7 @@ import pandas as pd
 import faultsim
 from atpg import structural
 from benchmarks.common import load_data, reference
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _NETWORKS = ("mlp-sigmoid", "mlp-relu", "lenet5", "cnn-relu")
 _CRITERIA = ("nc:0", "nc:0.5", "kmnc:10", "kmnc:1000", "tknc:3", "tknp:1", "nbc", "snac", "mcdc")

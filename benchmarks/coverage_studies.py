@@ -12,7 +12,7 @@ from atpg import structural
 from benchmarks import coverage_prediction
 from benchmarks.common import load_data, reference
 from benchmarks.coverage import PUBLISHED
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _REPEATS = 5
 _CLASSES, _DIVERSE_SIZE = (1, 2, 3, 5, 7, 10), 800

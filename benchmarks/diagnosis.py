@@ -18,7 +18,7 @@ import faultsim
 from atpg.diagnosis.separation import separate
 from atpg.generators import Problem
 from benchmarks.common import load_data, reference
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import Effect, spread
 from faultsim.runtimes import OnnxRuntime
 

@@ -17,7 +17,7 @@ from onnxruntime import quantization
 import atpg
 import faultsim
 from benchmarks.common import load_data, reference
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _TYPES = {"float16": onnx.TensorProto.FLOAT16, "bfloat16": onnx.TensorProto.BFLOAT16}
 

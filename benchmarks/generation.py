@@ -19,7 +19,7 @@ import numpy as np
 import faultsim
 from atpg.cli.main import main as command
 from benchmarks.common import in_own_process, load_data, reference
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.runtimes import LiteRT, OnnxRuntime, Runtime
 
 IMAGES = 2000

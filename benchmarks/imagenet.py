@@ -19,7 +19,7 @@ import faultsim
 from benchmarks.common import in_own_process
 from benchmarks.plain_torch import margins
 from benchmarks.simulation import GUARD, ROUNDING
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 CHECKED = 24
 

@@ -21,7 +21,7 @@ from atpg.generators.budget import Budget
 from atpg.generators.numerics import softmax
 from benchmarks.common import load_data, reference
 from faultsim import FaultList, Label
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 IMAGES, MULTIPLES, FAULT_COUNTS = 1000, 40, (1, 2, 4, 8, 16, 32)
 SPACE = atpg.InputSpace(0, 1, 256)

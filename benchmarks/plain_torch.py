@@ -10,7 +10,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 
 class Fault(NamedTuple):

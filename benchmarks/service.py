@@ -19,7 +19,7 @@ import numpy as np
 import faultsim
 from benchmarks.common import load_data, reference
 from benchmarks.server_process import ServerProcess
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.remote.client import Client
 from faultsim.simulator import available_cores
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import faultsim
 from benchmarks.common import in_own_process, load_data, reference
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 GUARD = 0.01
 ROUNDING = 1e-4  # cells this close to the guard may differ

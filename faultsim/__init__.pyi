@@ -1,3 +1,7 @@
+from .detection.matrix import DetectionMatrix as DetectionMatrix
+from .detection.observation import Exact as Exact
+from .detection.observation import Label as Label
+from .detection.observation import Output as Output
 from .errors import FaultError as FaultError
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError
@@ -7,10 +11,6 @@ from .faults.csv_file import write_faults as write_faults
 from .faults.fault_list import FaultList as FaultList
 from .faults.presets import make_faults as make_faults
 from .importers.loading import load_model as load_model
-from .matrix import DetectionMatrix as DetectionMatrix
 from .model import Model as Model
-from .observation import Exact as Exact
-from .observation import Label as Label
-from .observation import Output as Output
 from .remote.client import connect as connect
 from .simulator import Simulator as Simulator

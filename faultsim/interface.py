@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.observation import Observation
 from faultsim.errors import FaultError
 from faultsim.faults.fault_list import FaultList
-from faultsim.matrix import DetectionMatrix
 from faultsim.model import ModelInfo, Patterns
-from faultsim.observation import Observation
 
 Pullback = Callable[[Mapping[str, Array]], Array]
 """Takes a weight for each element of some tensors, and gives the gradient of the weighted sum."""

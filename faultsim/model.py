@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from faultsim import dtypes
-from faultsim.arrays import Array, Shape
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import FaultError, InputError, suggestion
 from faultsim.graph import Graph, Layer, Node, Port
-from faultsim.roles import constant_roles
+from faultsim.graph.roles import constant_roles
 
 Patterns = Array | Sequence[Any] | Mapping[str, Array]
 """An array with the batch axis first or, for a model with several inputs, a tuple or a dict of them."""

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import InputError
-from faultsim.files import PathLike
+from faultsim.io.files import PathLike
 
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 

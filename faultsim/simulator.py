@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from faultsim import limits, observation
-from faultsim.arrays import Array, Progress
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection import observation
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.observation import Label, Observation
 from faultsim.errors import InputError, suggestion
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator, Pullback
-from faultsim.matrix import DetectionMatrix
 from faultsim.model import Model, Patterns
-from faultsim.observation import Label, Observation
 
 if TYPE_CHECKING:
     from faultsim.engines.native.engine import NativeEngine

@@ -13,8 +13,8 @@ from atpg.cli.data_options import add_data_options, read_inputs
 from atpg.cli.job_options import coverage_fraction
 from atpg.cli.main import DONE, NOT_MET
 from atpg.progress import StageProgress
-from atpg.run_folder import check_writable, moves_in_words
-from faultsim.arrays import Array
+from atpg.results.run_folder import check_writable, moves_in_words
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.interface import BaseSimulator
 

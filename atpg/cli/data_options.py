@@ -4,8 +4,8 @@ import argparse
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from faultsim.arrays import Array
-    from faultsim.files import PathLike
+    from faultsim.base.arrays import Array
+    from faultsim.io.files import PathLike
     from faultsim.model import ModelInfo
 
 

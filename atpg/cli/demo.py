@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import atpg
-from atpg import run_folder
 from atpg.cli import job_options, options
+from atpg.results import run_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

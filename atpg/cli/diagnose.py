@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from atpg.checking import Checker
 from atpg.cli import options
 from atpg.cli.folder_options import add_folder_options, add_new_pattern_options, open_amendment, open_folder
 from atpg.cli.main import DONE, NOT_MET
 from atpg.diagnosis import Diagnosis, diagnose
 from atpg.diagnosis.responses import read_responses
+from atpg.patterns.checking import Checker
 from atpg.report.numbers import count_of
-from atpg.run_folder import FAULTS
+from atpg.results.run_folder import FAULTS
 from faultsim.errors import InputError
 from faultsim.faults.csv_file import read_faults
 from faultsim.faults.describe import describe
 from faultsim.faults.fault_list import FaultList
-from faultsim.files import write_file
+from faultsim.io.files import write_file
 
 if TYPE_CHECKING:
     from atpg.amending import Amendment

@@ -3,7 +3,7 @@
 import argparse
 
 from atpg.cli.options import positive_number, whole_number
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.faults.presets import PRESETS, Scope, Source, populations, union
 from faultsim.faults.sampling import Sample, stratified
 

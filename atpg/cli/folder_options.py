@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from atpg.cli import options
 from atpg.cli.data_options import add_data_options, read_inputs
-from atpg.run_folder import FAULTS, RunFolder, check_writable
+from atpg.results.run_folder import FAULTS, RunFolder, check_writable
 from faultsim.errors import InputError
 from faultsim.faults.sampling import read_sample
 from faultsim.interface import BaseSimulator

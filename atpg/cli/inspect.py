@@ -8,7 +8,7 @@ from typing import Any
 
 from atpg.cli import options
 from atpg.cli.main import DONE
-from faultsim.arrays import Shape
+from faultsim.base.arrays import Shape
 from faultsim.faults import presets, targets
 from faultsim.model import ModelInfo
 

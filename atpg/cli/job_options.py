@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from atpg import run_folder
 from atpg.cli import options
 from atpg.cli.data_options import add_data_options, read_inputs
 from atpg.cli.main import DONE, INTERRUPTED, NOT_MET
@@ -14,14 +13,15 @@ from atpg.cli.options import whole_number
 from atpg.compaction.methods import METHODS, NO_COMPACTION
 from atpg.data.loading import is_pattern_set as is_pattern_set
 from atpg.given import own_set
-from atpg.pattern_set import PatternSet
-from faultsim.arrays import Array
+from atpg.patterns.pattern_set import PatternSet
+from atpg.results import run_folder
+from faultsim.base.arrays import Array
 from faultsim.faults.csv_file import read_faults
 from faultsim.faults.sampling import read_sample
 from faultsim.model import ModelInfo
 
 if TYPE_CHECKING:
-    from atpg.result import Result
+    from atpg.results.result import Result
 
 _USERS_FILES = ("model", "weights", "data", "patterns", "start", "holdout")
 
@@ -161,7 +161,7 @@ def finish(
     extras: Mapping[str, run_folder.Writer] | None = None,
 ) -> int:
     """Write the result to --out, print it, and give the exit status."""
-    from atpg.result import file_writers
+    from atpg.results.result import file_writers
 
     def write() -> list[str]:
         writers = {**file_writers(result, report=report), **(extras or {})}

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import faultsim
 from atpg.cli.server_options import add_server_options, connect
-from atpg.input_space import InputSpace
+from atpg.patterns.input_space import InputSpace
 from atpg.progress import StageProgress
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.observation import Exact, Label, Observation, Output, resolve
 from faultsim.errors import InputError
 from faultsim.importers import loading
 from faultsim.interface import BaseSimulator
 from faultsim.model import Model, ModelInfo
-from faultsim.observation import Exact, Label, Observation, Output, resolve
 
 
 def whole_number(least: int) -> Callable[[str], int]:

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import faultsim
-from atpg import run_folder
-from atpg.checking import Checker
 from atpg.cli import options
 from atpg.cli.job_options import coverage_fraction
 from atpg.cli.main import DONE, NOT_MET
 from atpg.cli.options import whole_number
 from atpg.cli.remote_listing import add_one, as_json
-from atpg.remote import from_server
+from atpg.patterns.checking import Checker
+from atpg.patterns.remote import from_server
 from atpg.report.numbers import count_of, percent
+from atpg.results import run_folder
+from faultsim.detection.observation import Exact, Label, Output
 from faultsim.errors import InputError
 from faultsim.faults.describe import describe
-from faultsim.files import write_file
-from faultsim.observation import Exact, Label, Output
+from faultsim.io.files import write_file
 from faultsim.remote.client import Client
 from faultsim.remote.wire.faults import decode_faults
 from faultsim.remote.wire.models import encode_model

@@ -10,8 +10,8 @@ from atpg.cli.data_options import add_data_options, read_inputs
 from atpg.cli.main import DONE
 from atpg.cli.remote_fetching import coverage_in_words, fetch_job
 from atpg.cli.remote_listing import state_of
-from atpg.pattern_set import PatternSet
-from atpg.run_folder import RunFolder, check_writable
+from atpg.patterns.pattern_set import PatternSet
+from atpg.results.run_folder import RunFolder, check_writable
 from faultsim.faults.csv_file import read_faults
 from faultsim.importers.loading import is_model_source
 from faultsim.model import ModelInfo

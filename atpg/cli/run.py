@@ -4,10 +4,10 @@ import argparse
 from typing import Any
 
 import atpg
-from atpg.arithmetic import ARITHMETICS
 from atpg.cli import job_options, options
 from atpg.cli.fault_options import count_or_share
 from atpg.cli.options import positive_number, whole_number
+from atpg.patterns.arithmetic import ARITHMETICS
 from faultsim.model import ModelInfo
 
 

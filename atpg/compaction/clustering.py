@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
 
 # Past these sizes the search is thinned out, as the silhouette is quadratic in the number of patterns.
 _EVERY_K_UP_TO = 64

@@ -9,8 +9,8 @@ import time
 import numpy as np
 
 from atpg.compaction.fault_classes import FaultClasses
-from faultsim.arrays import Array, Progress
-from faultsim.matrix import DetectionMatrix
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.matrix import DetectionMatrix
 
 _CLASSES_PER_ROUND = 400
 _SOLVER_CELLS = 20_000_000

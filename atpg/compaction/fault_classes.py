@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faultsim.arrays import Array
-from faultsim.matrix import DetectionMatrix
+from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
 
 _CELLS_AT_ONCE = 2**22
 

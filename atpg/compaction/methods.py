@@ -8,9 +8,9 @@ import numpy as np
 
 from atpg.compaction import covers
 from atpg.compaction.clustering import cluster
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.matrix import DetectionMatrix
 from faultsim.errors import InputError
-from faultsim.matrix import DetectionMatrix
 
 METHODS = ("greedy", "kmeans", "greedy+kmeans", "exact")
 NO_COMPACTION = "none"

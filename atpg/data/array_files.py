@@ -12,10 +12,10 @@ from typing import IO, Any, cast
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array, Shape
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import InputError, suggestion
-from faultsim.files import DAMAGE
+from faultsim.io.files import DAMAGE
 from faultsim.model import ModelInfo
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

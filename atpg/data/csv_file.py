@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
+from faultsim.io.tables import Table, read_table
 from faultsim.model import ModelInfo
-from faultsim.tables import Table, read_table
 
 _NEVER_INPUTS = ("", "expected", "id", "label", "pattern")  # pandas gives its index no title
 _SPARE = ("class", "index", "target", "y")  # left out only if the table is too wide

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import InputError
 from faultsim.model import ModelInfo
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from atpg.data import array_files
 from atpg.data.layout import LAYOUTS, arrange
 from atpg.data.units import Units
-from atpg.pattern_set import FILE_NAME, PatternSet
-from faultsim.arrays import Array
+from atpg.patterns.pattern_set import FILE_NAME, PatternSet
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
-from faultsim.files import PathLike
+from faultsim.io.files import PathLike
 from faultsim.model import ModelInfo
 
 _TABLES = (".csv", ".tsv", ".txt")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from atpg.data.layout import channels_last
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.model import ModelInfo
 

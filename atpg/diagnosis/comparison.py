@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from atpg.checking import NO_LABEL
-from atpg.pattern_set import PatternSet
-from faultsim.arrays import Array
+from atpg.patterns.checking import NO_LABEL
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.base.arrays import Array
+from faultsim.detection.observation import class_scores, labels_and_leads
 from faultsim.errors import InputError
 from faultsim.model import ModelInfo
-from faultsim.observation import class_scores, labels_and_leads
 
 _LEAST_FLOAT_NOISE = 1e-4
 # A fault can make huge values, and their rounding grows with them.

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from atpg.pattern_set import PatternSet
-from faultsim import limits, observation
-from faultsim.arrays import Array, Progress
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection import observation
+from faultsim.detection.observation import Label, Output
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
-from faultsim.files import PathLike, pack_archive, unpack_archive, write_file
 from faultsim.interface import BaseSimulator
-from faultsim.observation import Label, Output
+from faultsim.io.files import PathLike, pack_archive, unpack_archive, write_file
 
 _KIND, _VERSION = "fault dictionary", 1
 _VALUES_AT_ONCE = 2**21

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from atpg.checking import Checker
 from atpg.diagnosis.comparison import Comparison, comparison_for
 from atpg.diagnosis.dictionary import FaultDictionary, SavedDictionary
-from atpg.pattern_set import PatternSet
-from faultsim.arrays import Array, Progress
+from atpg.patterns.checking import Checker
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.observation import Output
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
-from faultsim.files import PathLike
 from faultsim.interface import BaseSimulator
-from faultsim.observation import Output
+from faultsim.io.files import PathLike
 
 FORMAT_VERSION = 1
 _SLIGHT = 0.01  # of the noise: a fault that moves no failing pattern's output by more is no suspect

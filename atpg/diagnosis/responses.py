@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from atpg.checking import Checker
 from atpg.data.array_files import read_array
-from faultsim.arrays import Array
+from atpg.patterns.checking import Checker
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
-from faultsim.files import PathLike
-from faultsim.tables import Table, read_table
+from faultsim.io.files import PathLike
+from faultsim.io.tables import Table, read_table
 
 _NUMBERING = ("pattern", "patterns", "pattern_id", "pattern_no", "pattern_number", "index", "id", "no", "")
 _LABEL = ("label", "labels", "class", "prediction")

@@ -8,11 +8,11 @@ from atpg.compaction.covers import greedy_cover
 from atpg.diagnosis.comparison import Comparison, comparison_for
 from atpg.diagnosis.ranking import Diagnosis
 from atpg.generators import Problem, generate
-from atpg.pattern_set import PatternSet
+from atpg.patterns.pattern_set import PatternSet
 from atpg.progress import StageProgress, silent
-from faultsim import observation
-from faultsim.arrays import Array
-from faultsim.matrix import DetectionMatrix
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
+from faultsim.detection.matrix import DetectionMatrix
 
 MOST_SUSPECTS = 128
 _STARTS = 64  # of each kind: data, noise

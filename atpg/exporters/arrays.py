@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from atpg.exporters.parts import Files, Shipment
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.graph import Port
+from faultsim.io.tables import write_table
 from faultsim.model import Model
 from faultsim.runtimes import Slot, batch_of
-from faultsim.tables import write_table
 
 
 def output_dtype(shipment: Shipment) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 
 from atpg.exporters.parts import Shipment
 from atpg.exporters.pins import Bus
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.graph import Port
 

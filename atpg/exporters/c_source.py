@@ -9,8 +9,8 @@ import numpy as np
 
 from atpg.exporters import arrays
 from atpg.exporters.parts import Files, Shipment, render
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 
 CODE_BYTES = 1536

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from atpg.checking import Checker
-from faultsim.arrays import Array
+from atpg.patterns.checking import Checker
+from faultsim.base.arrays import Array
 
 FORMAT_VERSION = 1
 _LONGEST_NAME = 120

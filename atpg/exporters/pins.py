@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from faultsim import limits
+from faultsim.base import limits
 from faultsim.errors import InputError, suggestion
-from faultsim.files import PathLike
-from faultsim.tables import read_table
+from faultsim.io.files import PathLike
+from faultsim.io.tables import read_table
 
 CLOCK_RISE, CLOCK_FALL, STROBE = 0.25, 0.75, 0.9  # as shares of the period
 

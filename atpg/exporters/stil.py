@@ -8,8 +8,8 @@ import numpy as np
 from atpg.exporters import bus_words
 from atpg.exporters.parts import Files, Shipment, render
 from atpg.exporters.pins import CLOCK_FALL, CLOCK_RISE, Bus
-from faultsim import limits
-from faultsim.arrays import Array
+from faultsim.base import limits
+from faultsim.base.arrays import Array
 
 
 def files(shipment: Shipment, bus: Bus) -> Files:

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from atpg.checking import Checker
 from atpg.exporters import arrays, c_source, stil
 from atpg.exporters.parts import FORMAT_VERSION, Files, Shipment
 from atpg.exporters.pins import read_pins
-from atpg.fragility import fragile
-from atpg.pattern_set import PatternSet
-from atpg.run_folder import check_writable
-from faultsim import observation
+from atpg.patterns.checking import Checker
+from atpg.patterns.fragility import fragile
+from atpg.patterns.pattern_set import PatternSet
+from atpg.results.run_folder import check_writable
+from faultsim.detection import observation
 from faultsim.errors import InputError
-from faultsim.files import PathLike, write_file
 from faultsim.graph import Port
 from faultsim.interface import BaseSimulator
+from faultsim.io.files import PathLike, write_file
 
 FORMATS = ("c", "stil", "bin", "csv", "onnx")
 MANIFEST = "manifest.json"

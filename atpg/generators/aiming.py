@@ -7,7 +7,7 @@ import numpy as np
 from atpg.generators import ties
 from atpg.generators.bench import Bench, Linear
 from atpg.generators.excitation import Excitation
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 SAFETY = 2.0
 """The strength that is aimed at. Closing the ties and rounding move the effects a little."""

@@ -11,7 +11,7 @@ from atpg.generators.bench import Bench
 from atpg.generators.budget import BLOCK, OutOfTimeError
 from atpg.generators.search import Search
 from atpg.generators.steering import Course
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _TIE_STEPS = 30
 _SWEPT_AT_ONCE = 8 * BLOCK

@@ -9,11 +9,11 @@ import numpy as np
 
 from atpg.generators.budget import Budget
 from atpg.generators.problem import Problem
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
+from faultsim.detection.observation import Label, class_scores
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import Pullback
 from faultsim.model import ModelInfo
-from faultsim.observation import Label, class_scores
 
 _ELEMENTS_AT_ONCE = 2**24
 

@@ -12,7 +12,7 @@ from atpg.generators.budget import BLOCK
 from atpg.generators.excitation import Excitation
 from atpg.generators.steering import Course
 from atpg.generators.trials import SURE, strengths
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 WIDTH = 4
 """How many patterns to evolve between two choices of the best set."""

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from atpg.generators.bench import Bench
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import Effect, FaultList, spread
 from faultsim.model import Site
 

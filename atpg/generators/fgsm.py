@@ -6,7 +6,7 @@ import numpy as np
 
 from atpg.generators.bench import Bench
 from atpg.generators.numerics import softmax
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 EPSILON = 0.1
 """The size of the step, as a share of the input range."""

@@ -9,14 +9,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from atpg.compaction.covers import greedy_cover
+from atpg.flow.proving import prove_among
 from atpg.generators import auto, fgsm, near_tie, noise, paper, selection, starts, targeting
 from atpg.generators.bench import Bench
 from atpg.generators.budget import BLOCK, Budget, OutOfTimeError, Report
 from atpg.generators.pool import Pool
 from atpg.generators.problem import Generated, Problem
 from atpg.generators.trials import strengths
-from atpg.proving import prove_among
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 
 Method = Callable[[Bench], Iterator[Array]]

@@ -10,7 +10,7 @@ from atpg.generators.aiming import Goals
 from atpg.generators.search import Search
 from atpg.generators.steering import Course
 from atpg.generators.trials import Trials
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _STEPS = 60
 _LONGEST = 2.5  # times that, after rounds that bring nothing

@@ -5,8 +5,8 @@ slopes: [pattern, function, element]. low, high: [pattern, function], the bounds
 
 import numpy as np
 
-from atpg.input_space import InputSpace
-from faultsim.arrays import Array
+from atpg.patterns.input_space import InputSpace
+from faultsim.base.arrays import Array
 
 _PASSES = 5
 _DAMPING = 1e-5

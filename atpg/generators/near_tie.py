@@ -6,7 +6,7 @@ import numpy as np
 
 from atpg.generators import starts, ties
 from atpg.generators.bench import Bench
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 
 

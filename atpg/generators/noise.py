@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from atpg.generators.bench import Bench
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 
 def propose(bench: Bench) -> Iterator[Array]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 
 def softmax(values: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from atpg.generators.bench import Bench
 from atpg.generators.numerics import Adam, softmax
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import FaultList
 
 STEPS = 100

@@ -7,8 +7,8 @@ import numpy as np
 
 from atpg.generators.budget import Budget
 from atpg.generators.problem import Problem
-from faultsim.arrays import Array
-from faultsim.matrix import DetectionMatrix
+from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
 
 
 class Pool:

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from atpg.fragility import fragile
-from atpg.input_space import InputSpace
-from faultsim import observation
-from faultsim.arrays import Array
+from atpg.patterns.fragility import fragile
+from atpg.patterns.input_space import InputSpace
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.observation import Observation
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
-from faultsim.matrix import DetectionMatrix
-from faultsim.observation import Observation
 
 
 @dataclass(frozen=True, eq=False)

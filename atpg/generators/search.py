@@ -13,8 +13,8 @@ from atpg.generators.evolution import WIDTH, Evolution
 from atpg.generators.excitation import Excitation
 from atpg.generators.steering import Course, Steering
 from atpg.generators.trials import Trials
-from faultsim.arrays import Array
-from faultsim.matrix import DetectionMatrix
+from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
 
 _KEPT = 192  # trials, beyond those of the best set
 _COVER_WORK = 0.02

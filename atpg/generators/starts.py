@@ -3,7 +3,7 @@
 import numpy as np
 
 from atpg.generators.bench import Bench
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _SPARSE = 0.25  # the share of textures that lie mostly at the low end, as strokes on a blank ground do
 

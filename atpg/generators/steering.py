@@ -9,7 +9,7 @@ from atpg.generators.aiming import SAFETY, Aiming, Aims, Goals
 from atpg.generators.bench import Bench, Linear
 from atpg.generators.excitation import Excitation
 from atpg.generators.numerics import Adam, softmax
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _AIM_EVERY = 12  # steps
 _LAST_RATE = 0.003

@@ -6,7 +6,7 @@ from atpg.generators import starts
 from atpg.generators.aiming import Goals
 from atpg.generators.search import Search
 from atpg.generators.steering import Course
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _STEPS = 60
 _LONGEST = 4  # times that: a fault that resists needs a slow descent more than it needs new starts

@@ -11,7 +11,7 @@ import numpy as np
 
 from atpg.generators import moves
 from atpg.generators.bench import Bench, Linear
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 MOST_RIVALS = 9
 _FAULTY_LEAD = 2.0  # to aim at, as a multiple of the least: rounding to the grid takes some away

@@ -6,7 +6,7 @@ import numpy as np
 
 from atpg.generators.bench import Bench
 from atpg.generators.excitation import Excitation
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import FaultList
 
 _RESPONSES_AT_ONCE = 2**22

@@ -12,7 +12,7 @@ from atpg.generators.bench import Bench
 from atpg.generators.budget import Budget
 from atpg.grading.graded_set import GradedSet
 from atpg.job import Job
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _MOST_INPUTS = 1000
 _LEAST_CHOICE = 4  # inputs to choose from for each one that is kept

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array
-from faultsim.matrix import DetectionMatrix
+from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
 
 
 @dataclass(frozen=True, eq=False)

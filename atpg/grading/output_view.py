@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from atpg.arithmetic import for_device
-from atpg.input_space import InputSpace
 from atpg.job import Job
-from atpg.pattern_set import PatternSet
-from faultsim import observation
-from faultsim.observation import Label, Output
+from atpg.patterns.arithmetic import for_device
+from atpg.patterns.input_space import InputSpace
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.detection import observation
+from faultsim.detection.observation import Label, Output
 
 
 def output_view(job: Job, patterns: PatternSet) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from atpg.job import Job
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.faults.describe import fault_table
 from faultsim.faults.fault_list import FaultList

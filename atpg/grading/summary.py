@@ -12,11 +12,11 @@ from atpg.grading.population import Targets, estimate
 from atpg.grading.structure import measure_sets
 from atpg.grading.tables import Ledger
 from atpg.job import Job
-from atpg.pattern_set import PatternSet
+from atpg.patterns.pattern_set import PatternSet
 from atpg.requirements import Requirements, device_bytes
-from atpg.result import Result
-from atpg.run_folder import FORMAT_VERSION
-from faultsim import observation
+from atpg.results.result import Result
+from atpg.results.run_folder import FORMAT_VERSION
+from faultsim.detection import observation
 
 _HEADLINE = ("patterns", "faults", "detected", "untestable", "undetected", "fault_coverage", "test_coverage")
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from atpg.grading.graded_set import GradedSet
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
 from faultsim.faults.describe import describe, fault_table
 from faultsim.faults.fault_list import FaultList
-from faultsim.matrix import DetectionMatrix
 
 DETECTED, UNTESTABLE, UNDETECTED = STATUSES = ("detected", "untestable", "undetected")
 

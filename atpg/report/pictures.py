@@ -6,7 +6,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _LONGEST_SIDE = 112
 _THINNEST = 8  # the most that a picture may be longer than it is wide

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
 from atpg.report.wording import Summary, set_name
-from faultsim.arrays import Array
-from faultsim.matrix import DetectionMatrix
+from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
 
 _ACCENT, _FAINT, _LINE, _ALERT = "#1f5fa8", "#5d6b7a", "#dde3ea", "#c2410c"
 _COLOURS = ("#8a97a5", "#d08a1d", "#8a5cb8", "#2f9373")

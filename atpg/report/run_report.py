@@ -11,11 +11,11 @@ from atpg.report.numbers import Share, count_of, percent
 from atpg.report.page import Section, page, plot, png_address, render, section, table
 from atpg.report.pictures import picture
 from atpg.report.wording import Summary
+from faultsim.detection.observation import Label
 from faultsim.faults.describe import describe
-from faultsim.observation import Label
 
 if TYPE_CHECKING:
-    from atpg.result import Result
+    from atpg.results.result import Result
 
 _MOST_PICTURES = 48
 _MOST_FAULTS = 200  # of each status

@@ -9,7 +9,7 @@ import numpy as np
 from atpg.structural.criteria import TITLES, Criterion
 from atpg.structural.network import Network, NeuronLayer
 from atpg.structural.profile import Profile
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError, suggestion
 from faultsim.model import ModelInfo
 

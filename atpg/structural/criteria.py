@@ -9,7 +9,7 @@ import numpy as np
 from atpg.structural.network import Network
 from atpg.structural.profile import Limits
 from atpg.structural.values import Values
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError, suggestion
 from faultsim.model import ModelInfo
 

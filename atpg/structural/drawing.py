@@ -11,7 +11,7 @@ from atpg.structural.criteria import TITLES, Criterion
 from atpg.structural.fault_places import place_faults
 from atpg.structural.network import NeuronLayer
 from atpg.structural.topology import Topology
-from faultsim.arrays import Array, offsets
+from faultsim.base.arrays import Array, offsets
 from faultsim.errors import InputError
 from faultsim.faults.describe import describe
 from faultsim.faults.fault_list import FaultList

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
+from faultsim.detection.observation import Observation
 from faultsim.faults.fault_list import FaultList
-from faultsim.observation import Observation
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 
 from atpg.structural.network import NeuronLayer
 from atpg.structural.topology import Topology
-from faultsim.arrays import Array, offsets
+from faultsim.base.arrays import Array, offsets
 from faultsim.faults.fault_list import FaultList
 from faultsim.model import ModelInfo
 

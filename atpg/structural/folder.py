@@ -10,15 +10,15 @@ import numpy as np
 
 from atpg.report.numbers import count_of, percent
 from atpg.report.page import page
-from atpg.run_folder import set_aside
+from atpg.results.run_folder import set_aside
 from atpg.structural import sections
 from atpg.structural.comparison import compare
 from atpg.structural.coverage import FILE_NAME, Coverage
 from atpg.structural.drawing import network_section
 from atpg.structural.fault_grade import FaultGrade
-from faultsim import observation
-from faultsim.arrays import Array
-from faultsim.files import PathLike, atomic_write, write_file
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
+from faultsim.io.files import PathLike, atomic_write, write_file
 
 REPORT, REDUCED = "report.html", "reduced.npy"
 _HEADLINES = 6

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 NEVER = np.iinfo(np.int64).max
 """In place of the first input, or pair of inputs, that meets an obligation when none does."""

@@ -13,7 +13,7 @@ from atpg.structural.kernels import NEVER, TILE
 from atpg.structural.network import Link, NeuronLayer
 from atpg.structural.profile import Profile
 from atpg.structural.values import Store
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
 from faultsim.simulator import available_cores
 
 _WORK_AT_ONCE = 2**25  # later inputs times neuron pairs: well under a second

@@ -13,8 +13,8 @@ from atpg.structural.mcdc import measure_pairs
 from atpg.structural.network import Network, NeuronLayer
 from atpg.structural.profile import Profile, profile_layers
 from atpg.structural.values import Batch, Store, stream
-from faultsim import limits
-from faultsim.arrays import Array, Progress
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Progress
 from faultsim.errors import InputError
 from faultsim.interface import BaseSimulator
 from faultsim.model import Patterns

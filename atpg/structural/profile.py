@@ -7,10 +7,10 @@ import numpy as np
 
 from atpg.structural.network import Network, NeuronLayer
 from atpg.structural.values import Store, stream
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
 from faultsim.errors import InputError
-from faultsim.files import PathLike, pack_archive, unpack_archive, write_file
 from faultsim.interface import BaseSimulator
+from faultsim.io.files import PathLike, pack_archive, unpack_archive, write_file
 from faultsim.model import ModelInfo, Patterns
 
 _KIND, _VERSION = "coverage profile", 1

@@ -10,10 +10,10 @@ from atpg.structural.criteria import Criteria
 from atpg.structural.measuring import NeuronTally, measure
 from atpg.structural.profile import Profile
 from atpg.structural.values import stream
-from faultsim import limits
-from faultsim.arrays import Array, Progress
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.matrix import DetectionMatrix
 from faultsim.interface import BaseSimulator
-from faultsim.matrix import DetectionMatrix
 from faultsim.model import Patterns
 
 

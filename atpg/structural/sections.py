@@ -14,7 +14,7 @@ from atpg.structural.coverage import Coverage
 from atpg.structural.criteria import TITLES
 from atpg.structural.fault_grade import FaultGrade
 from atpg.structural.fault_places import place_faults
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 _LISTED_RUNS = 30
 _FOLDED = Markup('<details{}><summary style="cursor: pointer; padding: 3px 0">{}</summary>{}</details>')

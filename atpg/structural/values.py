@@ -10,8 +10,8 @@ import numpy as np
 
 from atpg.structural import kernels
 from atpg.structural.network import NeuronLayer
-from faultsim import limits
-from faultsim.arrays import Array, Progress
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Progress
 from faultsim.interface import BaseSimulator
 
 _ELEMENTS_AT_ONCE = 2**23

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from atpg.checking import Checker
 from atpg.compaction.covers import exact_cover
 from atpg.generators import Problem, generate
-from atpg.pattern_set import PatternSet
+from atpg.patterns.checking import Checker
+from atpg.patterns.pattern_set import PatternSet
 from atpg.progress import StageProgress, silent
 from atpg.verification.runners import Runner, open_runner
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
-from faultsim.files import PathLike
 from faultsim.interface import BaseSimulator
+from faultsim.io.files import PathLike
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from faultsim import dtypes, limits
-from faultsim.arrays import Array
+from faultsim.base import dtypes, limits
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
-from faultsim.files import PathLike
 from faultsim.graph import Port
+from faultsim.io.files import PathLike
 from faultsim.model import Model, ModelInfo
 from faultsim.runtimes import LiteRT, OnnxRuntime, Runtime, Slot
 

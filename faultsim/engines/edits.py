@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import Effect, FaultList, spread
 from faultsim.graph import Graph, Node, Tensor
 from faultsim.model import Site

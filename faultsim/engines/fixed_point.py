@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 
 ADD_HEADROOM = 20  # the bits by which a sum's operands are scaled up
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 
 
 def plane(shape: Shape) -> tuple[int, int]:

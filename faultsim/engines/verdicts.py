@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from faultsim.arrays import Array
-from faultsim.observation import class_scores, labels_and_leads
+from faultsim.base.arrays import Array
+from faultsim.detection.observation import class_scores, labels_and_leads
 
 
 def judge(

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array, offsets
+from faultsim.base import limits
+from faultsim.base.arrays import Array, offsets
 from faultsim.errors import FaultError, InputError, LimitError
 from faultsim.faults.describe import index_texts
 from faultsim.faults.fault_list import ROW, Effect, FaultList, first_bad_row, locate
-from faultsim.files import PathLike
+from faultsim.io.files import PathLike
+from faultsim.io.spelling import factorize
+from faultsim.io.tables import Table, read_table, write_table
 from faultsim.model import ModelInfo, Site
-from faultsim.spelling import factorize
-from faultsim.tables import Table, read_table, write_table
 
 COLUMNS = ("fault", "tensor", "index", "effect", "value")
 # The version is a column, so that any CSV reader can open the file and any subset of its rows keeps it.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import Effect, FaultList
 from faultsim.faults.population import channel_stars
 from faultsim.model import Site

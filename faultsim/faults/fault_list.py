@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from faultsim import dtypes, limits
-from faultsim.arrays import Array, Shape, offsets, ranges
+from faultsim.base import dtypes, limits
+from faultsim.base.arrays import Array, Shape, offsets, ranges
 from faultsim.errors import FaultError
 from faultsim.model import ModelInfo, Site
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array, offsets
+from faultsim.base import limits
+from faultsim.base.arrays import Array, offsets
 from faultsim.errors import FaultError
 from faultsim.faults.fault_list import ROW, Effect, FaultList
 from faultsim.model import ModelInfo, Site

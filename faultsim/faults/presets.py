@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.errors import FaultError, suggestion
 from faultsim.faults import targets
 from faultsim.faults.fault_list import Effect, FaultList

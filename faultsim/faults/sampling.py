@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array
+from faultsim.base import limits
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.faults.csv_file import read_with_table
 from faultsim.faults.fault_list import Effect, FaultList
 from faultsim.faults.population import Population, choose, place_count, place_offsets
-from faultsim.files import PathLike
+from faultsim.io.files import PathLike
+from faultsim.io.spelling import factorize
 from faultsim.model import ModelInfo
-from faultsim.spelling import factorize
 
 _COLUMNS = ("stratum", "stratum_size", "weight", "confidence")
 

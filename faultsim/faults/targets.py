@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.errors import FaultError, suggestion
 from faultsim.interface import BaseSimulator
 from faultsim.model import ModelInfo, Patterns, Site

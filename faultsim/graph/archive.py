@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from faultsim import dtypes, limits
-from faultsim.arrays import Array
+from faultsim.base import dtypes, limits
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError, LimitError, ModelError
-from faultsim.files import pack_archive, unpack_archive
 from faultsim.graph.builder import GraphBuilder, require
 from faultsim.graph.parts import Graph, Layer, Node, Param, Port, Quant, Tensor, Weight
+from faultsim.io.files import pack_archive, unpack_archive
 
 _KIND, _VERSION = "graph", 1
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array, Shape
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.parts import Graph, Layer, Node, Param, Port, Quant, Tensor, Weight
 

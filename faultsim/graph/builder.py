@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.assembly import Assembly
 from faultsim.graph.parts import Param

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array, Shape
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.graph import GraphBuilder, Param, Port
 from faultsim.graph.builder import require
 

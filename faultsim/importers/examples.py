@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
-from faultsim.arrays import Shape
+from faultsim.base.arrays import Shape
 from faultsim.graph.builder import require
 
 

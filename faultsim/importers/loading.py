@@ -7,12 +7,12 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from faultsim import limits
+from faultsim.base import limits
 from faultsim.errors import InputError, ModelError
-from faultsim.files import PathLike
 from faultsim.graph import archive
 from faultsim.graph.builder import require
 from faultsim.importers import examples, outputs, self_check
+from faultsim.io.files import PathLike
 from faultsim.model import Model
 
 # Each format's module and its function from bytes to a graph. They are imported only when needed.

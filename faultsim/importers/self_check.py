@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.errors import ModelError
 from faultsim.model import Model
 from faultsim.runtimes import LiteRT, OnnxRuntime, RuntimeUnavailable

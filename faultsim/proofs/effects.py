@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.engines import edits
 from faultsim.faults.fault_list import Effect, FaultList
 from faultsim.faults.population import place_count

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.graph import Node
 from faultsim.graph.builder import ACTIVATIONS
 from faultsim.proofs.network import MOVES, Box, Boxes, Network, with_fn

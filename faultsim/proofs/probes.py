@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.engines.tensor.engine import TensorEngine
 from faultsim.faults.fault_list import FaultList
 from faultsim.proofs.network import Box, Network

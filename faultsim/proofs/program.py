@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.engines import geometry
 from faultsim.graph import Node
 from faultsim.proofs.network import MOVES, Box, Boxes, Network

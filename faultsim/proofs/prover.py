@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.observation import Label, Observation
 from faultsim.engines import edits
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import Effect, FaultList
 from faultsim.graph import Graph
-from faultsim.observation import Label, Observation
 from faultsim.proofs import effects, intervals, relaxation
 from faultsim.proofs.gains import Gains
 from faultsim.proofs.network import Box, Network

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.engines import edits
 from faultsim.engines.tensor.injection import Injection
 from faultsim.faults.fault_list import FaultList

@@ -1,7 +1,7 @@
 """The way in to a faultsim-server."""
 
-from faultsim.files import PathLike
 from faultsim.interface import BaseSimulator
+from faultsim.io.files import PathLike
 from faultsim.remote.collection import Named
 from faultsim.remote.connection import Connection, open_channel
 from faultsim.remote.faults import FaultLists

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import grpc
 
 from faultsim.errors import InputError, LimitError
-from faultsim.files import PathLike
+from faultsim.io.files import PathLike
 from faultsim.remote.errors import DeadlineError, ServerError
 from faultsim.remote.wire import transport
 from faultsim.remote.wire.reasons import REASON_KEY, error_for

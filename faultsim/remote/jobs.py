@@ -9,11 +9,11 @@ from typing import Any
 import grpc
 import numpy as np
 
-from faultsim import observation
+from faultsim.detection import observation
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.observation import Observation
 from faultsim.faults.sampling import Sample
-from faultsim.matrix import DetectionMatrix
 from faultsim.model import ModelInfo, Patterns
-from faultsim.observation import Observation
 from faultsim.remote.collection import Collection, Named, id_of
 from faultsim.remote.connection import Connection
 from faultsim.remote.errors import ServerError

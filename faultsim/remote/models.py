@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from faultsim import limits
+from faultsim.base import limits
 from faultsim.errors import InputError
 from faultsim.model import Model, ModelInfo
 from faultsim.remote.collection import Collection, Named, id_of

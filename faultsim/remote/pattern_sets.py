@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from faultsim import observation
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
+from faultsim.detection.observation import Observation
 from faultsim.errors import InputError
-from faultsim.files import PathLike, atomic_write
+from faultsim.io.files import PathLike, atomic_write
 from faultsim.model import Patterns
-from faultsim.observation import Observation
 from faultsim.remote.collection import Collection, Named, id_of
 from faultsim.remote.connection import Connection
 from faultsim.remote.faults import Faults, put_faults

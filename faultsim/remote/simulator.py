@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from faultsim import limits, observation
-from faultsim.arrays import Array, Progress
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection import observation
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.observation import Observation
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator, Pullback
-from faultsim.matrix import DetectionMatrix
 from faultsim.model import ModelInfo, Patterns
-from faultsim.observation import Observation
 from faultsim.remote.connection import Connection
 from faultsim.remote.errors import NotFoundError
 from faultsim.remote.faults import FaultLists, Faults, check_faults, put_faults

@@ -12,12 +12,13 @@ from grpc_reflection.v1alpha import reflection
 
 from faultsim.errors import InputError
 from faultsim.remote.wire.transport import KEEPALIVE, split_address
-from faultsim_server import logs, metrics, services
-from faultsim_server.access import Access
+from faultsim_server import services
 from faultsim_server.backend import Backend
-from faultsim_server.capacity import Pool
-from faultsim_server.gate import Gate
 from faultsim_server.settings import Settings
+from faultsim_server.transport import logs, metrics
+from faultsim_server.transport.access import Access
+from faultsim_server.transport.capacity import Pool
+from faultsim_server.transport.gate import Gate
 
 _OPTIONS = (*KEEPALIVE, ("grpc.so_reuseport", 0))  # by default two servers would silently share a port
 _TURNS = 8  # simulations at once. Each may use every core, so more would only take memory.

@@ -7,14 +7,14 @@ from contextlib import ExitStack
 from faultsim.errors import InputError
 from faultsim.remote.wire.detection import MOST_PATTERNS
 from faultsim_proto.v1.server_pb2 import Limits
-from faultsim_server.fault_lists import FaultLists
 from faultsim_server.jobs.queue import JobQueue
 from faultsim_server.jobs.runner import Runner
 from faultsim_server.jobs.workers import ThreadWorkers, Workers
-from faultsim_server.models import Models
-from faultsim_server.pattern_sets import PatternSets
 from faultsim_server.settings import Settings
-from faultsim_server.store import Store
+from faultsim_server.storage.fault_lists import FaultLists
+from faultsim_server.storage.models import Models
+from faultsim_server.storage.pattern_sets import PatternSets
+from faultsim_server.storage.store import Store
 
 _PROOF_SECONDS = 600
 

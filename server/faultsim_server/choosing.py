@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from atpg.compaction import covers
-from atpg.pattern_set import PatternSet
+from atpg.patterns.pattern_set import PatternSet
 from atpg.requirements import Requirements, device_bytes
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
 from faultsim.errors import InputError
-from faultsim.matrix import DetectionMatrix
 from faultsim.remote.errors import ConflictError
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
-from faultsim_server.pattern_sets import PatternSets
+from faultsim_server.storage.pattern_sets import PatternSets
 
 _COVER_SECONDS = 5.0
 _SLACK = 1e-12

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from faultsim import limits
+from faultsim.base import limits
 
 MIB, GIB = 2**20, 2**30
 

@@ -3,8 +3,9 @@ import pytest
 import torch
 
 import atpg
-from atpg import InputSpace, arithmetic
-from atpg.checking import Checker
+from atpg import InputSpace
+from atpg.patterns import arithmetic
+from atpg.patterns.checking import Checker
 from faultsim import InputError, Label, Output
 from tests.support import devices
 

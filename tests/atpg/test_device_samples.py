@@ -8,8 +8,8 @@ import pytest
 
 import atpg
 import faultsim
-from atpg.checking import Checker
 from atpg.diagnosis.responses import read_responses
+from atpg.patterns.checking import Checker
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import atpg
-from atpg.run_folder import RunFolder, check_writable, write_folder
+from atpg.results.run_folder import RunFolder, check_writable, write_folder
 from faultsim import InputError
 from tests.support.small_mlp import SmallMlp
 

@@ -10,7 +10,7 @@ import pytest
 
 import atpg
 from atpg.cli.main import main
-from atpg.run_folder import RunFolder
+from atpg.results.run_folder import RunFolder
 from tests.support.small_mlp import SmallMlp
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "run-v1"

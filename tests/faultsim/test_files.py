@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from faultsim import InputError
-from faultsim.files import atomic_write, pack_archive, unpack_archive, write_file
+from faultsim.io.files import atomic_write, pack_archive, unpack_archive, write_file
 from tests.support.mutation import count_refusals, damaged
 
 ARCHIVE = pack_archive("thing", 2, {"name": "é"}, {"values": np.arange(3.0)})

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from faultsim import DetectionMatrix, InputError
-from faultsim.files import pack_archive
+from faultsim.io.files import pack_archive
 
 CELLS = arrays(bool, array_shapes(min_dims=2, max_dims=2, min_side=1, max_side=20))
 

@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from faultsim import Exact, FaultError, FaultList, InputError, Label, LimitError, Output, Simulator, limits
+from faultsim import Exact, FaultError, FaultList, InputError, Label, LimitError, Output, Simulator
+from faultsim.base import limits
 from faultsim.engines.native import events
 from faultsim.engines.native.lowering import lower
 from tests.support.small_mlp import SmallMlp

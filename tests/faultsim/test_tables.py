@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faultsim import InputError
-from faultsim.tables import read_table, write_table
+from faultsim.io.tables import read_table, write_table
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,8 @@ import faultsim_proto.v1
 from atpg.cli.main import main
 from benchmarks.server_process import COMMAND, ServerProcess
 from faultsim.remote.errors import ServerError
-from faultsim_server.access import Access
 from faultsim_server.settings import parse
+from faultsim_server.transport.access import Access
 from tests.support.service import channel_to, raw_call
 
 FULL, READER = "full-token-0123456789", "read-token-0123456789"

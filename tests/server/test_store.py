@@ -11,7 +11,7 @@ import pytest
 import faultsim
 from benchmarks.server_process import ServerProcess
 from faultsim_proto.v1.models_pb2 import Model
-from faultsim_server.store import DATABASE, Store
+from faultsim_server.storage.store import DATABASE, Store
 from tests.support.small_mlp import SmallMlp
 
 NET = SmallMlp()

@@ -7,9 +7,9 @@ from onnx import helper, numpy_helper
 
 import faultsim
 from atpg import InputSpace, PatternSet
-from atpg.fragility import fragile
+from atpg.patterns.fragility import fragile
+from faultsim.detection.observation import resolve
 from faultsim.importers.loading import load_bytes
-from faultsim.observation import resolve
 from tests.support.tflite_files import RELU, TfliteFile
 
 INPUTS, HIDDEN = 12, 10

@@ -3,7 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from faultsim import FaultList, Model, dtypes
+from faultsim import FaultList, Model
+from faultsim.base import dtypes
 from faultsim.graph import GraphBuilder, Port, archive
 
 SMOOTH = ["sigmoid", "tanh", "leaky_relu", "elu", "gelu", "gelu_tanh", "silu", "hard_swish", "hard_sigmoid"]

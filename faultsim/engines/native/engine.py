@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.matrix import DetectionMatrix
 from faultsim.engines.native import events
 from faultsim.engines.native.kernels import driver
 from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES
@@ -16,7 +17,6 @@ from faultsim.engines.native.screening import Checkpoints
 from faultsim.engines.native.worker import Worker
 from faultsim.faults.fault_list import FaultList
 from faultsim.graph import Graph
-from faultsim.matrix import DetectionMatrix
 
 _CHUNK_FAULTS = 2**17
 _CHUNK_WORDS = 2**24  # of results, before they go into the matrix

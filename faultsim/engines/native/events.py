@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultsim.arrays import Array, offsets, ranges
+from faultsim.base.arrays import Array, offsets, ranges
 from faultsim.engines import edits
 from faultsim.engines.native import tables
 from faultsim.engines.native.kernels.records import ACTIVATION, EVENT, Op

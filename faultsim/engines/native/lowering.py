@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from faultsim import dtypes, limits
-from faultsim.arrays import Array, Shape
+from faultsim.base import dtypes, limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.engines import fixed_point, geometry
 from faultsim.engines.native import tables
 from faultsim.engines.native.kernels.records import Binary, Op, Rounding, Unary

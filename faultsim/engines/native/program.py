@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 from faultsim.engines.native.kernels.records import Op
 from faultsim.graph import Node
 

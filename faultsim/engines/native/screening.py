@@ -7,7 +7,7 @@ an operator that has no largest slope, so nothing is screened there.
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.engines.native.kernels.records import CHECKPOINT, Binary, Op, Unary
 from faultsim.engines.native.program import Program, Step
 

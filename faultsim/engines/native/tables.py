@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape, offsets
+from faultsim.base.arrays import Array, Shape, offsets
 from faultsim.engines import geometry
 from faultsim.engines.native.kernels.lanes import VECTOR_BYTES
 from faultsim.engines.native.kernels.machine import TILE_CHANNELS

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from faultsim import dtypes
-from faultsim.arrays import Array, offsets
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array, offsets
 from faultsim.engines.native import tables
 from faultsim.engines.native.kernels.blocks import export, load_block
 from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES

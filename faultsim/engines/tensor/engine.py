@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faultsim.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.matrix import DetectionMatrix
 from faultsim.engines.tensor.injection import Injection
 from faultsim.engines.tensor.operators import OPERATORS, Call
 from faultsim.engines.verdicts import judge
@@ -15,7 +16,6 @@ from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.graph import Graph, Node
 from faultsim.interface import Pullback
-from faultsim.matrix import DetectionMatrix
 
 ARITHMETICS = ("float16", "bfloat16", "tf32")
 _BATCH_ELEMENTS = {"cpu": 2**24, "cuda": 2**29}  # over all the tensors of one batch

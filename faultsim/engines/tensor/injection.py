@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.engines import edits
 from faultsim.faults.fault_list import FaultList
 from faultsim.graph import Graph, Node

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from faultsim import dtypes
-from faultsim.arrays import Shape
+from faultsim.base import dtypes
+from faultsim.base.arrays import Shape
 from faultsim.engines import fixed_point, geometry
 
 

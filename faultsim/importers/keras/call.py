@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 from faultsim.graph.builder import require
 from faultsim.importers.channels_last import ChannelsLastBuilder, Value
 from faultsim.importers.keras.container import Config

@@ -13,8 +13,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from faultsim import dtypes, limits
-from faultsim.arrays import Array
+from faultsim.base import dtypes, limits
+from faultsim.base.arrays import Array
 from faultsim.graph.builder import require
 
 Config = dict[str, Any]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array, Shape
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.graph import Param
 from faultsim.graph.builder import require
 from faultsim.importers.channels_last import Value, same_pads

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from faultsim import limits
-from faultsim.arrays import Array
+from faultsim.base import limits
+from faultsim.base.arrays import Array
 from faultsim.errors import ModelError
 from faultsim.graph import Graph, Layer, Port
 from faultsim.graph.builder import require

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 from faultsim.graph.builder import INF, require
 from faultsim.importers.lowering import functions, movement
 from faultsim.importers.lowering.values import Batch, Value, promoted, without

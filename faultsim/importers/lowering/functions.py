@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.graph.builder import ACTIVATIONS, INF
 from faultsim.importers.lowering.values import Curve, Value
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.importers.lowering import movement
 from faultsim.importers.lowering.values import MixesPatterns, Value
 

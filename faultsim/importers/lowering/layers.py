@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array
+from faultsim.base import limits
+from faultsim.base.arrays import Array
 from faultsim.graph import Param
 from faultsim.graph.builder import INF, require
 from faultsim.importers.lowering import arithmetic, movement

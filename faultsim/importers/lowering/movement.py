@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
 from faultsim.importers.lowering.values import Batch, MixesPatterns, Value, without

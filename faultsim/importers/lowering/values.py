@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultsim import dtypes, limits
-from faultsim.arrays import Array, Shape
+from faultsim.base import dtypes, limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import InputError, ModelError
 from faultsim.graph import Graph, GraphBuilder, Param, Port, Quant
 from faultsim.graph.builder import require

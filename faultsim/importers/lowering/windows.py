@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array
+from faultsim.base import limits
+from faultsim.base.arrays import Array
 from faultsim.graph.builder import require
 from faultsim.importers.lowering import arithmetic, layers, movement
 from faultsim.importers.lowering.values import Value

@@ -9,8 +9,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, numpy_helper
 
-from faultsim import limits
-from faultsim.arrays import Array, Shape
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
 from faultsim.importers import examples, outputs

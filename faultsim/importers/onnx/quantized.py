@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.graph import Quant
 from faultsim.graph.builder import INF, require
 from faultsim.importers.lowering import functions, layers, movement

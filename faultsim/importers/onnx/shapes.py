@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
 from faultsim.importers.lowering import arithmetic, indexing, movement, windows

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tflite
 
-from faultsim import dtypes, limits
-from faultsim.arrays import Array, Shape
+from faultsim.base import dtypes, limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.graph.builder import require
 
 _MAX_RANK = 8

@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.engines.fixed_point import split_multiplier
 from faultsim.graph import Param
 from faultsim.graph.builder import require

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tflite
 
-from faultsim.arrays import Shape
+from faultsim.base.arrays import Shape
 from faultsim.graph import Param
 from faultsim.graph.builder import require
 from faultsim.importers.channels_last import Value, same_pads

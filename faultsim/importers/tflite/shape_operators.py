@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from faultsim import limits
+from faultsim.base import limits
 from faultsim.graph.builder import require
 from faultsim.importers.channels_last import Value
 from faultsim.importers.tflite.step import Step, unbatched

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Array, Shape
+from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph import Param, Quant
 from faultsim.graph.builder import require

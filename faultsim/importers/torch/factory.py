@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from faultsim import limits
+from faultsim.base import limits
 from faultsim.errors import ModelError
-from faultsim.files import PathLike
 from faultsim.graph.builder import require
+from faultsim.io.files import PathLike
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
 _PREFIXES = ("module.", "_orig_mod.", "model.")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.graph.builder import require
 from faultsim.importers.lowering import activations, arithmetic, layers, movement, windows
 from faultsim.importers.lowering.arithmetic import binary, unary

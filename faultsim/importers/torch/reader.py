@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.errors import ModelError
 from faultsim.graph import Graph, archive
 from faultsim.graph.builder import require

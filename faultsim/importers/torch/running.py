@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from faultsim import dtypes, limits
-from faultsim.arrays import Array
+from faultsim.base import dtypes, limits
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError, ModelError
 from faultsim.graph import Port
 from faultsim.graph.builder import require

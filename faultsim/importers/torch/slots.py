@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from faultsim import limits
-from faultsim.arrays import Array, Shape
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.importers.torch.running import to_numpy, type_name
 
 OVERWRITE = "overwrite"  # `old`, with each element whose entry in `sources` is not -1 taken from `new`

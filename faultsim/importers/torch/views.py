@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.arrays import Shape
+from faultsim.base.arrays import Shape
 from faultsim.graph.builder import require
 from faultsim.importers.lowering import arithmetic, indexing, movement, windows
 from faultsim.importers.lowering.values import Lowering, Value

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultsim import observation
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.observation import Observation
 from faultsim.errors import InputError
-from faultsim.matrix import DetectionMatrix
-from faultsim.observation import Observation
 from faultsim.remote.errors import ServerError
 from faultsim.remote.wire.tensors import CHUNK_BYTES
 from faultsim_proto.v1 import common_pb2 as pb

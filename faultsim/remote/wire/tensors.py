@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from google.protobuf.message import Message
 
-from faultsim import dtypes
-from faultsim.arrays import Array
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim_proto.v1.common_pb2 import DataType, Tensor
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from faultsim.errors import InputError
-from faultsim.files import PathLike
+from faultsim.io.files import PathLike
 
 # A server ends the calls of a client that pings more often than it allows.
 KEEPALIVE = (

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import atpg
-from atpg.remote import decode_conditions
+from atpg.patterns.remote import decode_conditions
 from atpg.requirements import Requirements
-from faultsim import observation
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.sampling import Sample
@@ -22,10 +22,10 @@ from faultsim.remote.wire.faults import from_columns
 from faultsim.simulator import Simulator
 from faultsim_proto.v1.jobs_pb2 import AtpgRun
 from faultsim_proto.v1.models_pb2 import Model
-from faultsim_server import fault_lists, model_files
-from faultsim_server.isolation import Report
 from faultsim_server.jobs.inputs import read_input
-from faultsim_server.pattern_sets import write_result
+from faultsim_server.storage import fault_lists, model_files
+from faultsim_server.storage.pattern_sets import write_result
+from faultsim_server.transport.isolation import Report
 
 _REPORT_SECONDS = 0.1
 _CONFIDENCE = 0.95
@@ -56,10 +56,11 @@ def run_options(
 
 def check_run(run: AtpgRun, model: ModelInfo, faults: FaultList | None, arrays: Mapping[str, Array]) -> None:
     """Refuse at once what would otherwise fail only when the job's turn came."""
-    from atpg import arithmetic, generators
+    from atpg import generators
     from atpg.compaction.methods import check_method
     from atpg.grading.structure import check_criteria
     from atpg.job import checked_data
+    from atpg.patterns import arithmetic
 
     option = run_options(run, model, faults, arrays).get
     Requirements(option("max_patterns"), option("max_bytes"), option("min_coverage"), option("time_limit"))

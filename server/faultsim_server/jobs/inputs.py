@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from faultsim.arrays import Array
-from faultsim.files import atomic_write
+from faultsim.base.arrays import Array
+from faultsim.io.files import atomic_write
 
 
 def write_input(folder: Path, arrays: Mapping[str, Array]) -> None:

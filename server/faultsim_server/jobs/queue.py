@@ -5,18 +5,18 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from faultsim import limits
+from faultsim.base import limits
 from faultsim.remote.errors import ConflictError, RequestIdError
 from faultsim.remote.jobs import ENDED
 from faultsim_proto.v1.common_pb2 import SERVER_FAILED
 from faultsim_proto.v1.jobs_pb2 import Job
-from faultsim_server import logs, metrics
-from faultsim_server.capacity import Cancelled, Unavailable
-from faultsim_server.gate import explain
-from faultsim_server.isolation import ProcessDied
 from faultsim_server.jobs.running import RunningJob
 from faultsim_server.jobs.workers import WorkersLost
-from faultsim_server.store import Store
+from faultsim_server.storage.store import Store
+from faultsim_server.transport import logs, metrics
+from faultsim_server.transport.capacity import Cancelled, Unavailable
+from faultsim_server.transport.gate import explain
+from faultsim_server.transport.isolation import ProcessDied
 
 _MOST_ATTEMPTS = 5  # or a job that brings the server down would do so at every start
 _RETRY_SECONDS = 2.0

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 
 from faultsim.remote.wire.detection import decode_observation
-from faultsim_server.digests import short_digest
-from faultsim_server.fault_lists import FaultLists
-from faultsim_server.isolation import run_isolated
 from faultsim_server.jobs.atpg_run import IsolatedRun
 from faultsim_server.jobs.campaign import run_campaign
 from faultsim_server.jobs.inputs import read_input
 from faultsim_server.jobs.running import RunningJob
 from faultsim_server.jobs.shards import Work
 from faultsim_server.jobs.workers import Workers
-from faultsim_server.models import Models
-from faultsim_server.pattern_sets import PatternSets
 from faultsim_server.settings import Settings
-from faultsim_server.store import Store
+from faultsim_server.storage.digests import short_digest
+from faultsim_server.storage.fault_lists import FaultLists
+from faultsim_server.storage.models import Models
+from faultsim_server.storage.pattern_sets import PatternSets
+from faultsim_server.storage.store import Store
+from faultsim_server.transport.isolation import run_isolated
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.observation import Observation
 from faultsim.faults.fault_list import FaultList
-from faultsim.files import pack_archive, unpack_archive, write_file
 from faultsim.interface import BaseSimulator
-from faultsim.matrix import DetectionMatrix
-from faultsim.observation import Observation
+from faultsim.io.files import pack_archive, unpack_archive, write_file
 from faultsim.remote.wire.detection import SparseMatrix, empty_matrix
-from faultsim_server.capacity import Cancelled
 from faultsim_server.jobs.tiles import Tile
+from faultsim_server.transport.capacity import Cancelled
 
 JOIN_CELLS = 2**29
 _KIND, _VERSION = "campaign shard", 1

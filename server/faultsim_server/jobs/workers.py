@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from faultsim.arrays import Array
+from faultsim.base.arrays import Array
 from faultsim.simulator import Simulator
 from faultsim_server.jobs.shards import Outcome, Work
 from faultsim_server.jobs.tiles import Tile

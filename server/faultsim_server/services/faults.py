@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from google.protobuf.empty_pb2 import Empty
 
-from faultsim import limits
+from faultsim.base import limits
 from faultsim.remote.wire import faults as wire
 from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import faults_pb2 as pb
 from faultsim_server.backend import Backend
-from faultsim_server.capacity import Call
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, checked_name, page
+from faultsim_server.transport.capacity import Call
 
 
 class FaultLists:

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from google.protobuf.empty_pb2 import Empty
 
-from faultsim import limits
-from faultsim.arrays import Array
+from faultsim.base import limits
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.model import ModelInfo
 from faultsim.remote.errors import ConflictError
@@ -16,13 +16,13 @@ from faultsim.remote.wire.detection import encode_matrix, encode_observation
 from faultsim_proto.v1 import jobs_pb2 as pb
 from faultsim_proto.v1.common_pb2 import MatrixShard
 from faultsim_server.backend import Backend
-from faultsim_server.capacity import Call
-from faultsim_server.digests import digest, short_digest
 from faultsim_server.jobs.atpg_run import check_run
 from faultsim_server.jobs.inputs import write_input
 from faultsim_server.jobs.shards import JOIN_CELLS, ShardFiles
 from faultsim_server.services import requests
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, checked_name
+from faultsim_server.storage.digests import digest, short_digest
+from faultsim_server.transport.capacity import Call
 
 
 class Jobs:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from google.protobuf.empty_pb2 import Empty
 
-from faultsim import limits
+from faultsim.base import limits
 from faultsim.remote.wire.tensors import Incoming
 from faultsim_proto.v1 import models_pb2 as pb
-from faultsim_server import model_files
 from faultsim_server.backend import Backend
-from faultsim_server.capacity import Call
 from faultsim_server.services.requests import checked_name, page
+from faultsim_server.storage import model_files
+from faultsim_server.transport.capacity import Call
 
 _PROCESS_BYTES = 2**28
 

@@ -10,7 +10,7 @@ from google.protobuf.empty_pb2 import Empty
 
 import atpg
 from atpg.requirements import Requirements
-from faultsim import limits
+from faultsim.base import limits
 from faultsim.errors import InputError
 from faultsim.remote.errors import NotFoundError
 from faultsim.remote.wire import faults as wire
@@ -18,13 +18,13 @@ from faultsim.remote.wire.tensors import CHUNK_BYTES, Outgoing
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_server import choosing
 from faultsim_server.backend import Backend
-from faultsim_server.cache import Cache
-from faultsim_server.candidates import Candidate
-from faultsim_server.capacity import Call
-from faultsim_server.digests import short_digest
-from faultsim_server.pattern_sets import grade_of, write_result
 from faultsim_server.services import requests
+from faultsim_server.services.candidates import Candidate
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, optional
+from faultsim_server.storage.cache import Cache
+from faultsim_server.storage.digests import short_digest
+from faultsim_server.storage.pattern_sets import grade_of, write_result
+from faultsim_server.transport.capacity import Call
 
 _ANALYSIS_BYTES = 2**26  # for proofs, structural coverage, a report or a fault dictionary
 _TABLE_BYTES_PER_ROW = 500

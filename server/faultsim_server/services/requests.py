@@ -6,12 +6,13 @@ from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
-from faultsim import limits, observation
-from faultsim.arrays import Array
+from faultsim.base import limits
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
+from faultsim.detection.observation import Observation
 from faultsim.errors import FaultError, InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.model import ModelInfo
-from faultsim.observation import Observation
 from faultsim.remote.wire import faults as wire
 from faultsim.remote.wire.detection import decode_observation
 from faultsim.remote.wire.tensors import Incoming, byte_size, tensors_in
@@ -19,8 +20,8 @@ from faultsim_proto.v1 import common_pb2
 from faultsim_proto.v1.common_pb2 import Tensor
 from faultsim_proto.v1.faults_pb2 import Faults
 from faultsim_server.backend import Backend
-from faultsim_server.capacity import Call
-from faultsim_server.store import Table
+from faultsim_server.storage.store import Table
+from faultsim_server.transport.capacity import Call
 
 M = TypeVar("M", bound=Message)
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from faultsim import limits
-from faultsim.arrays import Array
+from faultsim.base import limits
+from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.interface import Pullback
 from faultsim.remote.errors import NotFoundError
@@ -22,13 +22,13 @@ from faultsim.remote.wire.faults import decode_faults
 from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import simulation_pb2 as pb
 from faultsim_proto.v1.common_pb2 import Progress
-from faultsim_server import metrics
 from faultsim_server.backend import Backend
-from faultsim_server.cache import Cache
-from faultsim_server.capacity import Call, Cancelled
-from faultsim_server.models import Loaded
 from faultsim_server.services import requests
 from faultsim_server.services.requests import BYTES_PER_ROW, Request
+from faultsim_server.storage.cache import Cache
+from faultsim_server.storage.models import Loaded
+from faultsim_server.transport import metrics
+from faultsim_server.transport.capacity import Call, Cancelled
 
 T = TypeVar("T")
 M = TypeVar("M")

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atpg.checking import Checker
 from atpg.diagnosis.responses import read_responses
+from atpg.patterns.checking import Checker
 from faultsim import InputError
 from tests.support import devices
 

@@ -12,7 +12,7 @@ import pytest
 
 import atpg
 from atpg import InputSpace
-from atpg.checking import Checker
+from atpg.patterns.checking import Checker
 from faultsim import Exact, InputError, Label, Output
 from tests.support import devices
 

@@ -6,7 +6,7 @@ import pytest
 from atpg import structural
 from atpg.structural import Profile
 from faultsim import InputError
-from faultsim.files import pack_archive
+from faultsim.io.files import pack_archive
 from tests.support.coverage_networks import (
     HAND_TEST,
     HAND_TRAIN,

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from faultsim import FaultError, FaultList, LimitError, limits, read_faults, write_faults
+from faultsim import FaultError, FaultList, LimitError, read_faults, write_faults
+from faultsim.base import limits
 from faultsim.faults.describe import describe, fault_table
 from faultsim.importers.loading import load_bytes
 from tests.support.fault_sites import MODEL, spelled

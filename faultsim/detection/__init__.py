@@ -1,0 +1,1 @@
+"""What counts as a detection, and the matrix of detections."""

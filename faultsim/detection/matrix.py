@@ -1,0 +1,121 @@
+"""The detection matrix, as packed bits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from faultsim.base.arrays import Array
+from faultsim.errors import InputError
+from faultsim.io.files import PathLike, pack_archive, unpack_archive, write_file
+
+_KIND, _VERSION = "detection matrix", 1
+_CELLS_AT_ONCE = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class DetectionMatrix:
+    """Which patterns detect which faults.
+
+    bits: uint8 [fault, ceil(patterns / 8)]. Pattern p is bit p % 8 of byte p // 8.
+    nonfinite: the same layout, for the detections in which an output is NaN or infinite.
+    """
+
+    patterns: int
+    bits: Array = field(repr=False)
+    nonfinite: Array = field(repr=False)
+
+    def __post_init__(self) -> None:
+        shape = (*self.bits.shape[:1], -(-self.patterns // 8))
+        if any(part.shape != shape or part.dtype != np.uint8 for part in (self.bits, self.nonfinite)):
+            raise InputError(f"bits of shape {self.bits.shape} are no matrix of {self.patterns} patterns")
+
+    @classmethod
+    def from_numpy(cls, detects: Array, nonfinite: Array | None = None) -> "DetectionMatrix":
+        """From bool [pattern, fault]."""
+        bits = _pack(np.asarray(detects, bool).T)
+        return cls(len(detects), bits, np.zeros_like(bits) if nonfinite is None else _pack(nonfinite.T))
+
+    @classmethod
+    def join_faults(cls, parts: Sequence["DetectionMatrix"]) -> "DetectionMatrix":
+        """Matrices of the same patterns, side by side."""
+        bits, nonfinite = zip(*((part.bits, part.nonfinite) for part in parts), strict=True)
+        return cls(parts[0].patterns, np.concatenate(bits), np.concatenate(nonfinite))
+
+    @classmethod
+    def load(cls, path: PathLike | bytes) -> "DetectionMatrix":
+        header, arrays = unpack_archive(path, _KIND, _VERSION)
+        try:
+            return cls(int(header["patterns"]), arrays["bits"], arrays["nonfinite"])
+        except KeyError as error:
+            raise InputError(f"the detection matrix is damaged: it has no {error}") from None
+
+    def save(self, path: PathLike) -> None:
+        arrays = {"bits": self.bits, "nonfinite": self.nonfinite}
+        write_file(path, pack_archive(_KIND, _VERSION, {"patterns": self.patterns}, arrays))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(patterns, faults)."""
+        return self.patterns, len(self.bits)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, DetectionMatrix)
+            and self.shape == other.shape
+            and np.array_equal(self.bits, other.bits)
+            and np.array_equal(self.nonfinite, other.nonfinite)
+        )
+
+    def to_numpy(self) -> Array:
+        """bool [pattern, fault], with the faults in their list's order."""
+        return self._unpack(self.bits).T
+
+    def detected(self) -> Array:
+        """bool [fault]: some pattern detects it."""
+        return np.asarray(self.bits.any(axis=1))
+
+    def counts(self) -> Array:
+        """int [fault]: how many patterns detect it."""
+        return np.bitwise_count(self.bits).sum(axis=1, dtype=np.int64)
+
+    def nonfinite_only(self) -> Array:
+        """bool [fault]: it is detected, but by NaN or infinite outputs alone."""
+        return self.detected() & ~(self.bits & ~self.nonfinite).any(axis=1)
+
+    def first_detections(self) -> Array:
+        """int [fault]: the first pattern that detects it, or -1."""
+        if not self.patterns:
+            return np.full(len(self.bits), -1)
+        byte = (self.bits != 0).argmax(axis=1)
+        word = self.bits[np.arange(len(byte)), byte]
+        return np.where(word, byte * 8 + np.bitwise_count(~word & (word - np.uint8(1))), -1)
+
+    def select(self, patterns: Sequence[int] | Array) -> "DetectionMatrix":
+        """The matrix of these patterns, in this order."""
+        picks = np.arange(self.patterns)[np.asarray(patterns, np.int64)]
+        shifts = (picks % 8).astype(np.uint8)
+        bits, nonfinite = (
+            np.concatenate([_pack(part[rows][:, picks // 8] >> shifts & 1) for rows in self._slices()])
+            for part in (self.bits, self.nonfinite)
+        )
+        return DetectionMatrix(len(picks), bits, nonfinite)
+
+    def keep_first(self, detections: int) -> "DetectionMatrix":
+        """The matrix with only each fault's first few detections, as fault dropping leaves it."""
+        bits = np.empty_like(self.bits)
+        for rows in self._slices():
+            cells = self._unpack(self.bits[rows])
+            bits[rows] = _pack(cells & (cells.cumsum(axis=1, dtype=np.int32) <= detections))
+        return DetectionMatrix(self.patterns, bits, self.nonfinite & bits)
+
+    def _slices(self) -> list[slice]:
+        step = max(_CELLS_AT_ONCE // max(self.patterns, 1), 1)
+        return [slice(start, start + step) for start in range(0, max(len(self.bits), 1), step)]
+
+    def _unpack(self, bits: Array) -> Array:
+        return np.unpackbits(bits, axis=1, count=self.patterns, bitorder="little").view(bool)
+
+
+def _pack(cells: Array) -> Array:
+    return np.ascontiguousarray(np.packbits(cells, axis=1, bitorder="little"))

@@ -1,0 +1,1 @@
+"""Files: atomic writes, versioned archives and CSV tables."""

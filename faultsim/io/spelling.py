@@ -1,0 +1,108 @@
+"""How numbers and text are spelled in the cells of a CSV file."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from faultsim.base.arrays import Array
+from faultsim.base.dtypes import as_bits
+
+TEXT = np.dtypes.StringDType()
+
+_MINUS = "\N{MINUS SIGN}"
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_PLAIN_NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
+
+
+class BadNumber(ValueError):
+    """The cell at `position` is not a number, or could be two."""
+
+    def __init__(self, position: int, cause: str) -> None:
+        super().__init__(cause)
+        self.position = position
+
+
+def is_number(cell: str) -> bool:
+    try:
+        float(cell.replace(",", ".").replace(_MINUS, "-"))
+    except ValueError:
+        return False
+    return "_" not in cell
+
+
+def parse_numbers(cells: Array, delimiter: str) -> Array:
+    """float64 for text [cell], with decimal points or decimal commas."""
+    if (np.strings.find(cells, _MINUS) >= 0).any():
+        cells = np.strings.replace(cells, _MINUS, "-")
+    commas = bool((np.strings.find(cells, ",") >= 0).any())
+    try:
+        if (np.strings.find(cells, "_") >= 0).any():
+            raise ValueError("Python alone reads 1_0 as 10")
+        with np.errstate(over="ignore"):
+            values = (np.strings.replace(cells, ",", ".") if commas else cells).astype(np.float64)
+    except ValueError:
+        position = next(n for n, cell in enumerate(cells) if not is_number(cell))
+        cell = cells[position]
+        cause = f"{cell[:40]!r} is not a number" if cell else "a number is missing"
+        grouped = re.fullmatch(r"[+-]?\d{1,3}([.,\s']\d{3})+([.,]\d+)?", cell)
+        raise BadNumber(position, cause + ": leave out the thousands separators" * bool(grouped)) from None
+    if commas or delimiter == ";":
+        _refuse_thousands(cells, usual="," if delimiter == ";" else ".")
+    return values
+
+
+def _refuse_thousands(cells: Array, usual: str) -> None:
+    """1,234 and 1.234 pass only if the other cells, or else the delimiter, show that mark to be decimal."""
+    lengths = np.strings.str_len(cells)
+    doubtful, decimal = {}, set()
+    for mark in ".,":
+        at = np.strings.find(cells, mark)
+        maybe = np.flatnonzero((at > 0) & (at == lengths - 4))
+        doubtful[mark] = [n for n in maybe if _THOUSANDS.fullmatch(cells[n])]
+        if np.count_nonzero(at >= 0) > len(doubtful[mark]):
+            decimal.add(mark)
+    for mark, positions in doubtful.items():
+        if positions and (decimal or {usual}) != {mark}:
+            whole, rest = cells[positions[0]].split(mark)
+            raise BadNumber(
+                int(positions[0]),
+                f"'{whole}{mark}{rest}' could be thousands or a fraction: "
+                f"write {whole}{rest} or {whole}{mark}{rest}0",
+            )
+
+
+def to_cells(column: Array) -> list[str]:
+    """A column as CSV cells. Floats keep every digit that they need, and None is an empty cell."""
+    if column.dtype.kind in "iub":
+        return list(map(str, column.tolist()))
+    if column.dtype.kind == "f":
+        bits, codes = np.unique(as_bits(column), return_inverse=True)
+        words = [str(value).removesuffix(".0") for value in bits.view(column.dtype)]
+        return np.array(words, object)[codes].tolist()
+    values = ["" if value is None else str(value) for value in column.tolist()]
+    return list(map({value: to_cell(value) for value in set(values)}.__getitem__, values))
+
+
+def to_cell(text: str) -> str:
+    text = _escape(text)
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
+
+
+def from_cell(cell: str) -> str:
+    """The text that `to_cell` put an apostrophe before. Any other apostrophe is the user's own."""
+    return next((text for text in (cell[1:], cell[1:-1]) if text != cell and _escape(text) == cell), cell)
+
+
+def factorize(cells: Array) -> tuple[Array, list[Any]]:
+    """The distinct cells in order of appearance, and each cell's position among them."""
+    seen: dict[Any, int] = {}
+    codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.int64, len(cells))
+    return codes, list(seen)
+
+
+def _escape(text: str) -> str:
+    """Apostrophes keep a spreadsheet from running the text, and the reader from trimming it."""
+    if text == text.strip() and (not text.startswith(tuple("=+-@'")) or _PLAIN_NEGATIVE.fullmatch(text)):
+        return text
+    return "'" + text + "'" * (text[-1].isspace() or text[-1] == "'")
