@@ -13,28 +13,10 @@ import numpy as np
 from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.assembly import Assembly
+from faultsim.graph.functions import BINARY, UNARY
 from faultsim.graph.parts import Param
 
 INF = math.inf
-
-# The range of each activation function. Those of `clip` are its own arguments.
-ACTIVATIONS = {
-    "clip": (-INF, INF),  # min(max(x, a), b): ReLU, ReLU6, hard tanh
-    "leaky_relu": (-INF, INF),  # slope a
-    "elu": (-INF, INF),  # b * (x if x > 0 else a * (exp(x) - 1))
-    "sigmoid": (0.0, 1.0),
-    "hard_sigmoid": (0.0, 1.0),  # clip(a * x + b, 0, 1)
-    "tanh": (-1.0, 1.0),
-    "sign": (-1.0, 1.0),
-    "softplus": (0.0, INF),
-    "gelu": (-0.17, INF),
-    "gelu_tanh": (-0.17, INF),
-    "silu": (-0.2785, INF),
-    "hard_swish": (-0.375, INF),
-}
-UNARY = (*ACTIVATIONS, "abs", "neg", "exp", "log", "sqrt", "erf", "round", "floor")
-# greater gives 0 or 1. mask gives x where y is not 0, and 0 elsewhere, even where x is not finite.
-BINARY = ("add", "sub", "mul", "div", "max", "min", "pow", "greater", "mask")
 
 
 def require(condition: bool, message: str) -> None:
@@ -123,9 +105,8 @@ class GraphBuilder(Assembly):
         """One of `UNARY`. An activation function's output is marked as one."""
         require(fn in UNARY, f"unknown function {fn!r}")
         out = self._like(x, "unary", (x,), {"fn": fn, "a": float(a), "b": float(b)})
-        if fn in ACTIVATIONS:
-            bounds = {"clip": (a, b), "elu": (-a * b, INF)}.get(fn, ACTIVATIONS[fn])
-            self.mark_activation(out, bounds, x)
+        if (facts := UNARY[fn](a, b)).activation:
+            self.mark_activation(out, facts.range, x)
         return out
 
     def relu(self, x: str) -> str:

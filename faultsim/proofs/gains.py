@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from faultsim.graph import Node
+from faultsim.graph.functions import BINARY, facts_of
 from faultsim.proofs.intervals import LARGEST, ROUNDING
 from faultsim.proofs.network import MOVES, Box, Boxes, Network, with_fn
 
@@ -20,9 +21,7 @@ EFFECT, RISK = 0, 1
 # Unbounded, yet 0 when multiplied by a weight of 0. No single node can shrink it below its square root.
 UNBOUNDED = 1e200
 
-_SLOPES = {"sigmoid": 0.25, "gelu": 1.13, "gelu_tanh": 1.13, "silu": 1.1, "hard_swish": 1.5, "erf": 1.13}
-_SLOPES |= dict.fromkeys(("clip", "tanh", "softplus", "abs", "neg"), 1.0)
-_STEPS = ("quantize", "requantize", "qadd", "qsoftmax", "sign", "greater")
+_STEPS = ("quantize", "requantize", "qadd", "qsoftmax")
 
 
 class Gains:
@@ -92,14 +91,14 @@ class Gains:
 
     def _pull(self, node: Node, gain: Tensor) -> dict[int, Tensor] | None:
         """The gains of a node's inputs. Those that are left out are unbounded."""
-        network, fn = self._network, node.attrs.get("fn")
+        network, fn, jumps = self._network, node.attrs.get("fn"), facts_of(node).jumps
         params, inputs = network.params[node.output], [self._boxes[name] for name in node.inputs]
-        if node.op in _STEPS or fn in _STEPS:
+        if node.op in _STEPS or jumps == "far":
             stepped = _stepped(gain)
             if node.op == "qsoftmax":
                 stepped = stepped.amax(-1, keepdim=True).expand_as(gain)
             return {n: _summed_to(stepped, box) for n, box in enumerate(inputs)}
-        if fn in ("round", "floor") or (fn == "mean" and network.graph.is_integer(node)):
+        if jumps == "one" or (fn == "mean" and network.graph.is_integer(node)):
             gain = gain + _stepped(gain)
             if node.op == "unary":
                 return {0: gain}
@@ -122,9 +121,7 @@ class Gains:
 
     def _unary(self, node: Node, gain: Tensor, x: Box) -> dict[int, Tensor] | None:
         fn, a, b = node.attrs["fn"], node.attrs["a"], node.attrs["b"]
-        steepest = max(abs(a), 1.0)
-        slope = {**_SLOPES, "leaky_relu": steepest, "elu": steepest * abs(b), "hard_sigmoid": abs(a)}.get(fn)
-        if slope is None:
+        if (slope := facts_of(node).slope) is None:
             return None
         pulled = gain * slope
         if fn == "clip" and self._masks:
@@ -146,8 +143,8 @@ def _last_layer(weight: Tensor, label: bool) -> Tensor:
 
 
 def _binary(fn: str, gain: Tensor, x: Box, y: Box) -> dict[int, Tensor] | None:
-    if fn in ("add", "sub", "max", "min"):
-        return {0: _summed_to(gain, x), 1: _summed_to(gain, y)}
+    if (slope := BINARY[fn].slope) is not None:
+        return {0: _summed_to(gain * slope, x), 1: _summed_to(gain * slope, y)}
     if fn == "div":
         return {0: _summed_to(gain / torch.minimum(y.low.abs(), y.high.abs())[0], x)}
     if fn != "mul":

@@ -10,15 +10,13 @@ from torch import Tensor
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.graph import Node
-from faultsim.graph.builder import ACTIVATIONS
+from faultsim.graph.functions import RANGE_ERROR, facts_of
 from faultsim.proofs.network import MOVES, Box, Boxes, Network, with_fn
 
 LARGEST = 1e37  # a thirtieth of float32's range
 ROUNDING = 2.0**-23  # twice the error of one operation: an engine may fold or reorder them
 _LIBRARY = 2.0**-19  # the error of exp, tanh and their like
 _UNDERFLOW = 2.0**-120
-_EXACT_FUNCTIONS = ("clip", "abs", "neg", "sign", "round", "floor")
-_DIPS = ("gelu", "gelu_tanh", "silu", "hard_swish")  # each has its one minimum between -1.6 and -0.7
 
 Adjust = Callable[[str, Box], Box]
 
@@ -128,24 +126,26 @@ def _pool(network: Network, node: Node, inputs: Sequence[Box]) -> Box | None:
 
 
 def _unary(network: Network, node: Node, inputs: Sequence[Box]) -> Box | None:
-    (x,), fn = inputs, node.attrs["fn"]
-    # All the functions but `_DIPS` are monotone on each side of 0.
+    (x,), fn, facts = inputs, node.attrs["fn"], facts_of(node)
+    least, most = facts.range
     points = torch.cat([x.low, x.high, torch.zeros_like(x.low).clamp(x.low, x.high)])
     low, high = network.run(node, [points]).aminmax(dim=0, keepdim=True)
     size = torch.maximum(low.abs(), high.abs())
-    if fn in _EXACT_FUNCTIONS:
+    if facts.error == "none":
         # A clip's limits are rounded to float32 too. Rounding is monotone, and its operand is a float32.
         low32, high32 = low.float().double(), high.float().double()
         return Box(low32, high32, size * ROUNDING * (fn == "clip"))
-    if fn == "leaky_relu":
+    if facts.error == "product":
         return _widened(low, high, size * ROUNDING)
-    if fn in _DIPS:
-        low = torch.where((x.low < -0.7) & (x.high > -1.6), ACTIVATIONS[fn][0] - 1e-3, low)
-        return _widened(low, high, _LIBRARY * x.magnitude + _UNDERFLOW) if x.magnitude.max() < 1e12 else None
+    if facts.turns:
+        turning = (x.low < facts.turns[1]) & (x.high > facts.turns[0])
+        low = torch.where(turning, least - RANGE_ERROR, low)
+        high = torch.where(turning & (most < math.inf), most + RANGE_ERROR, high)
+        error = _LIBRARY * torch.maximum(x.magnitude, size)
+        return _widened(low, high, error + _UNDERFLOW) if x.magnitude.max() < 1e12 else None
     scale = (1 + abs(node.attrs["a"])) * (1 + abs(node.attrs["b"]))
     box = _widened(low, high, _LIBRARY * (size * (1 + x.magnitude * (fn == "exp")) + scale))
-    least, most = ACTIVATIONS.get(fn, (-math.inf, math.inf))
-    return Box(box.low.clamp(least, most), box.high.clamp(least, most), box.slack)
+    return Box(box.low.clamp(least, most), box.high.clamp(least, most), box.slack) if facts.firm else box
 
 
 def _binary(network: Network, node: Node, inputs: Sequence[Box]) -> Box | None:
@@ -162,7 +162,7 @@ def _binary(network: Network, node: Node, inputs: Sequence[Box]) -> Box | None:
         lefts.append(torch.zeros_like(x.low).clamp(x.low, x.high))
     values = torch.cat([network.run(node, [left, right]) for left in lefts for right in rights])
     low, high = values.aminmax(dim=0, keepdim=True)
-    if fn in ("max", "min", "greater", "mask"):
+    if facts_of(node).error == "none":
         return _widened(low, high, 0.0)
     if network.graph.is_integer(node):
         return None

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from faultsim.engines.tensor.operators import OPERATORS, Call
 from faultsim.graph import Graph, Node
+from faultsim.graph.functions import facts_of
 
 MOVES = ("reshape", "transpose", "take", "concat")
 
@@ -99,13 +100,7 @@ class Network:
 
     def corners(self, node: Node, box: Box) -> tuple[Tensor, Tensor] | None:
         """For a piecewise-linear function: x and y [corner, *shape], across the box from low to high."""
-        if node.op != "unary" or self.graph.is_integer(node):
-            return None
-        fn, a, b = node.attrs["fn"], node.attrs["a"], node.attrs["b"]
-        bends = {"clip": [a, b], "leaky_relu": [0.0], "abs": [0.0]}.get(fn)
-        if fn == "hard_sigmoid" and a:
-            bends = [-b / a, (1 - b) / a]
-        if bends is None:
+        if (bends := facts_of(node).bends) is None or self.graph.is_integer(node):
             return None
         inner = [torch.full_like(box.low, bend).clamp(box.low, box.high) for bend in sorted(bends)]
         x = torch.cat([box.low, *inner, box.high])

@@ -10,15 +10,13 @@ import numpy as np
 from faultsim.base.arrays import Array
 from faultsim.engines.native.kernels.records import CHECKPOINT, Binary, Op, Unary
 from faultsim.engines.native.program import Program, Step
+from faultsim.graph.functions import BINARY, UNARY
 
 _ROUNDING = 2.0**-22  # four times what one float32 operation can lose
 # An operator that works on whole values, not on differences, errs by this share of the largest good value.
 _VALUE_ERROR = 2.0**-18
 # Even a channel with no weight behind it must stay finite: zero times infinity is NaN.
 _LEAST_GAIN = 1e-12
-
-_SLOPES = {"sigmoid": 0.25, "tanh": 1, "softplus": 1, "abs": 1, "neg": 1, "erf": 1.13}
-_SLOPES |= {"gelu": 1.13, "gelu_tanh": 1.13, "silu": 1.1, "hard_swish": 1.5}
 
 
 class Checkpoints:
@@ -84,14 +82,11 @@ def _slope(step: Step, slot: int, steps: list[Step]) -> Array | float | None:
     """The largest slope, for each channel, of an operator that works on whole values."""
     fields = step.fields
     if step.op == Op.unary:
-        a, b = abs(fields["p"]), abs(fields["q"])
-        return {**_SLOPES, "leaky_relu": max(a, 1), "hard_sigmoid": a, "elu": b * max(a, 1)}.get(
-            Unary(fields["fn"]).name
-        )
+        return UNARY[Unary(fields["fn"]).name](fields["p"], fields["q"]).slope
     if step.op != Op.binary:
         return None
-    if fields["fn"] in (Binary.max, Binary.min):
-        return 1.0
+    if (slope := BINARY[Binary(fields["fn"]).name].slope) is not None:
+        return slope
     # Should the constant have a fault, its own gain is infinite, since the other factor is not constant.
     other, own = steps[step.inputs[1 - slot]], steps[step.inputs[slot]]
     if not _is_constant(other) or _is_constant(own) or other.weights is None:

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from faultsim.base.arrays import Array
-from faultsim.graph.builder import ACTIVATIONS, INF
+from faultsim.graph import functions
+from faultsim.graph.builder import INF
 from faultsim.importers.lowering.values import Curve, Value
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
@@ -59,7 +60,10 @@ _DEPTH = 12  # the longest spelling, that of GELU with tanh, has nine steps
 
 # Exporters and older networks spell these out. Each has its points on the grid, and its range.
 _COMPOSITES = [
-    *((UNARY[fn](_GRID, 0, 0), ACTIVATIONS[fn]) for fn in ("silu", "gelu", "gelu_tanh", "hard_swish")),
+    *(
+        (UNARY[fn](_GRID, 0, 0), functions.UNARY[fn](0, 0).range)
+        for fn in ("silu", "gelu", "gelu_tanh", "hard_swish")
+    ),
     (np.maximum(_GRID, 0), (0.0, INF)),
     (np.clip(_GRID, 0, 6), (0.0, 6.0)),
     (np.clip(_GRID / 6 + 0.5, 0, 1), (0.0, 1.0)),

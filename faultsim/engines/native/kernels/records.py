@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from faultsim.engines.native.kernels.machine import record_at
-from faultsim.graph.builder import BINARY, UNARY
+from faultsim.graph.functions import BINARY, UNARY
 
 Op = IntEnum(
     "Op",
@@ -20,7 +20,7 @@ Op = IntEnum(
     "softmax normalize matmul from_raw quantize dequantize requantize qadd qsoftmax",
 )
 _numbered: Any = IntEnum  # for members that mypy cannot list
-Unary, Binary = _numbered("Unary", UNARY), _numbered("Binary", BINARY)
+Unary, Binary = _numbered("Unary", list(UNARY)), _numbered("Binary", list(BINARY))
 Rounding = IntEnum("Rounding", "double single float64 float32")
 Stored = IntEnum("Stored", "float32 float64 float16 bfloat16 signed unsigned")
 
