@@ -63,6 +63,11 @@ class ModelInfo:
     score_step, output_step: the size of one integer step in those tensors' units, or None for floats.
     layers: the file's own list of layers, for formats that have one.
     aliases: the further names of a shared weight, each with the name of its site.
+    runtime: the runtime that the model computes as, if one was stated. With None, a TFLite file computes as
+        LiteRT's reference kernels do.
+    bit_exact: whether our outputs are that runtime's, bit for bit. Floats never are.
+    import_check: what the import was compared with when it was loaded, or None if no check ran.
+    import_warning: why a format that has a runtime was not checked on it, or not on the stated one.
     """
 
     id: str
@@ -79,6 +84,10 @@ class ModelInfo:
     layers: tuple[Layer, ...] = field(repr=False)
     keyed_outputs: bool
     aliases: Mapping[str, str] = field(default_factory=dict, repr=False, kw_only=True)
+    runtime: str | None = field(default=None, kw_only=True)
+    bit_exact: bool = field(default=False, kw_only=True)
+    import_check: str | None = field(default=None, kw_only=True)
+    import_warning: str | None = field(default=None, kw_only=True)
 
     @property
     def input_shape(self) -> Shape:

@@ -11,6 +11,7 @@ from atpg.cli.main import DONE
 from faultsim.base.arrays import Shape
 from faultsim.faults import presets, targets
 from faultsim.model import ModelInfo
+from faultsim.runtimes import RUNTIMES
 
 FORMAT_VERSION = 1
 
@@ -41,6 +42,7 @@ def _record(model: ModelInfo) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         **{key: getattr(model, key) for key in ("name", "id", "format", "classifier")},
+        **{key: getattr(model, key) for key in ("runtime", "bit_exact", "import_check", "import_warning")},
         "inputs": [asdict(port) for port in model.inputs],
         "outputs": [asdict(port) for port in model.outputs],
         "sites": sites,
@@ -66,12 +68,21 @@ def _text(record: dict[str, Any]) -> str:
     task = "classifier" if record["classifier"] else "regression"
     headings = ["Fault site", "Kind", "Role", "Shape", "Type", "Range", "Neurons"]
     blocks = [
-        f"{record['name']} ({record['format']}, {task})\nid {record['id']}",
+        f"{record['name']} ({record['format']}, {task})\nid {record['id']}\n{_arithmetic(record)}",
         aligned((["Port", "Name", "Shape", "Type"], ports), (0, 1, 2, 3), most_rows=None),
         aligned((headings, sites), tuple(range(6)), most_rows=None),
         aligned((["Preset", "Faults"], [list(item) for item in record["presets"].items()])),
     ]
     return "\n\n".join(blocks)
+
+
+def _arithmetic(record: dict[str, Any]) -> str:
+    checked = record["import_check"] and f"The import was checked against {record['import_check']}"
+    lines = [record["import_warning"] or checked or "No import check ran"]
+    if runtime := record["runtime"] or (record["format"] == "tflite" and "litert"):
+        how = "bit for bit" if record["bit_exact"] else "not reproduced bit for bit"
+        lines.insert(0, f"Computes as {RUNTIMES[runtime].words}: {how}")
+    return "\n".join(lines)
 
 
 def _shape(shape: Shape) -> str:

@@ -4,6 +4,7 @@ import importlib
 import os
 import re
 import stat
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from faultsim.graph.builder import require
 from faultsim.importers import examples, outputs, self_check
 from faultsim.io.files import PathLike
 from faultsim.model import Model
+from faultsim.runtimes import check_fit
 
 # Each format's module and its function from bytes to a graph. They are imported only when needed.
 READERS = {
@@ -43,6 +45,7 @@ def load_model(
     example_input: Any = None,
     weights: PathLike | None = None,
     output: str | int | None = None,
+    runtime: str | None = None,
 ) -> Model:
     """Load a model file, a torch module, or the module that "package.module:factory" builds.
 
@@ -50,9 +53,13 @@ def load_model(
         inputs. A torch module needs it, and so does an ONNX file that leaves sizes free.
     weights: a state dict or a safetensors file, for a factory.
     output: the name or the position of the one output to keep.
+    runtime: what the device runs, which the model then computes as: "litert", "litert-default" or
+        "tflite-micro" for a TFLite file, and "onnxruntime" for an ONNX file.
 
     The result is compared with the module, or with the file's own runtime if that is installed.
     """
+    if _is_factory(source) or not isinstance(source, str | os.PathLike):
+        check_fit(runtime, "torch")
     if _is_factory(source):
         from faultsim.importers.torch import build_module
 
@@ -60,10 +67,10 @@ def load_model(
     elif weights is not None:
         raise ModelError("weights (--weights) go with a model that is given as package.module:factory")
     if isinstance(source, str | os.PathLike):
-        return _load_file(Path(source), example_input, output)
+        return _load_file(Path(source), example_input, output, runtime)
     from faultsim.importers.torch import load_module
 
-    return load_module(source, example_input, output=output)
+    return replace(load_module(source, example_input, output=output), import_check="the torch module")
 
 
 def is_model_source(text: str) -> bool:
@@ -77,7 +84,7 @@ def _is_factory(source: Any) -> bool:
     return bool(_FACTORY.fullmatch(source)) and Path(source).suffix.lower() not in SUFFIXES
 
 
-def _load_file(path: Path, example: Any, output: str | int | None) -> Model:
+def _load_file(path: Path, example: Any, output: str | int | None, runtime: str | None) -> Model:
     data = _read(path)
     format = SUFFIXES[path.suffix.lower()]
     try:
@@ -86,12 +93,16 @@ def _load_file(path: Path, example: Any, output: str | int | None) -> Model:
 
             data = prepare(data, path.parent, example=example, output=output)
             example = output = None
-        model = load_bytes(data, format, name=path.stem)
+        elif format == "tflite" and output is not None:
+            from faultsim.importers.tflite import with_one_output
+
+            data, output = with_one_output(data, output), None
+        model = load_bytes(data, format, name=path.stem, runtime=runtime)
         if example is not None:
             shapes = examples.shapes(example, [port.name for port in model.inputs])
             declared = [port.shape for port in model.inputs]
             require(shapes == declared, f"its inputs have the shapes {declared}, not {shapes}")
-        self_check.check_file(model)
+        model = self_check.check_file(model)
         graph = model.graph if output is None else outputs.pick(model.graph, output)
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error
@@ -119,15 +130,37 @@ def _read(path: Path) -> bytes:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
 
 
-def load_bytes(data: bytes, format: str, *, name: str) -> Model:
+def load_bytes(data: bytes, format: str, *, name: str, runtime: str | None = None) -> Model:
     """Load a model from the bytes of its file. Nothing is run or unpickled, and no other file is opened."""
     if format not in READERS:
         raise ModelError(f"unknown model format {format!r}: the formats are {', '.join(READERS)}")
     limits.check(len(data), limits.MODEL_BYTES, "bytes in the model")
     require(len(data) > 0, "the model file is empty")
+    check_fit(runtime, format)
     module, function = READERS[format]
-    graph = getattr(importlib.import_module(module), function)(data)
-    return Model.from_graph(graph, source=data, format=format, name=name)
+    read = getattr(importlib.import_module(module), function)
+    graph, bit_exact = read(data, runtime or "litert") if format == "tflite" else (read(data), False)
+    model = Model.from_graph(graph, source=data, format=format, name=name)
+    return replace(model, runtime=runtime, bit_exact=bit_exact)
+
+
+def on_runtime(model: Model, runtime: str | None) -> Model:
+    """The same file, with the same sites, as another runtime computes it.
+
+    Raises a ModelError if that runtime is known not to run the file. No import check is run.
+    """
+    if runtime == model.runtime:
+        return model
+    other = load_bytes(model.source, model.format, name=model.name, runtime=runtime)
+    return replace(other, import_check=model.import_check, import_warning=model.import_warning)
+
+
+def reproduces(model: Model, runtime: str) -> bool:
+    """Whether `on_runtime` gives that runtime's outputs bit for bit."""
+    try:
+        return on_runtime(model, runtime).bit_exact
+    except ModelError:
+        return False
 
 
 def suffix_of(format: str) -> str:

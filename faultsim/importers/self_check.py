@@ -1,7 +1,7 @@
 """Compares an imported model with its source on a few patterns, so that a misreading is never silent."""
 
-import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.errors import ModelError
 from faultsim.model import Model
-from faultsim.runtimes import LiteRT, OnnxRuntime, RuntimeUnavailable
+from faultsim.runtimes import RUNTIMES, OnnxRuntime, RuntimeUnavailable, open_runtime, runtimes_for
 
 _PATTERNS = 4
 # The largest difference allowed, over the largest output. Where the source computes in a coarse type it
@@ -21,8 +21,11 @@ Reference = Callable[[list[Array]], Sequence[Array]]
 """From one array [pattern, ...] per input to one per output."""
 
 
-def check(model: Model, reference: Reference, name: str, *, tolerance: float = 0.0) -> None:
-    """Raise a ModelError unless the model's outputs are those of `reference`, which is called `name`."""
+def check(model: Model, reference: Reference, name: str, *, tolerance: float = 0.0) -> bool:
+    """Raise a ModelError unless the model's outputs are those of `reference`, which is called `name`.
+
+    Returns whether they are equal to the last bit.
+    """
     from faultsim.simulator import Simulator
 
     patterns = _patterns(model)
@@ -45,17 +48,45 @@ def check(model: Model, reference: Reference, name: str, *, tolerance: float = 0
             f"the import failed its own check: its outputs differ from those of {name} by {error:.3g}, "
             f"and rounding explains {allowed:.3g}. The model is random, keeps state or is misread"
         )
+    return np.array_equal(found, expected)
 
 
-def check_file(model: Model) -> None:
-    """Check against ONNX Runtime or LiteRT, if the format's runtime is installed and can run the file."""
-    if model.format not in ("onnx", "tflite"):
-        return
-    with contextlib.suppress(RuntimeUnavailable):
-        runtime = (
-            OnnxRuntime(model.source, optimize=False) if model.format == "onnx" else LiteRT(model.source)
+def check_file(model: Model) -> Model:
+    """The model, checked on its own runtime or else on another for its format, with a record of that."""
+    names = runtimes_for(model.format)
+    if not names:
+        return model
+    own, reasons = model.runtime or names[0], []
+    for name in dict.fromkeys([own, *names]):
+        try:
+            equal = _check_on(name, model if name == own else _as_computed_by(name, model))
+        except RuntimeUnavailable as error:
+            reasons.append(str(error))
+            continue
+        words = RUNTIMES[name].words
+        elsewhere = model.runtime is not None and name != own
+        return replace(
+            model,
+            bit_exact=model.bit_exact and (equal or name != own),
+            import_check=words,
+            import_warning=f"The import was checked on {words}, as {reasons[0]}" if elsewhere else None,
         )
-        check(model, lambda inputs: list(runtime.run(inputs).values()), runtime.name)
+    return replace(model, import_warning=f"No import check ran, as {reasons[0]}")
+
+
+def _as_computed_by(name: str, model: Model) -> Model:
+    from faultsim.importers.loading import on_runtime
+
+    try:
+        return on_runtime(model, name)
+    except ModelError as error:
+        raise RuntimeUnavailable(str(error)) from None
+
+
+def _check_on(name: str, model: Model) -> bool:
+    onnx = model.format == "onnx"
+    runtime = OnnxRuntime(model.source, optimize=False) if onnx else open_runtime(name, model.source)
+    return check(model, lambda inputs: list(runtime.run(inputs).values()), runtime.name)
 
 
 def _patterns(model: Model) -> Array:

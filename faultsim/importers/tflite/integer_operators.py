@@ -83,6 +83,7 @@ def _linear(products: Callable[[Step, Param | None], Value], rounding: str, step
     sums, x, weight = products(step, None), step.input(0), step.input(1)
     require(not step.has(2) or step.input(2).dtype == "int32", "its bias must be int32")
     scales = weight.scales.astype(np.float64) * x.scale
+    rounding = {"tflite-micro": "double", "litert-default": "float32"}.get(step.runtime, rounding)
     bias, clip = step.param(2) if step.has(2) else None, layers.fused_clip(step)
     return _rescaled(step, sums, scales / step.output.scale, bias=bias, clip=clip, rounding=rounding)
 

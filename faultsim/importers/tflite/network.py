@@ -14,7 +14,7 @@ _TYPES = ("float32", "int8", "uint8")
 _ON_FLOATS, _ON_INTEGERS = SHAPE_OPERATORS | FLOAT_OPERATORS, SHAPE_OPERATORS | INTEGER_OPERATORS
 
 
-def lower(graph: Subgraph) -> Graph:
+def lower(graph: Subgraph, runtime: str) -> tuple[Graph, bool]:
     builder = ChannelsLastBuilder()
     for tensor in graph.inputs:
         _check_type(tensor)
@@ -29,7 +29,7 @@ def lower(graph: Subgraph) -> Graph:
     unknown = sorted({operator.kind for operator, _ in needed} - {*_ON_FLOATS, *_ON_INTEGERS})
     require(not unknown, f"these TFLite operators are not supported: {', '.join(unknown)}")
     for operator, output in needed:
-        step = Step(builder, operator, output, values, packed)
+        step = Step(builder, operator, output, values, packed, runtime)
         with refusing(f"{operator.kind} at {output.name!r}", locate=True):
             if operator.kind == "DEQUANTIZE" and step.input(0).values is not None:
                 packed[output] = step.input(0)
@@ -45,7 +45,8 @@ def lower(graph: Subgraph) -> Graph:
     outputs = {tensor.name: builder.plain(values[tensor]) for tensor in graph.outputs if tensor in values}
     require(len(outputs) == len(graph.outputs), "an output of the model is never computed, or is given twice")
     require(len({tensor.dtype for tensor in graph.outputs}) == 1, "the model's outputs must have one type")
-    return builder.finish(outputs)
+    floats = any(not y.integer and op.kind not in (*SHAPE_OPERATORS, "DEQUANTIZE") for op, y in needed)
+    return builder.finish(outputs), not floats and runtime != "litert-default"
 
 
 def _check_type(tensor: FileTensor) -> None:

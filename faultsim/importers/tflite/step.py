@@ -32,6 +32,7 @@ class Step:
     output: FileTensor
     values: Mapping[FileTensor, Value]
     packed: Mapping[FileTensor, FileTensor]
+    runtime: str
 
     @property
     def options(self) -> Any:

@@ -1,0 +1,47 @@
+"""ONNX Runtime."""
+
+import importlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from faultsim.base.arrays import Array
+from faultsim.io.files import PathLike
+from faultsim.runtimes.base import Runtime, RuntimeUnavailable, Slot, not_installed, one_line
+
+_ONNX_TYPES = {"float": "float32", "double": "float64"}
+
+
+class OnnxRuntime(Runtime):
+    """ONNX Runtime on the CPU. Without `optimize` it runs each node as the file states it."""
+
+    name = "ONNX Runtime"
+
+    def __init__(self, source: bytes | PathLike, *, optimize: bool = True) -> None:
+        try:
+            onnxruntime = importlib.import_module("onnxruntime")
+        except ImportError:
+            raise not_installed(self.name) from None
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        # Its int8 kernels otherwise saturate on x86 processors that lack VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        model = source if isinstance(source, bytes) else os.fspath(source)
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        except Exception as error:
+            raise RuntimeUnavailable(f"{self.name} cannot load the model: {one_line(error)}") from None
+        self.inputs = tuple(map(_onnx_slot, self._session.get_inputs()))
+        self.outputs = tuple(map(_onnx_slot, self._session.get_outputs()))
+
+    def _invoke(self, feeds: Sequence[list[Array]]) -> Sequence[Sequence[Array]]:
+        names = [slot.name for slot in self.inputs]
+        return [self._session.run(None, dict(zip(names, feed, strict=True))) for feed in feeds]
+
+
+def _onnx_slot(port: Any) -> Slot:
+    kind = port.type.removeprefix("tensor(").removesuffix(")")
+    shape = tuple(size if isinstance(size, int) and size > 0 else 0 for size in port.shape)
+    return Slot(port.name, shape, _ONNX_TYPES.get(kind, kind))
