@@ -18,6 +18,13 @@ STIL_VECTORS = 20_000_000
 BUS_PINS = 4096
 COVERAGE_OBLIGATIONS = 2**27  # of all the criteria of one request
 MCDC_INPUTS = 200_000
+ARRAY_SIDE = 1024  # rows, or columns, of processing elements
+MAC_CELLS = 20_000
+CELL_PINS = 10  # inputs, or outputs, of one cell
+BUFFER_BYTES = 2**30
+NETLIST_BYTES = 2**28  # a Verilog or a Liberty file
+HARDWARE_BYTES = 2**23  # a description with its MAC, as data
+YOSYS_SECONDS = 900  # its first start on a machine compiles it
 
 
 def check(amount: int, limit: int, what: str) -> None:

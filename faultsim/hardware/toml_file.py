@@ -1,0 +1,106 @@
+"""Reads the TOML file that describes an accelerator, and the netlist that it names."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from faultsim.base import limits
+from faultsim.errors import InputError, suggestion
+from faultsim.hardware.description import Hardware
+from faultsim.hardware.mac import Mac
+from faultsim.io.files import PathLike
+
+PORTS = ("input", "weight", "sum_in", "sum_out")
+# The keys that each table needs, and those that it may have.
+_TABLES = {
+    "array": (("rows", "columns", "dataflow"), ()),
+    "mac": (("netlist", *PORTS), ("liberty", "top")),
+    "buffer": ((), ("size", "offsets")),
+}
+
+
+def read_hardware(path: PathLike) -> Hardware:
+    """The description in a TOML file, or in a file of `Hardware.to_bytes`, whose name ends in .npz."""
+    path = Path(path)
+    data = read_file(path)
+    try:
+        if path.suffix.lower() == ".npz":
+            return Hardware.from_bytes(data)
+        return _described(tomllib.loads(data.decode("utf-8-sig")), path.parent)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not a TOML file in UTF-8: {error}") from None
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a file")
+        limits.check(path.stat().st_size, limits.NETLIST_BYTES, f"bytes in {path}")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _described(document: dict[str, Any], folder: Path) -> Hardware:
+    for table, (needed, optional) in _TABLES.items():
+        if loose := [key for key in (*needed, *optional) if key in document]:
+            raise InputError(f"the key {loose[0]!r} belongs below a line [{table}]")
+    tables = _keys(document, "the file", "table", ["array"], list(_TABLES))
+    for name, table in tables.items():
+        if not isinstance(table, dict):
+            raise InputError(f"{name} must be one table, below a line [{name}]")
+        tables[name] = _keys(table, f"[{name}]", "key", *_TABLES[name])
+    array, buffer = tables["array"], tables.get("buffer", {})
+    dataflow = "-".join(str(array["dataflow"]).lower().replace("_", " ").split())
+    offsets = tuple(_offsets(buffer["offsets"])) if "offsets" in buffer else None
+    hardware = Hardware(array["rows"], array["columns"], dataflow, None, buffer.get("size"), offsets)
+    return replace(hardware, mac=_mac(tables["mac"], folder)) if "mac" in tables else hardware
+
+
+def _keys(
+    table: dict[str, Any], where: str, what: str, needed: Sequence[str], optional: Sequence[str]
+) -> dict[str, Any]:
+    """The table with its keys in lower case, if it has those that it needs and no unknown one."""
+    known, found = list(dict.fromkeys([*needed, *optional])), {}
+    for spelling, value in table.items():
+        key = spelling.lower().replace("-", "_")
+        if key not in known:
+            hint = suggestion(key, known) or f" It takes {', '.join(known)}."
+            raise InputError(f"{where} has the unknown {what} {spelling!r}.{hint}")
+        if key in found:
+            raise InputError(f"{where} has the {what} {key!r} twice")
+        found[key] = value
+    if missing := [key for key in needed if key not in found]:
+        raise InputError(f"{where} needs the {what} {missing[0]!r}")
+    return found
+
+
+def _offsets(table: Any, prefix: str = "") -> list[tuple[str, int]]:
+    """TOML takes an unquoted name with dots for tables within tables."""
+    if not isinstance(table, dict) or not table:
+        raise InputError('the offsets are lines such as "tensor" = 0, below a line [buffer.offsets]')
+    return [
+        pair
+        for key, value in table.items()
+        for pair in (_offsets(value, f"{prefix}{key}.") if type(value) is dict else [(prefix + key, value)])
+    ]
+
+
+def _mac(table: dict[str, Any], folder: Path) -> Mac:
+    from faultsim.hardware import netlist, yosys
+
+    for key, value in table.items():
+        if not isinstance(value, str) or not value.isprintable() or not value:
+            raise InputError(f"{key} in [mac] must be a name in quotes, not {value!r}")
+    source = folder / table["netlist"]
+    liberty = folder / table["liberty"] if "liberty" in table else None
+    library = yosys.Source(liberty, read_file(liberty)) if liberty else None
+    modules, top = yosys.read(yosys.Source(source, read_file(source)), library, table.get("top"))
+    try:
+        return netlist.to_mac(modules, top, {role: table[role] for role in PORTS})
+    except InputError as error:
+        raise type(error)(f"{source.name}: {error}") from None
