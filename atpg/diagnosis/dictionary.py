@@ -72,7 +72,7 @@ class SavedDictionary(FaultDictionary):
         self._origin = {
             "model": model.id,
             "pattern set": hashlib.sha256(patterns.inputs.tobytes()).hexdigest(),
-            "fault list": hashlib.sha256(faults.rows.tobytes() + faults.starts.tobytes()).hexdigest(),
+            "fault list": hashlib.sha256(faults.to_bytes()).hexdigest(),
         }
         self._tables = self._load(path) if Path(path).exists() else self._build(path, progress)
 

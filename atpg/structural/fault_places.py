@@ -37,7 +37,7 @@ def place_faults(model: ModelInfo, layers: Sequence[NeuronLayer], faults: FaultL
             stride = np.prod(site.shape[site.channel_axis + 1 :], dtype=np.int64)
             table[number] = starts[home], stride, layer.width, 1 << site.channel_axis
         elif site.name == layer.tensor:
-            table[number] = starts[home], layer.shape[2], layer.width, 255
+            table[number] = starts[home], layer.shape[2], layer.width, -1
     start, stride, width, axis = table[faults.rows["site"]].T
     placed = (start >= 0) & ((faults.rows["stars"] & axis == 0) | (width == 1))
     neurons = start + faults.rows["offset"] // stride % width

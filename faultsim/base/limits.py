@@ -5,6 +5,7 @@ from faultsim.errors import LimitError
 MODEL_BYTES = 2**31 - 1  # protobuf's own limit
 MODEL_LAYERS = 4096  # of a Keras, TFLite or .nnet file
 MODEL_NODES = 20_000  # operators of an ONNX file or a torch module
+TENSOR_AXES = 16  # without the batch axis: a fault's row has a bit for each
 TENSOR_ELEMENTS = 2**28  # one weight, or one activation of one pattern
 ACTIVATION_ELEMENTS = 2**26  # all the activations of one pattern: 4 GiB for a block of 16
 FAULT_ROWS = 50_000_000

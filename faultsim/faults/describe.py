@@ -72,10 +72,10 @@ def index_texts(sites: Sequence[Site], rows: Array) -> Array:
         if not (shape := sites[number].shape):
             continue
         mine = np.flatnonzero(rows["site"] == number)
-        places, codes = np.unique(rows["offset"][mine] << 8 | rows["stars"][mine], return_inverse=True)
+        places, codes = np.unique(rows["offset"][mine] << 16 | rows["stars"][mine], return_inverse=True)
         axes = [
-            np.where(places & 255 & 1 << axis, "*", entries.astype(str)).tolist()
-            for axis, entries in enumerate(np.unravel_index(places >> 8, shape))
+            np.where(places & 1 << axis, "*", entries.astype(str)).tolist()
+            for axis, entries in enumerate(np.unravel_index(places >> 16, shape))
         ]
         texts[mine] = np.array(list(map(" ".join, zip(*axes, strict=True))), object)[codes]
     return texts

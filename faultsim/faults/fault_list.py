@@ -1,5 +1,6 @@
 """A fault list, held as columns: a small network already has millions of weight bits."""
 
+import math
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ class Effect(IntEnum):
     bit1 = 3
 
 
-ROW = np.dtype([("site", "<i4"), ("offset", "<i8"), ("stars", "<u1"), ("effect", "<u1"), ("value", "<f8")])
+ROW = np.dtype([("site", "<i4"), ("offset", "<i8"), ("stars", "<u2"), ("effect", "<u1"), ("value", "<f8")])
 """site: a position in `FaultList.sites`. offset: the flat index in the file's layout, with 0 on each whole
 axis. stars: bit n is set when axis n is whole."""
 
@@ -106,6 +107,12 @@ class FaultList:
         """int [row]: the position of each row's fault."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
+    def to_bytes(self) -> bytes:
+        """What identifies the faults, whatever they are called. `stars` takes one byte wherever it fits."""
+        narrow = [(name, "<u1" if name == "stars" else ROW[name]) for name in ROW.names or ()]
+        rows = self.rows if (self.rows["stars"] > 255).any() else self.rows.astype(narrow)
+        return rows.tobytes() + self.starts.tobytes()
+
     def check_model(self, model: ModelInfo) -> None:
         """Refuse a list that was made for a model with other sites."""
         if self.sites != tuple(model.sites.values()):
@@ -133,6 +140,20 @@ def spread(shape: Shape, stars: int) -> Array:
     """The flat positions, counted from a row's offset, of the elements that its whole axes reach."""
     reach = [np.arange(size if stars >> axis & 1 else 1) for axis, size in enumerate(shape)]
     return np.ravel_multi_index(np.ix_(*reach), shape).ravel() if shape else np.zeros(1, np.int64)
+
+
+def reaches(faults: FaultList, rows: Array) -> Array:
+    """int [row]: how many elements each of these rows of the list reaches."""
+    counts, wide = np.ones(len(rows), np.int64), np.flatnonzero(rows["stars"])
+    keys, codes = np.unique(
+        rows["site"][wide].astype(np.int64) << 16 | rows["stars"][wide], return_inverse=True
+    )
+    sizes = [
+        math.prod(size for axis, size in enumerate(faults.sites[key >> 16].shape) if key >> axis & 1)
+        for key in keys.tolist()
+    ]
+    counts[wide] = np.array(sizes, np.int64)[codes]
+    return counts
 
 
 def first_bad_row(sites: Sequence[Site], rows: Array) -> tuple[int, str] | None:

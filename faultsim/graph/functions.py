@@ -71,6 +71,8 @@ UNARY: dict[str, Callable[[float, float], Facts]] = {
     "erf": lambda a, b: Facts((-1.0, 1.0), 1.13),
     "round": lambda a, b: Facts(error="none", jumps="one"),
     "floor": lambda a, b: Facts(error="none", jumps="one"),
+    "sin": lambda a, b: Facts((-1.0, 1.0), 1.0, turns=(-inf, inf)),
+    "cos": lambda a, b: Facts((-1.0, 1.0), 1.0, turns=(-inf, inf)),
 }
 
 # A slope holds for each operand, whatever the other is.

@@ -8,8 +8,7 @@ import numpy as np
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.engines import edits
-from faultsim.faults.fault_list import Effect, FaultList
-from faultsim.faults.population import place_count
+from faultsim.faults.fault_list import Effect, FaultList, reaches
 from faultsim.graph import Graph
 from faultsim.proofs.gains import RISK, Gains
 from faultsim.proofs.network import Boxes
@@ -32,14 +31,7 @@ class Effects(NamedTuple):
 
 def batches(faults: FaultList) -> Iterator[slice]:
     """Runs of faults that reach a bounded number of elements together."""
-    keys, codes = np.unique(
-        faults.rows["site"].astype(np.int64) << 8 | faults.rows["stars"], return_inverse=True
-    )
-    sites = [faults.sites[key >> 8] for key in keys]
-    reach = np.array(
-        [site.size // place_count(site, int(key & 255)) for site, key in zip(sites, keys, strict=True)]
-    )
-    turn = np.cumsum(reach[codes])[faults.starts[1:] - 1] // _ELEMENTS_AT_ONCE
+    turn = np.cumsum(reaches(faults, faults.rows))[faults.starts[1:] - 1] // _ELEMENTS_AT_ONCE
     ends = [*(np.flatnonzero(np.diff(turn)) + 1).tolist(), len(faults)]
     return (slice(start, end) for start, end in zip([0, *ends], ends, strict=False))
 

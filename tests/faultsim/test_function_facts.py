@@ -46,7 +46,7 @@ def test_the_facts_of_a_function_of_one_value(fn):
         if facts.jumps:
             assert (y % 1 == 0).all() and (facts.jumps == "far" or np.abs(y - x).max() <= 1)
         size = np.abs(y) * (1 + np.abs(x) * (fn == "exp")) + (1 + abs(a)) * (1 + abs(b))
-        library = 2.0**-19 * (np.abs(x) if facts.turns else size)
+        library = 2.0**-19 * (np.maximum(np.abs(x), np.abs(y)) if facts.turns else size)
         error = {"none": 0, "product": 2.0**-23 * np.abs(y), "library": library}[facts.error]
         for values in computed:
             assert (np.abs(values - y) <= error).all()

@@ -10,7 +10,7 @@ from faultsim.engines import edits
 from faultsim.engines.native import tables
 from faultsim.engines.native.kernels.records import ACTIVATION, EVENT, Op
 from faultsim.engines.native.program import ParamUse, Program
-from faultsim.faults.fault_list import FaultList, spread
+from faultsim.faults.fault_list import FaultList, reaches, spread
 from faultsim.graph import Graph, Tensor
 
 _CHUNK_ELEMENTS = 2**18
@@ -26,26 +26,16 @@ class Events(NamedTuple):
 
 def chunks(faults: FaultList, most: int) -> Iterator[slice]:
     """Runs of at most `most` faults whose events take little memory, however many `*` they hold."""
+    in_runs = np.array([site.kind != "weight" for site in faults.sites])  # an event covers many elements
     for start in range(0, len(faults), most):
         stop = min(start + most, len(faults))
         starts = faults.starts[start : stop + 1]
         rows = faults.rows[starts[0] : starts[-1]]
-        kinds, kind = np.unique(
-            rows["site"].astype(np.int64)[rows["stars"] != 0] << 8 | rows["stars"][rows["stars"] != 0],
-            return_inverse=True,
-        )
-        reach = np.ones(len(rows), np.int64)
-        reach[rows["stars"] != 0] = np.array([_reach(faults, key) for key in kinds.tolist()], np.int64)[kind]
+        reach = reaches(faults, rows)
+        reach = np.where(in_runs[rows["site"]], reach // 16 + 1, reach)
         chunk = offsets(reach)[starts[:-1] - starts[0]] // _CHUNK_ELEMENTS
         bounds = [start, *(start + 1 + np.flatnonzero(np.diff(chunk))).tolist(), stop]
         yield from map(slice, bounds[:-1], bounds[1:])
-
-
-def _reach(faults: FaultList, key: int) -> int:
-    """How many events a row with whole axes makes, roughly: an activation's come in runs."""
-    site = faults.sites[key >> 8]
-    count = len(spread(site.shape, key & 255))
-    return count if site.kind == "weight" else count // 16 + 1
 
 
 def compile_faults(graph: Graph, program: Program, faults: FaultList) -> Events:

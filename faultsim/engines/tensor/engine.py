@@ -1,7 +1,7 @@
 """Runs a graph in torch, good or faulty."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from faultsim.base.arrays import Array, Progress
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.engines.tensor.injection import Injection
 from faultsim.engines.tensor.operators import OPERATORS, Call
+from faultsim.engines.tensor.precision import TRUE_FLOAT32
 from faultsim.engines.verdicts import judge
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
@@ -195,18 +196,13 @@ class TensorEngine:
     @contextmanager
     def _settings(self, *, alone: bool = False) -> Iterator[None]:
         """Our thread count (one if `alone`), and true float32: by default a GPU multiplies in TF32."""
-        gpu_switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
-        switches = gpu_switches if self._device.type == "cuda" else ()
-        threads, precisions = torch.get_num_threads(), [switch.fp32_precision for switch in switches]
+        threads = torch.get_num_threads()
         torch.set_num_threads(1 if alone else self._threads)
-        for switch in switches:
-            switch.fp32_precision = "ieee"
         try:
-            yield
+            with TRUE_FLOAT32 if self._device.type == "cuda" else nullcontext():
+                yield
         finally:
             torch.set_num_threads(threads)
-            for switch, precision in zip(switches, precisions, strict=True):
-                switch.fp32_precision = precision
 
 
 def _batched(x: Tensor, batch: int) -> Tensor:

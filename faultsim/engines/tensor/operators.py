@@ -64,12 +64,19 @@ def _round_away(x: Tensor) -> Tensor:
     return torch.trunc(x.double() + 0.5 * torch.sign(x)).to(x.dtype)
 
 
+def _divided(x: Tensor, divisor: float) -> Tensor:
+    """A true division. Given a Python number, CUDA would multiply by its reciprocal."""
+    return x / x.new_full((), divisor)
+
+
 def _padded(call: Call, fill: float) -> Tensor:
     """[N, C, H, W], with as much padding as the windows reach into."""
     x = call.x.reshape(*call.x.shape[:2], *geometry.plane(call.x.shape[1:]))
     bottom, right = (int(geometry.taps(call.attrs, call.shape, a).max()) + 1 - x.shape[2 + a] for a in (0, 1))
     top, left = call.attrs["pads"][:2]
-    return functional.pad(x, (left, right, top, bottom), value=fill) if top or left or bottom or right else x
+    height, width = top + x.shape[2] + bottom, left + x.shape[3] + right
+    pads = left, max(right, 0), top, max(bottom, 0)
+    return (functional.pad(x, pads, value=fill) if any(pads) else x)[:, :, :height, :width]
 
 
 def _linear_operands(call: Call) -> tuple[Tensor, Tensor]:
@@ -126,7 +133,7 @@ def _unary(call: Call) -> Tensor:
         "leaky_relu": lambda: functional.leaky_relu(x, a),
         "elu": lambda: b * functional.elu(x, a),
         "hard_sigmoid": lambda: call.clip(a * x + b, 0.0, 1.0),
-        "hard_swish": lambda: x * call.clip(x / 6 + 0.5, 0.0, 1.0),
+        "hard_swish": lambda: x * call.clip(_divided(x, 6) + 0.5, 0.0, 1.0),
         "gelu": lambda: x * (0.5 + 0.5 * torch.erf(x * math.sqrt(0.5))),
         "gelu_tanh": lambda: functional.gelu(x, approximate="tanh"),
         "silu": lambda: functional.silu(x),
@@ -158,7 +165,8 @@ def _reduce(call: Call) -> Tensor:
     axes, fn = [axis + 1 for axis in call.attrs["axes"]], call.attrs["fn"]
     if fn == "max":
         return call.x.amax(axes)
-    return call.x.sum(axes) if fn == "sum" else _mean(call, call.x.mean(axes))
+    sums = call.x.sum(axes)
+    return sums if fn == "sum" else _mean(call, _divided(sums, call.x.numel() // sums.numel()))
 
 
 def _take(call: Call) -> Tensor:
@@ -173,7 +181,7 @@ def _concat(call: Call) -> Tensor:
 
 
 def _quantize(call: Call) -> Tensor:
-    steps = torch.nan_to_num(call.x / call.attrs["scale"], nan=-math.inf)
+    steps = torch.nan_to_num(_divided(call.x, call.attrs["scale"]), nan=-math.inf)
     if call.leak is None:
         steps = torch.round(steps) if call.attrs["half_even"] else _round_away(steps)
     return call.clip(steps + call.attrs["zero"], *dtypes.integer_range(call.dtype))

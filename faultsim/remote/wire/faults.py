@@ -29,6 +29,8 @@ _WHOLE_AXIS = -1
 def to_columns(faults: FaultList) -> dict[str, Array]:
     """The fields of a FaultColumns message, in their order."""
     columns = {name: faults.rows[field] for name, field in _ROW_FIELDS.items()}
+    stars = columns["whole_axes"]
+    columns["whole_axes"] = stars.astype(np.int32 if (stars > 255).any() else np.uint8)
     columns["effect"] = columns["effect"] + np.uint8(pb.STUCK)
     if len(faults.rows) != len(faults):
         columns["row_counts"] = np.diff(faults.starts).astype(np.int64)
@@ -45,9 +47,12 @@ def from_columns(columns: Mapping[str, Array], model: ModelInfo) -> FaultList:
     rows = np.empty(count, ROW)
     for name, field in _ROW_FIELDS.items():
         column = columns.get(name)
-        if column is None or column.shape != (count,) or column.dtype != ROW[field]:
-            raise FaultError(f"the faults' column {name!r} must be {count} values of {ROW[field].name}")
+        kinds = ("uint8", "int32") if field == "stars" else (ROW[field].name,)
+        if column is None or column.shape != (count,) or column.dtype.name not in kinds:
+            raise FaultError(f"the faults' column {name!r} must be {count} values of {' or '.join(kinds)}")
         rows[field] = column
+    if (rows["stars"] != columns["whole_axes"]).any():
+        raise FaultError(f"the faults' column 'whole_axes' names more than {limits.TENSOR_AXES} axes")
     rows["effect"] -= np.uint8(pb.STUCK)
     sizes, ids = columns.get("row_counts"), columns.get("ids")
     if sizes is not None and (sizes.ndim != 1 or sizes.dtype != np.int64 or (sizes > count).any()):

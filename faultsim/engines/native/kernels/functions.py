@@ -7,10 +7,12 @@ from faultsim.engines.native.kernels.lanes import (
     Lanes,
     absolute,
     as_f32,
+    cos,
     floor,
     log,
     power,
     rint,
+    sin,
     splat,
     sqrt,
     to_i32,
@@ -107,6 +109,10 @@ def unary(fn: int, x: Lanes, a: float, b: float) -> Lanes:
         return sqrt(x)
     if fn == Unary.erf:
         return _erf(x)
+    if fn == Unary.sin:
+        return sin(x)
+    if fn == Unary.cos:
+        return cos(x)
     return rint(x) if fn == Unary.round else floor(x)
 
 

@@ -182,6 +182,7 @@ def _function(name: str) -> Any:
 
 
 absolute, sqrt, floor, trunc, rint, log = map(_function, ("fabs", "sqrt", "floor", "trunc", "rint", "log"))
+sin, cos = map(_function, ("sin", "cos"))
 
 
 @intrinsic

@@ -1,0 +1,41 @@
+"""Graphs that are valid, though nobody would train them."""
+
+import numpy as np
+import pytest
+
+import faultsim
+from faultsim import FaultList, Simulator
+from faultsim.graph import GraphBuilder, Port
+from faultsim.remote.wire import faults as wire
+from tests.support.random_networks import as_model
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize("pads", [(3, 3, 0, 0), (3, 0, 0, 0), (0, 3, 0, 1), (2, 2, 2, 2)])
+def test_windows_that_lie_wholly_in_the_padding_give_the_bias(device, pads):
+    b = GraphBuilder()
+    (x,) = b.inputs([Port("x", (2, 4, 4), "float32")])
+    weight, bias = b.param("w", np.ones((3, 2, 1, 1), np.float32)), b.param("b", np.float32([1, 2, 3]))
+    model = as_model(b, b.name(b.conv(x, weight, bias, pads=pads, strides=(9, 9)), "y"))
+    faults = [("x", [None] * 3, "stuck", 5), ("w", [0, 0, 0, 0], "flip", 31), ("b", [1], "stuck", 7)]
+    found = Simulator(model, threads=1, device=device).responses(
+        np.ones((1, 2, 4, 4)), FaultList.of(model, faults)
+    )
+    assert found[:, 0].tolist() == [[1, 2, 3], [1, 2, 3], [1, 7, 3]]
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize("axes", [9, 16])
+def test_faults_reach_whole_axes_past_the_eighth(device, axes, tmp_path):
+    b, shape = GraphBuilder(), (2, *[1] * (axes - 2), 3)
+    (x,) = b.inputs([Port("x", shape, "float32")])
+    scaled = b.binary(x, b.constant(b.param("k", np.full(shape, 2, np.float32))), "mul")
+    model = as_model(b, b.reshape(b.name(b.relu(scaled), "h"), [6]))
+    last_axis = [1, *[0] * (axes - 2), None]
+    own = FaultList.of(model, [("k", last_axis, "stuck", 3)])
+    faults = FaultList.join([faultsim.make_faults(model, "stuck-at")[:2], own])
+    faultsim.write_faults(tmp_path / "faults.csv", faults)
+    sent = wire.from_columns(wire.to_columns(faults), model)
+    for copy in (faults, faultsim.read_faults(tmp_path / "faults.csv", model), sent):
+        found = Simulator(model, threads=1, device=device).responses(np.ones((1, *shape)), copy)
+        assert found[:, 0].tolist() == [[0, 0, 0, 2, 2, 2], [6, 6, 6, 2, 2, 2], [2, 2, 2, 3, 3, 3]]
