@@ -13,6 +13,7 @@ from faultsim.base.arrays import Array, Shape
 from faultsim.errors import FaultError, InputError, suggestion
 from faultsim.graph import Graph, Layer, Node, Port
 from faultsim.graph.roles import constant_roles
+from faultsim.hardware.description import Hardware
 
 Patterns = Array | Sequence[Any] | Mapping[str, Array]
 """An array with the batch axis first or, for a model with several inputs, a tuple or a dict of them."""
@@ -22,10 +23,11 @@ Patterns = Array | Sequence[Any] | Mapping[str, Array]
 class Site:
     """A tensor that a fault can name. The shape and the axis are in the file's own layout.
 
-    kind: "activation" or "weight".
+    kind: "activation" or "weight" or, in an accelerator, "register", "gate" or "buffer".
     role: for an activation, the operator that makes it, or "input". For a weight, "kernel", "bias",
         "norm" or "constant".
-    layer: the site that it belongs to: itself, or for a weight the first one that it feeds.
+    layer: the site that it belongs to: itself, or for a weight the first one that it feeds. For a gate's
+        pin, the type of its cell.
     channel_axis: the axis that counts neurons or channels; for a weight, those of its layer.
     bounds: set on the output of an activation function: its range, with infinite ends where unbounded.
     pre_activation: the tensor that the activation function is applied to, for `Simulator.linearize`.
@@ -50,6 +52,15 @@ class Site:
         return math.prod(self.shape)
 
     @property
+    def in_hardware(self) -> bool:
+        return self.kind in ("register", "gate", "buffer")
+
+    @property
+    def in_array(self) -> bool:
+        """Whether its index is a processing element's row and column."""
+        return self.kind in ("register", "gate")
+
+    @property
     def channels(self) -> int:
         return self.shape[self.channel_axis] if self.shape else 1
 
@@ -68,6 +79,7 @@ class ModelInfo:
     bit_exact: whether our outputs are that runtime's, bit for bit. Floats never are.
     import_check: what the import was compared with when it was loaded, or None if no check ran.
     import_warning: why a format that has a runtime was not checked on it, or not on the stated one.
+    hardware: the accelerator that it runs on, whose sites follow the network's own.
     """
 
     id: str
@@ -88,6 +100,7 @@ class ModelInfo:
     bit_exact: bool = field(default=False, kw_only=True)
     import_check: str | None = field(default=None, kw_only=True)
     import_warning: str | None = field(default=None, kw_only=True)
+    hardware: Hardware | None = field(default=None, kw_only=True)
 
     @property
     def input_shape(self) -> Shape:
@@ -162,10 +175,12 @@ class Model(ModelInfo):
     """A network with its weights. `load_model` makes one.
 
     source: the bytes that `id` is the hash of, in `format`, from which the model can be loaded again.
+    buffer: the first byte of each tensor in the hardware's buffer, where it lies in the file's layout.
     """
 
     graph: Graph = field(repr=False)
     source: bytes = field(repr=False)
+    buffer: Mapping[str, int] = field(default_factory=dict, repr=False, kw_only=True)
 
     @classmethod
     def from_graph(cls, graph: Graph, *, source: bytes, format: str, name: str) -> "Model":

@@ -17,10 +17,15 @@ def add_preset_options(parser: argparse.ArgumentParser, *, default: str, margin:
         metavar="NAME",
         help=f"one or more of {', '.join(PRESETS)} (default: {default})",
     )
-    group.add_argument("--layers", nargs="+", metavar="NAME", help="only these tensors or layers; * works")
+    group.add_argument(
+        "--layers", nargs="+", metavar="NAME", help="only these tensors, layers or cell types; * works"
+    )
     group.add_argument("--bits", type=_bits, metavar="LIST", help="only these bits, such as 0,23-31")
     group.add_argument(
-        "--effects", nargs="+", choices=("flip", "bit0", "bit1"), help="what a bit does (default: flip)"
+        "--effects",
+        nargs="+",
+        choices=("flip", "bit0", "bit1"),
+        help="what a bit does (default: flip, or bit0 and bit1 in hardware)",
     )
     group.add_argument(
         "--high",

@@ -9,13 +9,18 @@ from atpg.cli.data_options import add_data_options, read_inputs
 from atpg.cli.fault_options import add_preset_options, count_or_share, draw_sample
 from atpg.cli.main import DONE
 from faultsim.errors import InputError
+from faultsim.faults.presets import default_preset
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_options(parser)
     parser.add_argument("--out", required=True, metavar="FILE.csv", help="the fault list to write")
     parser.add_argument("--data", metavar="X", help="inputs that give unbounded activations their range")
-    add_preset_options(parser, default="stuck-at", margin="sample for estimates this close, such as 0.01")
+    add_preset_options(
+        parser,
+        default="stuck-at, or mac-gates with --hardware",
+        margin="sample for estimates this close, such as 0.01",
+    )
     group = parser.add_argument_group("other lists")
     group.add_argument(
         "--sample", type=options.whole_number(1), metavar="N", help="N faults, drawn at random"
@@ -51,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     simulator = options.open_simulator(args)
     data = read_inputs(args, args.data, simulator.model) if args.data else None
     if args.margin:
-        sample = draw_sample(args, simulator, data, "stuck-at", args.margin)
+        sample = draw_sample(args, simulator, data, default_preset(simulator), args.margin)
         faultsim.write_faults(args.out, sample.faults, columns=sample.columns())
         print(
             f"Wrote {len(sample.faults):,} of {sample.sizes.sum():,} faults to {args.out}: a stratified "
@@ -60,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         return DONE
     faults = faultsim.make_faults(
         simulator,
-        args.preset or "stuck-at",
+        args.preset,
         layers=args.layers,
         data=data,
         high=args.high,

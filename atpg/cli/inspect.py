@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
@@ -10,7 +11,7 @@ from atpg.cli import options
 from atpg.cli.main import DONE
 from faultsim.base.arrays import Shape
 from faultsim.faults import presets, targets
-from faultsim.model import ModelInfo
+from faultsim.model import Model, ModelInfo
 from faultsim.runtimes import RUNTIMES
 
 FORMAT_VERSION = 1
@@ -47,6 +48,21 @@ def _record(model: ModelInfo) -> dict[str, Any]:
         "outputs": [asdict(port) for port in model.outputs],
         "sites": sites,
         "presets": presets.sizes(model),
+        "hardware": _hardware(model),
+    }
+
+
+def _hardware(model: ModelInfo) -> dict[str, Any] | None:
+    if (hardware := model.hardware) is None:
+        return None
+    mac, starts = hardware.mac, model.buffer if isinstance(model, Model) else {}
+    return {
+        **{key: getattr(hardware, key) for key in ("id", "rows", "columns", "dataflow")},
+        "words": str(hardware),
+        "cells": Counter(mac.types[cell.type].name for cell in mac.cells) if mac else {},
+        "buffer": {
+            name: {"offset": start, "bytes": model.sites[name].size} for name, start in starts.items()
+        },
     }
 
 
@@ -64,6 +80,7 @@ def _text(record: dict[str, Any]) -> str:
             *(_range(site["range"]), site["neurons"] or ""),
         ]
         for site in record["sites"]
+        if site["kind"] != "gate"
     ]
     task = "classifier" if record["classifier"] else "regression"
     headings = ["Fault site", "Kind", "Role", "Shape", "Type", "Range", "Neurons"]
@@ -71,9 +88,32 @@ def _text(record: dict[str, Any]) -> str:
         f"{record['name']} ({record['format']}, {task})\nid {record['id']}\n{_arithmetic(record)}",
         aligned((["Port", "Name", "Shape", "Type"], ports), (0, 1, 2, 3), most_rows=None),
         aligned((headings, sites), tuple(range(6)), most_rows=None),
+        *_hardware_text(record),
         aligned((["Preset", "Faults"], [list(item) for item in record["presets"].items()])),
     ]
     return "\n\n".join(blocks)
+
+
+def _hardware_text(record: dict[str, Any]) -> list[str]:
+    from atpg.report.terminal import aligned
+
+    if (hardware := record["hardware"]) is None:
+        return []
+    pins = [site for site in record["sites"] if site["kind"] == "gate"]
+    counts, examples = Counter(pin["layer"] for pin in pins), {pin["layer"]: pin["name"] for pin in pins}
+    cells = [
+        [kind, count, counts[kind], examples.get(kind, "")]
+        for kind, count in sorted(hardware["cells"].items())
+    ]
+    places = [[name, place["offset"], place["bytes"]] for name, place in hardware["buffer"].items()]
+    tables = [
+        ((["Cell type", "Cells", "Pins", "A fault site (--json lists all)"], cells), (0, 3)),
+        ((["In the buffer", "Offset", "Bytes"], places), (0,)),
+    ]
+    return [
+        f"Runs on this hardware: {hardware['words']}",
+        *(aligned(table, text, most_rows=None) for table, text in tables if table[1]),
+    ]
 
 
 def _arithmetic(record: dict[str, Any]) -> str:

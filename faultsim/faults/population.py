@@ -55,8 +55,10 @@ class Population:
         rows, starts = np.zeros(len(numbers), ROW), self.starts()
         owners = np.searchsorted(starts, numbers, side="right") - 1
         site_numbers = {name: number for number, name in enumerate(self.model.sites)}
-        for position, block in enumerate(self.blocks):
-            mine = np.flatnonzero(owners == position)
+        groups = np.split(
+            np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners, minlength=len(self.blocks)))
+        )
+        for position, (block, mine) in enumerate(zip(self.blocks, groups, strict=False)):
             ways = np.array(block.ways, np.float64).reshape(-1, 2)
             place, way = np.divmod(numbers[mine] - starts[position], len(ways))
             rows["site"][mine], rows["stars"][mine] = site_numbers[block.site.name], block.stars

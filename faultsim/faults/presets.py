@@ -15,6 +15,7 @@ from faultsim.interface import BaseSimulator
 from faultsim.model import ModelInfo, Patterns, Site
 
 Source = BaseSimulator | ModelInfo
+Ways = tuple[tuple[tuple[Effect, float], ...], ...]
 
 WEIGHT_ROLES = {
     "weight-bits": "kernel",
@@ -24,7 +25,8 @@ WEIGHT_ROLES = {
 }
 STUCK_PRESETS = ("stuck-at", "elements")
 _ACTIVATION_BITS = ("activation-bits", "channel-bits")
-PRESETS = (*STUCK_PRESETS, *_ACTIVATION_BITS, *WEIGHT_ROLES)
+HARDWARE_KINDS = {"pe-registers": "register", "mac-gates": "gate", "buffer-bits": "buffer"}
+PRESETS = (*STUCK_PRESETS, *_ACTIVATION_BITS, *WEIGHT_ROLES, *HARDWARE_KINDS)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Scope:
 
 def make_faults(
     source: Source,
-    preset: str | Sequence[str] = "stuck-at",
+    preset: str | Sequence[str] | None = None,
     *,
     layers: Sequence[str] | None = None,
     data: Patterns | None = None,
@@ -58,11 +60,13 @@ def make_faults(
     """The faults of one or more presets, for a model or a simulator.
 
     preset: "stuck-at" (neurons and channels), "elements", "activation-bits", "channel-bits", "weight-bits",
-        "bias-bits", "norm-bits" or "constant-bits".
-    layers: only these tensors or layers. Wildcards work.
+        "bias-bits", "norm-bits" or "constant-bits". On hardware also "pe-registers", "mac-gates" or
+        "buffer-bits". See `default_preset`.
+    layers: only these tensors, layers, registers or cell types. Wildcards work.
     data, high: an unbounded activation is stuck at `high`, else at its extreme on the data, else at 6.
     values: the stuck values for every layer, in place of the ends of its range.
-    bits, effects: only these bits, and any of "flip" (the default), "bit0" and "bit1".
+    bits, effects: only these bits, and any of "flip" (the default), "bit0" and "bit1". The default
+        for the hardware's bits is the last two.
     sample: this many faults, drawn at random.
     multiple: `sample` multiple faults. Each takes this many neurons or bits from every preset or, below 1,
         this share of them. With `same_element`, its bits are those of one stored value.
@@ -74,6 +78,7 @@ def make_faults(
         raise FaultError(f"the seed must be 0 or more, not {seed}")
     if same_element and multiple is None:
         raise FaultError("bits in the same element make a multiple fault: say how many bits it takes")
+    preset = default_preset(source) if preset is None else preset
     parts = populations(source, preset, Scope(layers, data, high, values, bits, effects))
     rng = np.random.default_rng(seed)
     if lanes is not None:
@@ -100,7 +105,13 @@ def make_faults(
 
 def stuck_at(source: Source, *, data: Patterns | None = None, high: float | None = None) -> FaultList:
     """The complete stuck-at list: every neuron or channel, stuck low and stuck high."""
-    return make_faults(source, data=data, high=high)
+    return make_faults(source, "stuck-at", data=data, high=high)
+
+
+def default_preset(source: Source) -> str:
+    """The gates of the model's hardware, else its registers, else the network's own stuck-at faults."""
+    hardware = (source.model if isinstance(source, BaseSimulator) else source).hardware
+    return "stuck-at" if hardware is None else "mac-gates" if hardware.mac else "pe-registers"
 
 
 def sizes(model: ModelInfo) -> dict[str, int]:
@@ -118,7 +129,7 @@ def populations(source: Source, preset: str | Sequence[str], scope: Scope) -> li
             raise FaultError(
                 f"the preset {name!r} is not one of {', '.join(PRESETS)}.{suggestion(name, PRESETS)}"
             )
-    stuck = [name in STUCK_PRESETS for name in names]
+    stuck = [name in (*STUCK_PRESETS, "mac-gates") for name in names]
     if all(stuck) and (scope.bits is not None or scope.effects is not None):
         raise FaultError(f"{names[0]!r} has no bits or effects to choose: those are for the presets of bits")
     if not any(stuck) and (scope.values is not None or scope.high is not None):
@@ -136,6 +147,8 @@ def union(parts: Sequence[Population]) -> Population:
 
 
 def _sites(model: ModelInfo, preset: str, layers: Sequence[str] | None) -> list[Site]:
+    if kind := HARDWARE_KINDS.get(preset):
+        return targets.select(model, [s for s in model.sites.values() if s.kind == kind], kind, layers)
     if preset not in WEIGHT_ROLES:
         return targets.select(model, targets.neuron_sites(model), "activation", layers)
     usual = [s for s in model.sites.values() if s.kind == "weight" and s.role == WEIGHT_ROLES[preset]]
@@ -143,10 +156,17 @@ def _sites(model: ModelInfo, preset: str, layers: Sequence[str] | None) -> list[
 
 
 def _blocks(source: Source, model: ModelInfo, preset: str, scope: Scope) -> tuple[Block, ...]:
+    if preset in HARDWARE_KINDS and model.hardware is None:
+        raise FaultError(f"the preset {preset!r} needs a description of the hardware (--hardware)")
+    if preset == "mac-gates" and model.hardware and model.hardware.mac is None:
+        raise FaultError("the preset 'mac-gates' needs a netlist, and the description has no [mac]")
     sites = _sites(model, preset, scope.layers)
     if not sites:
         raise FaultError(f"{model.name} has no tensor for the preset {preset!r}")
-    if preset not in STUCK_PRESETS:
+    if preset == "mac-gates":
+        levels = (0, 1) if scope.values is None else dict.fromkeys(scope.values)
+        ways: list[Ways] = [(tuple((Effect.stuck, float(level)) for level in levels),)] * len(sites)
+    elif preset not in STUCK_PRESETS:
         ways = [_bit_ways(site, scope) for site in sites]
     else:
         ends: Sequence[Sequence[float]] = (
@@ -167,8 +187,9 @@ def _blocks(source: Source, model: ModelInfo, preset: str, scope: Scope) -> tupl
     return blocks
 
 
-def _bit_ways(site: Site, scope: Scope) -> tuple[tuple[tuple[Effect, float], ...], ...]:
-    effects = list(dict.fromkeys(["flip"] if scope.effects is None else scope.effects))
+def _bit_ways(site: Site, scope: Scope) -> Ways:
+    usual = ["bit0", "bit1"] if site.in_hardware else ["flip"]
+    effects = list(dict.fromkeys(usual if scope.effects is None else scope.effects))
     if unknown := [name for name in effects if name not in ("flip", "bit0", "bit1")]:
         raise FaultError(f"the effect {unknown[0]!r} is not one of flip, bit0, bit1")
     bits = [bit for bit in range(dtypes.bit_width(site.dtype)) if scope.bits is None or bit in scope.bits]
@@ -180,7 +201,8 @@ def _lanes(population: Population, lanes: int) -> FaultList:
     if lanes < 1:
         raise FaultError(f"an accelerator needs at least 1 lane, not {lanes}")
     if any(
-        block.stars != channel_stars(block.site) or block.site.kind == "weight" for block in population.blocks
+        block.stars != channel_stars(block.site) or block.site.kind != "activation"
+        for block in population.blocks
     ):
         raise FaultError("a lane corrupts whole channels: use the preset stuck-at or channel-bits")
     numbers: Array = np.arange(population.size)

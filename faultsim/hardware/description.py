@@ -10,6 +10,9 @@ from faultsim.hardware.mac import Cell, CellType, Mac
 from faultsim.io.files import pack_archive, unpack_archive
 
 WEIGHT_STATIONARY, OUTPUT_STATIONARY = DATAFLOWS = ("weight-stationary", "output-stationary")
+# The sites of each PE with their types, and that of the buffer.
+REGISTERS = {"pe.input": "int8", "pe.weight": "int8", "pe.product": "int16", "pe.sum": "int32"}
+BUFFER = "buffer.bytes"
 _KIND, _VERSION = "hardware description", 1
 
 

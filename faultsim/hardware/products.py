@@ -32,8 +32,8 @@ def products(graph: Graph) -> list[Product]:
         for what, dtype in (("inputs", graph.tensors[node.inputs[0]].dtype), ("weights", stored.dtype.name)):
             if dtype != "int8":
                 raise ModelError(
-                    f"the array multiplies int8 values, and the layer of {param.weight!r} has {dtype} {what}: "
-                    "quantise activations and weights to signed int8"
+                    f"the array multiplies int8 values, and the layer of {param.weight!r} has {dtype} "
+                    f"{what}: quantise activations and weights to signed int8"
                 )
         outputs, groups = len(stored), node.attrs.get("groups", 1)
         by_output = np.moveaxis(stored, 1, -1).reshape(groups, outputs // groups, -1)

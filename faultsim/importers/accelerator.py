@@ -1,0 +1,54 @@
+"""Puts a model on an accelerator, which adds the sites of its registers, gates and buffer."""
+
+from dataclasses import replace
+
+from faultsim.errors import InputError, ModelError
+from faultsim.hardware import buffer
+from faultsim.hardware.description import BUFFER, REGISTERS, Hardware
+from faultsim.hardware.products import products
+from faultsim.io.files import PathLike
+from faultsim.model import Model, Site
+
+
+def on_hardware(model: Model, hardware: Hardware | PathLike | None) -> Model:
+    """The same network on this accelerator, or on none. Its own sites keep their places."""
+    if hardware is None and model.hardware is None:
+        return model
+    sites = {name: site for name, site in model.sites.items() if not site.in_hardware}
+    if hardware is None:
+        return replace(model, sites=sites, hardware=None, buffer={})
+    try:
+        products(model.graph)  # before Yosys starts, which takes longer
+    except ModelError as error:
+        raise ModelError(f"{model.name} cannot run on the hardware: {error}") from None
+    if not isinstance(hardware, Hardware):
+        from faultsim.hardware.toml_file import read_hardware
+
+        hardware = read_hardware(hardware)
+    starts, size = buffer.layout(model.graph, hardware, _listed(model))
+    for site in (*_array_sites(hardware), Site(BUFFER, "buffer", "buffer", BUFFER, (size,), "int8")):
+        if site.name in sites or site.name in model.aliases:
+            raise InputError(f"the model has a tensor {site.name!r}, which is a site of the hardware too")
+        sites[site.name] = site
+    return replace(model, sites=sites, hardware=hardware, buffer=starts)
+
+
+def _array_sites(hardware: Hardware) -> list[Site]:
+    shape, mac = (hardware.rows, hardware.columns), hardware.mac
+    sites = [Site(name, "register", "register", name, shape, dtype) for name, dtype in REGISTERS.items()]
+    if mac:
+        kinds = [mac.types[mac.cells[cell].type].name for cell in mac.pin_cells]
+        sites += [
+            Site(pin, "gate", "pin", kind, shape, "uint8")
+            for pin, kind in zip(mac.pin_names, kinds, strict=True)
+        ]
+    return sites
+
+
+def _listed(model: Model) -> list[str]:
+    if model.format != "tflite":
+        return []
+    import tflite
+
+    graph = tflite.Model.GetRootAs(model.source).Subgraphs(0)
+    return [(graph.Tensors(number).Name() or b"").decode() for number in range(graph.TensorsLength())]
