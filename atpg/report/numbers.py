@@ -1,5 +1,6 @@
 """Figures as people read them."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -19,6 +20,13 @@ class Share:
 def percent(fraction: float) -> str:
     """To one decimal, but never rounded up to 100% or down to 0%."""
     return f"{min(max(fraction, 0.001), 0.999) if 0 < fraction < 1 else fraction:.1%}"
+
+
+def points(difference: float | None) -> str:
+    """The difference of two fractions in percentage points, with more decimals where one would show none."""
+    if not difference:
+        return "-" if difference is None else "0"
+    return f"{100 * difference:+.{max(1, -math.floor(math.log10(abs(100 * difference))))}f}"
 
 
 def count_of(number: int, noun: str) -> str:

@@ -1,7 +1,6 @@
 """One HTML page that needs no network, made of sections. Whatever is not `Markup` is escaped."""
 
 import base64
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -17,6 +16,7 @@ from atpg.report.numbers import percent as percent
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_ROWS_UNBOXED = 64
 _TEMPLATES = Environment(
     loader=PackageLoader("atpg", "."),
     autoescape=True,
@@ -28,10 +28,14 @@ _TEMPLATES = Environment(
 
 @dataclass(frozen=True)
 class Section:
-    """A heading with its HTML, which may hold its own <style> and <script>."""
+    """A heading with its HTML, which may hold its own <style> and <script>.
+
+    subject: what the section describes, on a page that has several sets or models.
+    """
 
     title: str
     body: Markup
+    subject: str = ""
 
 
 def page(
@@ -41,15 +45,17 @@ def page(
     sections: Iterable[Section],
     figures: Mapping[str, str] | None = None,
     warnings: Sequence[str] = (),
+    conditions: Mapping[str, str] | None = None,
     record: Mapping[str, str] | None = None,
 ) -> str:
-    """The whole page. It opens with the verdict, the headline `figures` and any warnings.
+    """The whole page. It opens with the verdict, any warnings and the headline `figures`.
 
+    conditions: what a newcomer needs to read the verdict, as a sentence or two under each name.
     record: what it takes to repeat the run, by name. It closes the page.
     """
     context = {"title": title, "verdict": verdict, "sections": list(sections), "warnings": warnings}
-    extras = {"figures": figures or {}, "record": record or {}, "version": version("dnn-atpg")}
-    return str(render("report/templates/page.html", context | extras))
+    extras = {"figures": figures or {}, "conditions": conditions or {}, "record": record or {}}
+    return str(render("report/templates/page.html", context | extras | {"version": version("dnn-atpg")}))
 
 
 def render(template: str, context: Mapping[str, Any]) -> Markup:
@@ -65,23 +71,37 @@ def section(title: str, *parts: Markup | str) -> Section:
     return Section(title, Markup("\n").join(blocks))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], *, text_columns: int = 1) -> Markup:
-    """A table. The first `text_columns` are set left, and the rest are figures."""
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[Any]], *, text_columns: int = 1, remarks: bool = False
+) -> Markup:
+    """A table. The first `text_columns` are set left, as is a last column of `remarks`. The rest are figures.
+
+    The first column names the rows, and stays in sight while a narrow screen scrolls the others.
+    """
     cells = [
         [cell if isinstance(cell, Share | Markup) else _text_cell(cell_text(cell)) for cell in row]
         for row in rows
     ]
-    context = {"headings": headings, "rows": cells, "text_columns": text_columns}
-    return render("report/templates/table.html", context)
+    figures = range(text_columns, len(headings) - remarks)
+    context = {"headings": list(map(_text_cell, headings)), "rows": cells, "figures": figures}
+    return render("report/templates/table.html", context | {"boxed": len(cells) > _MOST_ROWS_UNBOXED})
+
+
+def folded(title: str, body: Markup, *, shown: bool = False) -> Markup:
+    """A part that a click on its title opens."""
+    return Markup("<details{}><summary>{}</summary>{}</details>").format(" open" * shown, title, body)
 
 
 def plot(figure: "Figure", description: str) -> Markup:
-    """A matplotlib figure as an inline picture. Equal figures give equal bytes."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=160, metadata={"Software": None})
-    width = round(figure.get_figwidth() * 100)
-    image = Markup('<img class="plot" width="{}" alt="{}" src="{}">')
-    return image.format(width, description, png_address(buffer.getvalue()))
+    """A figure of `figures.blank_figure` as an inline picture, with a second drawing for narrow screens."""
+    from atpg.report.figures import wide_and_narrow
+
+    wide, narrow = map(png_address, wide_and_narrow(figure))
+    picture = Markup(
+        '<picture><source media="(max-width: 640px)" srcset="{}">'
+        '<img class="plot" alt="{}" src="{}"></picture>'
+    )
+    return picture.format(narrow, description, wide)
 
 
 def png_address(png: bytes) -> str:

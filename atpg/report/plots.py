@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
+from atpg.report.figures import ACCENT, ALERT, FAINT, LINE, WIDE_ONLY, blank_figure
 from atpg.report.wording import Summary, set_name
 from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
 
-_ACCENT, _FAINT, _LINE, _ALERT = "#1f5fa8", "#5d6b7a", "#dde3ea", "#c2410c"
 _COLOURS = ("#8a97a5", "#d08a1d", "#8a5cb8", "#2f9373")
 _MOST_ROWS, _MOST_COLUMNS = 240, 1400
 _MOST_MARKERS = 40
@@ -33,7 +33,7 @@ def coverage_curves(summary: Summary) -> Figure:
             sizes,
             shares,
             label=set_name(summary, entry),
-            color=_COLOURS[(number - 1) % len(_COLOURS)] if number else _ACCENT,
+            color=_COLOURS[(number - 1) % len(_COLOURS)] if number else ACCENT,
             linewidth=1.4 if number else 2.4,
             marker="o" if len(sizes) <= _MOST_MARKERS else "",
             markersize=3.5 if number else 5,
@@ -43,15 +43,15 @@ def coverage_curves(summary: Summary) -> Figure:
         )
     if summary["untestable"]:
         ceiling = 1 - summary["untestable"] / summary["faults"]
-        axes.axhline(ceiling, color=_FAINT, linestyle=":", linewidth=1, label="all but the untestable")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.axhline(ceiling, color=FAINT, linestyle=":", linewidth=1, label="all but the untestable")
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     if longest > 100:
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xlabel="Patterns applied", ylabel="Fault coverage", ylim=(0, 1.02))
-    axes.grid(color=_LINE, linewidth=0.6)
+    axes.grid(color=LINE, linewidth=0.6)
     axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1.01, 0.5))
     return figure
 
@@ -75,13 +75,13 @@ def matrix_picture(matrix: DetectionMatrix, layers: Array, undetected: Array) ->
     missed = np.where(missed > 0, 0.4 + 0.6 * missed, 0)  # one fault among thousands must still show
     strip.imshow(missed, cmap="Oranges", vmin=0, vmax=1.25, aspect="auto", extent=(0, faults, 0, 1))
     strip.set(xlabel="Faults, in the order of the list")
-    strip.set_yticks([0.5], ["undetected"], color=_ALERT)
-    strip.xaxis.set_major_locator(MaxNLocator(integer=True))
+    strip.set_yticks([0.5], ["undetected"], color=ALERT)
+    strip.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     strip.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     axes.set(ylabel="Pattern", xticks=[])
     for part in (axes, strip):
-        part.spines[:].set(visible=True, color=_LINE)
+        part.spines[:].set(visible=True, color=LINE)
     _mark_layers(axes, layers)
     return figure
 
@@ -93,9 +93,9 @@ def _mark_layers(axes: Axes, layers: Array) -> None:
         return
     for start, end in itertools.pairwise(edges):
         if start:
-            axes.axvline(start, color=_FAINT, linewidth=0.6)
-        name = str(layers[start])
-        if name.isascii() and name.isprintable() and len(name) <= 120 * (end - start) / len(layers):
+            axes.axvline(start, color=FAINT, linewidth=0.6)
+        name, share = str(layers[start]), (end - start) / len(layers)
+        if name.isascii() and name.isprintable() and len(name) <= 120 * share:
             place = axes.get_xaxis_transform()
             axes.text(
                 (start + end) / 2,
@@ -106,6 +106,7 @@ def _mark_layers(axes: Axes, layers: Array) -> None:
                 va="bottom",
                 fontsize=8,
                 parse_math=False,
+                gid=WIDE_ONLY if len(name) > 34 * share else None,
             )
 
 
@@ -121,11 +122,3 @@ def detection_shares(matrix: DetectionMatrix) -> Array:
         mine, firsts = np.unique(column_of[part], return_index=True)
         sums[mine] += np.add.reduceat(np.add.reduceat(cells, firsts, dtype=np.int32), row_starts, axis=1)
     return sums.T / np.outer(np.diff(row_starts, append=patterns), np.bincount(column_of))
-
-
-def blank_figure(height: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(9.8, height), layout="constrained")
-    axes = figure.subplots()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[:].set_color(_FAINT)
-    return figure, axes

@@ -1,6 +1,8 @@
 """The interactive drawing of a network, as a section of a report. templates/network.js draws the data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,41 +10,71 @@ import numpy as np
 from atpg.report.page import Section, render
 from atpg.structural.coverage import Coverage, Part
 from atpg.structural.criteria import TITLES, Criterion
-from atpg.structural.fault_places import place_faults
+from atpg.structural.fault_places import FaultPlaces, place_faults
 from atpg.structural.network import NeuronLayer
 from atpg.structural.topology import Topology
 from faultsim.base.arrays import Array, offsets
-from faultsim.errors import InputError
 from faultsim.faults.describe import describe
 from faultsim.faults.fault_list import FaultList
-from faultsim.model import ModelInfo
 
-# What the page holds at most, which keeps it to a few megabytes.
+# What the page holds at most, which keeps it to a few megabytes. The first set may take all of each
+# allowance, and the other sets share as much again.
 _LINKS_PER_CRITERION = 60_000
 _BARS, _BARS_PER_CRITERION = 22, 100_000
 _NAMED_FAULTS, _NAMED_PER_NEURON = 3000, 4
+_OTHER_SETS_FIGURES = 400_000  # neurons times criteria
 
 
-def network_section(
-    model: ModelInfo, result: Coverage, *, faults: FaultList | None = None, undetected: Array | None = None
+@dataclass(frozen=True, eq=False)
+class DrawnSet:
+    """One test set that the drawing can show. detected: bool [fault], if faults were simulated on it."""
+
+    name: str
+    coverage: Coverage
+    detected: Array | None = None
+
+
+def network_drawing(
+    sets: Sequence[DrawnSet], faults: FaultList | None = None, untestable: Array | None = None
 ) -> Section:
-    """The drawing. With `faults` and the mask of those `undetected`, it can shade by faults too."""
-    if (faults is None) != (undetected is None):
-        raise InputError("the drawing needs both the faults and the mask of those undetected, or neither")
-    network = result.network
-    layers = network.layers if any(one.pairwise for one in result.parts) else network.counted
-    numbers = {layer.tensor: n for n, layer in enumerate(layers)}
-    before = Topology(model).nearest_before(numbers)
-    data = {
-        "inputs": result.inputs,
-        "layers": [
-            {**_layer(layer, result), "sources": [numbers[name] for name in before[layer.tensor]]}
-            for layer in layers
-        ],
-        "criteria": [_criterion(one, result, layers) for one in result.parts if one.kind != "tknp"],
-        "faults": None if faults is None else _faults(model, layers, faults, np.asarray(undetected, bool)),
-    }
-    return Section("The network", render("structural/templates/network.html", {"data": data}))
+    """The drawing, which opens on the first set. untestable: bool [fault], true for those proved so."""
+    figures = np.cumsum([one.coverage.network.neurons * len(one.coverage.parts) for one in sets[1:]])
+    drawn = sets[: 1 + np.count_nonzero(figures <= _OTHER_SETS_FIGURES)]
+    placed = cache(lambda layers: place_faults(sets[0].coverage.model, layers, faults))
+    entries = []
+    for one in drawn:
+        result, share = one.coverage, 1 / (len(drawn) - 1) if entries else 1.0
+        network = result.network
+        layers = tuple(network.layers if any(one.pairwise for one in result.parts) else network.counted)
+        numbers = {layer.tensor: n for n, layer in enumerate(layers)}
+        before = Topology(result.model).nearest_before(numbers)
+        statuses = None
+        if faults is not None and one.detected is not None:
+            proved = np.zeros(len(faults), bool) if untestable is None else untestable
+            missed = {"undetected": ~one.detected & ~proved, "untestable": proved}
+            statuses = _faults(layers, faults, placed(layers), missed, share)
+        entries.append(
+            {
+                "name": one.name,
+                "inputs": result.inputs,
+                "layers": [
+                    {**_layer(layer, result), "sources": [numbers[name] for name in before[layer.tensor]]}
+                    for layer in layers
+                ],
+                "criteria": [
+                    _criterion(criterion, result, layers, share)
+                    for criterion in result.parts
+                    if criterion.kind != "tknp"
+                ],
+                "faults": statuses,
+            }
+        )
+    context = {"sets": entries, "left_out": [one.name for one in sets[len(drawn) :]]}
+    return Section("The network", render("structural/templates/network.html", context))
+
+
+def network_section(model: object, result: Coverage, *, faults: FaultList, undetected: Array) -> Section:
+    return network_drawing([DrawnSet("delivered", result, ~undetected)], faults)
 
 
 def _layer(layer: NeuronLayer, result: Coverage) -> dict[str, Any]:
@@ -56,21 +88,27 @@ def _layer(layer: NeuronLayer, result: Coverage) -> dict[str, Any]:
     }
 
 
-def _criterion(criterion: Criterion, result: Coverage, layers: Sequence[NeuronLayer]) -> dict[str, Any]:
+def _criterion(
+    criterion: Criterion, result: Coverage, layers: Sequence[NeuronLayer], share: float
+) -> dict[str, Any]:
     """`neurons` has the columns of `Coverage.by_neuron` for each layer, or None for one left out."""
     parts, tables = result.parts[criterion], result.by_neuron(criterion.name)
-    share = _LINKS_PER_CRITERION // max(len(parts), 1)
+    most_links = int(share * _LINKS_PER_CRITERION) // max(len(parts), 1)
     bars = {}
-    if criterion.slots > 1 and result.network.neurons * min(criterion.slots, _BARS) <= _BARS_PER_CRITERION:
+    if (
+        criterion.slots > 1
+        and result.network.neurons * min(criterion.slots, _BARS) <= share * _BARS_PER_CRITERION
+    ):
         edges = np.unique(np.arange(_BARS) * criterion.slots // _BARS)
         bars = {part.layers[0]: np.add.reduceat(part.counts, edges, axis=1).tolist() for part in parts}
     return {
         "name": criterion.name,
         "title": TITLES[criterion.kind],
+        "obligation": criterion.obligation,
         "pairwise": criterion.pairwise,
         "neurons": [tables[layer.name].T.tolist() if layer.name in tables else None for layer in layers],
         "bars": [bars.get(layer) for layer in layers],
-        "links": [_links(part, layers, share) for part in parts if criterion.pairwise],
+        "links": [_links(part, layers, most_links) for part in parts if criterion.pairwise],
     }
 
 
@@ -84,29 +122,32 @@ def _links(part: Part, layers: Sequence[NeuronLayer], most: int) -> dict[str, An
 
 
 def _faults(
-    model: ModelInfo, layers: Sequence[NeuronLayer], faults: FaultList, undetected: Array
+    layers: Sequence[NeuronLayer],
+    faults: FaultList,
+    places: FaultPlaces,
+    missed: Mapping[str, Array],
+    share: float,
 ) -> dict[str, Any]:
-    if undetected.shape != (len(faults),):
-        raise InputError(f"the mask has the shape {undetected.shape}, and there are {len(faults):,} faults")
-    places, starts = place_faults(model, layers, faults), offsets(np.array([layer.width for layer in layers]))
-    missed = undetected[places.faults]
-
-    def by_layer(neurons: Array) -> list[list[int]]:
-        return [part.tolist() for part in np.split(np.bincount(neurons, minlength=starts[-1]), starts[1:-1])]
-
-    order = np.argsort(places.neurons[missed], kind="stable")
-    neurons, positions = places.neurons[missed][order], places.faults[missed][order]
-    rank = np.arange(len(neurons)) - np.searchsorted(neurons, neurons)
-    few = np.flatnonzero(rank < _NAMED_PER_NEURON)
-    named: dict[str, list[str]] = {}
-    for at in few[np.argsort(rank[few], kind="stable")[:_NAMED_FAULTS]]:
-        named.setdefault(str(neurons[at]), []).append(describe(faults, int(positions[at])))
+    """Counts by neuron, overall and at no neuron: of all the faults, and of each status in `missed`."""
+    starts = offsets(np.array([layer.width for layer in layers]))
     elsewhere = np.ones(len(faults), bool)
     elsewhere[places.faults] = False
-    return {
-        "total": by_layer(places.neurons),
-        "undetected": by_layer(neurons),
-        "named": named,
-        "overall": [int(undetected.sum()), len(faults)],
-        "elsewhere": [int((undetected & elsewhere).sum()), int(elsewhere.sum())],
-    }
+
+    def counts(mask: Array) -> dict[str, Any]:
+        each = np.bincount(places.neurons[mask[places.faults]], minlength=starts[-1])
+        neurons = [part.tolist() for part in np.split(each, starts[1:-1])]
+        return {"neurons": neurons, "overall": int(mask.sum()), "elsewhere": int((mask & elsewhere).sum())}
+
+    def named(mask: Array) -> dict[str, list[str]]:
+        mine = np.flatnonzero(mask[places.faults])
+        mine = mine[np.argsort(places.neurons[mine], kind="stable")]
+        neurons, positions = places.neurons[mine], places.faults[mine]
+        rank = np.arange(len(neurons)) - np.searchsorted(neurons, neurons)
+        few = np.flatnonzero(rank < _NAMED_PER_NEURON)
+        found: dict[str, list[str]] = {}
+        for at in few[np.argsort(rank[few], kind="stable")[: int(share * _NAMED_FAULTS)]]:
+            found.setdefault(str(neurons[at]), []).append(describe(faults, int(positions[at])))
+        return found
+
+    statuses = {status: counts(mask) | {"named": named(mask)} for status, mask in missed.items()}
+    return {"total": counts(np.ones(len(faults), bool)), **statuses}

@@ -2,19 +2,20 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from atpg.report.fault_kinds import kind_counts, kinds_in_words, meanings
 from atpg.report.numbers import count_of, percent
 from atpg.report.page import page
 from atpg.results.run_folder import set_aside
 from atpg.structural import sections
 from atpg.structural.comparison import compare
 from atpg.structural.coverage import FILE_NAME, Coverage
-from atpg.structural.drawing import network_section
+from atpg.structural.drawing import DrawnSet, network_drawing
 from atpg.structural.fault_grade import FaultGrade
 from faultsim.base.arrays import Array
 from faultsim.detection import observation
@@ -51,6 +52,10 @@ class Findings:
         return next(iter(self.results.values()))
 
     @property
+    def name(self) -> str:
+        return next(iter(self.results))
+
+    @property
     def grade(self) -> FaultGrade | None:
         return next(iter(self.grades.values()), None)
 
@@ -64,7 +69,8 @@ class Findings:
         shares = sorted((row["coverage"], name) for name, row in main.summary().items() if row["total"])
         ends = [f"{percent(share)} ({name})" for share, name in dict.fromkeys(shares[:1] + shares[-1:])]
         reach = f"runs from {ends[0]} to {ends[1]}" if len(ends) > 1 else f"is {''.join(ends) or 'undefined'}"
-        verdict = f"Coverage by {count_of(main.inputs, 'test input')} {reach}."
+        which = f" ({self.name})" * (len(self.results) > 1)
+        verdict = f"Coverage by {count_of(main.inputs, 'test input')}{which} {reach}."
         if self.grade:
             verdict += f" The set detects {self.grade.detected.sum():,} of {len(self.grade.faults):,} faults."
         if self.min_coverage is not None:
@@ -113,15 +119,21 @@ class Findings:
             figures["Inputs after reduction"] = f"{len(self.reduced.positions):,}"
         shares = [(name, percent(row["coverage"])) for name, row in main.summary().items() if row["total"]]
         figures.update(shares[: _HEADLINES - len(figures)])
-        faults, undetected = (grade.faults, ~grade.detected) if grade else (None, None)
-        parts = [
+        detected = {name: one.detected for name, one in self.grades.items()}
+        drawn = [DrawnSet(name, result, detected.get(name)) for name, result in self.results.items()]
+        of_main = [
             sections.figures_section(main),
-            *([sections.comparison_section(self.results, self.grades)] if len(self.results) > 1 else []),
-            network_section(main.model, main, faults=faults, undetected=undetected),
             *([sections.faults_section(main, grade)] if grade else []),
             sections.growth_section(main, grade),
             sections.layers_section(main),
             sections.never_covered_section(main),
+        ]
+        criteria, *rest = (replace(part, subject=f"for {self.name}") for part in of_main)
+        parts = [
+            criteria,
+            *([sections.comparison_section(self.results, self.grades)] if len(self.results) > 1 else []),
+            network_drawing(drawn, grade.faults if grade else None),
+            *rest,
         ]
         return page(
             title=f"Structural coverage of {main.model.name}",
@@ -129,8 +141,22 @@ class Findings:
             sections=parts,
             figures=figures,
             warnings=main.notes,
+            conditions=self._conditions(),
             record=self._record(),
         )
+
+    def _conditions(self) -> dict[str, str]:
+        others = ", ".join(list(self.results)[1:])
+        conditions = {
+            "Test set": f"These figures are of {self.name}."
+            + f" Side by side and the drawing also show {others}." * bool(others),
+            "Coverage": "The share of the neurons' states that the set reaches. The section Criteria says "
+            "which states each criterion counts.",
+        }
+        if self.grade:
+            kinds = kind_counts(self.grade.faults)
+            conditions["Faults"] = f"{kinds_in_words(kinds)}. {meanings(kinds)}"
+        return conditions
 
     def _record(self) -> dict[str, str]:
         main, grade = self.main, self.grade
@@ -138,7 +164,7 @@ class Findings:
             "Model": main.model.name,
             "SHA-256": main.model.id,
             "Convention": main.network.convention,
-            "Test set": next(iter(self.results)),
+            "Test set": self.name,
             "Training inputs": f"{main.profile.inputs:,}" if main.profile else "none",
             "Fault model": f"{len(grade.faults):,} faults from {grade.source}" if grade else "none simulated",
         }

@@ -1,14 +1,14 @@
 """The tables and the plot of structural coverage, as sections of a report."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
-from atpg.report.numbers import Share, count_of
-from atpg.report.page import Section, plot, section, table
+from atpg.report.numbers import Share, count_of, points
+from atpg.report.page import Section, folded, plot, section, table
 from atpg.structural.comparison import compare, differences
 from atpg.structural.coverage import Coverage
 from atpg.structural.criteria import TITLES
@@ -17,23 +17,21 @@ from atpg.structural.fault_places import place_faults
 from faultsim.base.arrays import Array
 
 _LISTED_RUNS = 30
-_FOLDED = Markup('<details{}><summary style="cursor: pointer; padding: 3px 0">{}</summary>{}</details>')
 
 
 def figures_section(result: Coverage) -> Section:
     shares, spreads = [], []
     for criterion, row in zip(result.parts, result.summary().values(), strict=True):
         title = f"{TITLES[criterion.kind]}: {criterion.obligation}"
-        shares.append([criterion.name, title, row["covered"], row["total"], _share(row)])
+        shares.append([criterion.name, _share(row), row["covered"], row["total"], title])
         hits = row["hits"]
         moments = [f"{hits[key]:,.{2 if hits[key] < 1000 else 0}f}" for key in ("mean", "std", "variance")]
         spreads.append([criterion.name, hits["min"], hits["max"], *moments])
     return section(
         "Criteria",
         "Each criterion lists obligations: states that some input of the set should bring about.",
-        table(["Criterion", "One obligation", "Covered", "Total", "Coverage"], shares, text_columns=2),
-        _FOLDED.format(
-            "",
+        table(["Criterion", "Coverage", "Covered", "Total", "One obligation"], shares, remarks=True),
+        folded(
             "How many inputs meet each obligation (for MC/DC, pairs of inputs)",
             table(["Criterion", "Minimum", "Maximum", "Mean", "Deviation", "Variance"], spreads),
         ),
@@ -41,23 +39,28 @@ def figures_section(result: Coverage) -> Section:
 
 
 def comparison_section(results: Mapping[str, Coverage], grades: Mapping[str, FaultGrade]) -> Section:
-    """Several results side by side. The first is the baseline of the normalised difference."""
-    compared = compare(results)
+    """Several results side by side. The first is the baseline of the differences."""
+    compared, baseline = compare(results), next(iter(results))
     if grades:
         compared["fault coverage"] = differences({name: one.figures() for name, one in grades.items()})
-    shares, normalised = [["Inputs", *(result.inputs for result in results.values())]], []
-    for criterion, row in compared.items():
-        cells = [row.get(name, {"coverage": None, "normalised": None}) for name in results]
-        shares.append([criterion, *map(_share, cells)])
-        steps = ["-" if cell["normalised"] is None else f"{cell['normalised']:+.2f}" for cell in cells]
-        normalised.append([criterion, *steps])
-    return section(
-        "Side by side",
-        table(["Criterion", *results], shares),
-        f"The normalised difference is the coverage less that of {next(iter(results))}, over the range of "
-        "those differences.",
-        table(["Normalised difference", *results], normalised),
-    )
+    absent = dict.fromkeys(("coverage", "difference", "normalised"))
+
+    def rows(cell: Callable[[Mapping[str, Any]], object], names: Sequence[str]) -> list[list[Any]]:
+        return [[title, *(cell(row.get(name, absent)) for name in names)] for title, row in compared.items()]
+
+    others, sizes = list(results)[1:], ["Inputs", *(result.inputs for result in results.values())]
+    parts = [
+        table(["Criterion", *results], [sizes, *rows(_share, list(results))]),
+        f"The difference from {baseline}, in percentage points:",
+        table(["Criterion", *others], rows(lambda cell: points(cell["difference"]), others)),
+    ]
+    if len(others) > 1:  # Between two results it is always 0, 1 or -1, however small the difference.
+        steps = rows(lambda cell: "-" if cell["normalised"] is None else f"{cell['normalised']:+.2f}", others)
+        meaning = Markup(
+            "<p>Each difference, divided by the gap between the highest and the lowest coverage.</p>"
+        )
+        parts.append(folded("DNNCov's normalised difference", meaning + table(["Criterion", *others], steps)))
+    return section("Side by side", *parts)
 
 
 def faults_section(result: Coverage, grade: FaultGrade) -> Section:
@@ -95,10 +98,9 @@ def layers_section(result: Coverage) -> Section:
 
 
 def growth_section(result: Coverage, grade: FaultGrade | None) -> Section:
-    from matplotlib.figure import Figure
+    from atpg.report.figures import blank_figure
 
-    figure = Figure(figsize=(9.6, 3.6), layout="constrained")
-    axes, sizes = figure.subplots(), result.growth_sizes()
+    (figure, axes), sizes = blank_figure(3.6), result.growth_sizes()
     marker = "." if len(sizes) < 20 else ""
     if grade and len(grade.faults):
         found = np.bincount(grade.first[grade.detected], minlength=result.inputs).cumsum()
@@ -111,9 +113,8 @@ def growth_section(result: Coverage, grade: FaultGrade | None) -> Section:
     if result.inputs > 100:
         axes.set_xscale("log")
     else:
-        axes.locator_params("x", integer=True, min_n_ticks=1)
+        axes.locator_params("x", nbins="auto", integer=True, min_n_ticks=1)
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside right upper", frameon=False, ncols=1 + len(result.parts) // 15)
     return section(
@@ -130,10 +131,10 @@ def never_covered_section(result: Coverage) -> Section:
             rows = [[layer, _runs(neurons), len(neurons)] for layer, neurons in layers.items()]
             count = count_of(sum(map(len, layers.values())), "neuron")
             blocks.append(
-                _FOLDED.format(
-                    "" if blocks else " open",
+                folded(
                     f"{criterion}: {count} in {count_of(len(layers), 'layer')}",
                     table(["Layer", "Neurons", "Count"], rows, text_columns=2),
+                    shown=not blocks,
                 )
             )
     if not blocks:

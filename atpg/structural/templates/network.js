@@ -1,18 +1,21 @@
 // The drawing. Names reach the page only as text nodes, never as markup.
-const data = JSON.parse(root.querySelector('script[type="application/json"]').textContent);
+const sets = JSON.parse(root.querySelector('script[type="application/json"]').textContent);
 const find = (selector) => root.querySelector(selector);
 const svg = find("svg");
 const ROWS = 128, HEIGHT = 448, NAME_LENGTH = 22, LEAST_PITCH = 11, ROOMY_GAP = 64;
 const LINKS_AT_ONCE = 4000, LINK_SHADES = 6;
 const BLUES = [[222, 235, 247], [66, 146, 198], [8, 48, 107]];
 const REDS = [[254, 217, 166], [241, 105, 19], [140, 30, 4]];
+const UNTESTABLE = "#a995d6", UNMEASURED = "#d5dae0";
 const state = { shade: "often", criterion: null, links: null, layer: null, neuron: null };
-const cells = [];  // [layer][neuron]: its rectangle and its place
+let data = sets[0];  // the set on show
+let cells;  // [layer][neuron]: its rectangle and its place
 let linkGroup, marker, labels;
 
 const number = (n) => n.toLocaleString("en-US");
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const most = (values) => values.reduce((a, b) => Math.max(a, b), 0);
+const countOf = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 const unit = (criterion) => (criterion.pairwise ? "pairs of inputs" : "inputs");
 
 function make(parent, tag, attributes = {}, text = "") {
@@ -27,15 +30,24 @@ function blend(ramp, share) {
   return `rgb(${ramp[step].map((low, c) => Math.round(low + (ramp[step + 1][c] - low) * (at - step)))})`;
 }
 
+// "4 faults: 2 detected, 1 untestable, 1 undetected", from a function that counts a status in some place.
+function statusesOf(count) {
+  const [total, untestable, undetected] = ["total", "untestable", "undetected"].map((key) => count(data.faults[key]));
+  const parts = Object.entries({ detected: total - untestable - undetected, untestable, undetected });
+  const words = parts.filter(([, n]) => n).map(([status, n]) => `${number(n)} ${status}`);
+  return total ? `${countOf(total, "fault")}: ${words.join(", ")}` : "no faults";
+}
+
 // The shading in force: a value for each neuron (null where it has none), and the top of the scale.
 function shading() {
   if (state.shade === "faults") {
-    const { undetected, total } = data.faults;
+    const [total, undetected, untestable] = ["total", "undetected", "untestable"].map((key) => data.faults[key].neurons);
     const top = Math.max(most(undetected.map(most)), 1);
     const value = (l, n) => (total[l][n] ? undetected[l][n] : null);
-    const words = (l, n) => `${number(undetected[l][n])} of ${number(total[l][n])} faults undetected`;
+    const words = (l, n) => statusesOf((status) => status.neurons[l][n]);
+    const proved = (l, n) => untestable[l][n] > 0;
     const scale = { ends: ["1", `${number(top)} undetected`], single: top === 1 && "1 undetected" };
-    return { ramp: REDS, top, value, words, ...scale, zero: "all detected", none: "no faults" };
+    return { ramp: REDS, top, value, words, proved, ...scale, zero: "all detected", none: "no faults" };
   }
   const tables = state.criterion ? state.criterion.neurons : [];
   const words = (l, n) => `${number(tables[l][0][n])} of ${number(tables[l][1][n])} covered, ` +
@@ -43,7 +55,7 @@ function shading() {
   const common = { ramp: BLUES, words, zero: "never covered", none: "not measured", alarm: true };
   if (state.shade === "share") {
     const value = (l, n) => (tables[l] ? tables[l][0][n] / tables[l][1][n] : null);
-    return { ...common, top: 1, value, ends: ["few", "all of its obligations"] };
+    return { ...common, least: 0, top: 1, value, ends: ["few", "all of its obligations"] };
   }
   const top = Math.max(most(tables.map((table) => (table ? most(table[2]) : 0))), 1);
   const value = (l, n) => (tables[l] ? tables[l][2][n] : null);
@@ -51,9 +63,11 @@ function shading() {
 }
 
 function look(shade, l, n) {
-  const value = shade.value(l, n), share = value / shade.top;
-  const fill = value === null ? "#d5dae0" : value ? blend(shade.ramp, share) : "#fff";
-  return { fill, never: value === 0 && Boolean(shade.alarm), dark: share > 0.45 };
+  const value = shade.value(l, n), least = shade.least ?? 1;
+  const share = shade.top > least ? (value - least) / (shade.top - least) : 1;
+  const plain = shade.proved?.(l, n) ? UNTESTABLE : "#fff";
+  const fill = value === null ? UNMEASURED : value ? blend(shade.ramp, share) : plain;
+  return { fill, never: value === 0 && Boolean(shade.alarm), dark: value > 0 && share > 0.45 };
 }
 
 // All the layers fit across the page if each can have LEAST_PITCH, unless the reader has them spread out.
@@ -83,6 +97,7 @@ function layOut() {
   linkGroup = make(svg, "g");
   const feet = [];
   let x = 16;
+  cells = [];
   labels = data.layers.map((layer, l) => {
     const rows = Math.ceil(layer.width / columns[l]), h = Math.min(18, height / rows), w = cellWidth[l];
     const y = top + (height - rows * h) / 2, middle = x + (columns[l] * w) / 2;
@@ -97,7 +112,7 @@ function layOut() {
     const [first] = layer.name.split(";"); // TFLite joins the names of all that it fuses
     const short = first.length > NAME_LENGTH ? `…${first.slice(1 - NAME_LENGTH)}` : first;
     const place = `translate(${middle + (tight ? 3 : 0)} ${top - 8}) rotate(${tight ? -90 : -45})`;
-    const label = make(group, "text", { class: "layer-name", transform: place, tabindex: 0, role: "button" }, short);
+    const label = make(group, "text", { class: "layer-name", transform: place, tabindex: l ? -1 : 0, role: "button" }, short);
     make(label, "title", {}, layer.name);
     feet.push(middle);
     x += columns[l] * w + gap;
@@ -119,26 +134,33 @@ function paint() {
     rect.setAttribute("fill", fill);
     rect.classList.toggle("never", never);
   }));
-  for (const button of root.querySelectorAll("[data-shade]")) {
-    button.setAttribute("aria-pressed", button.dataset.shade === state.shade);
-  }
-  find(".criterion").disabled = state.shade === "faults";
+  const subject = `Showing ${data.name} (${countOf(data.inputs, "input")}). Each box is a neuron`;
+  const { criterion } = state;
+  find(".showing").textContent = state.shade === "faults" ? `${subject}, shaded by the faults in it that the set misses.` :
+    criterion ? `${subject}. Under ${criterion.name}, one obligation is that ${criterion.obligation}.` : `${subject}.`;
+  drawLegend(shade);
+}
+
+function drawLegend(shade) {
   const legend = find(".legend"), stops = shade.ramp.map((colour) => `rgb(${colour})`);
+  const key = (style, text) => {
+    const entry = make(legend, "span");
+    make(entry, "span", { class: "swatch", style: `background: ${style}` });
+    make(entry, "span", {}, text);
+  };
+  const used = (fill) => cells.some((layer) => layer.some(({ rect }) => rect.getAttribute("fill") === fill));
   legend.replaceChildren();
   if (shade.single) {
-    make(legend, "span", { class: "swatch", style: `background: ${stops.at(-1)}` });
-    make(legend, "span", {}, shade.single);
+    key(stops.at(-1), shade.single);
   } else {
-    make(legend, "span", {}, shade.ends[0]);
-    make(legend, "span", { class: "swatch ramp", style: `background: linear-gradient(90deg, ${stops})` });
-    make(legend, "span", {}, shade.ends[1]);
+    const entry = make(legend, "span");
+    make(entry, "span", {}, shade.ends[0]);
+    make(entry, "span", { class: "swatch ramp", style: `background: linear-gradient(90deg, ${stops})` });
+    make(entry, "span", {}, shade.ends[1]);
   }
-  make(legend, "span", { class: "swatch gap", style: `background: #fff${shade.alarm ? "; border-color: #b91c1c" : ""}` });
-  make(legend, "span", {}, shade.zero);
-  if (cells.some((layer, l) => layer.some((_, n) => shade.value(l, n) === null))) {
-    make(legend, "span", { class: "swatch gap", style: "background: #d5dae0" });
-    make(legend, "span", {}, shade.none);
-  }
+  if (used(UNTESTABLE)) key(UNTESTABLE, "has untestable faults, and none undetected");
+  key(`#fff${shade.alarm ? "; border-color: #b91c1c" : ""}`, shade.zero);
+  if (used(UNMEASURED)) key(UNMEASURED, shade.none);
 }
 
 // The links of one criterion that the page holds, narrowed to the open neuron or layer if there is one.
@@ -174,81 +196,24 @@ function drawLinks() {
       `${number(links.length)} of ${number(covered)} are drawn.`);
   }
   if (state.shade === "faults") {
-    const { overall, elsewhere } = data.faults;
-    sentences.push(`${number(overall[0])} of ${number(overall[1])} faults are undetected.`);
-    if (elsewhere[1]) {
-      sentences.push(`${number(elsewhere[1])} faults, ${number(elsewhere[0])} of them undetected, belong to no neuron that is drawn.`);
+    sentences.push(`The list has ${statusesOf((status) => status.overall)}.`);
+    if (data.faults.total.elsewhere) {
+      sentences.push(`Outside the neurons that are drawn it has ${statusesOf((status) => status.elsewhere)}.`);
     }
   }
-  sentences.push("Click a layer's name or a neuron for its figures, and the background to close them.");
   find(".caption").textContent = sentences.join(" ");
 }
 
 function refresh() {
   paint();
   drawLinks();
-  labels.forEach((label, l) => label.classList.toggle("open", l === state.layer));
+  labels.forEach((label, l) => {
+    label.classList.toggle("open", l === state.layer);
+    label.setAttribute("aria-expanded", l === state.layer);
+  });
   const box = state.neuron === null ? { x: 0, y: 0, width: 0, height: 0 } : cells[state.layer][state.neuron];
   for (const name of ["x", "y", "width", "height"]) marker.setAttribute(name, box[name]);
+  find(".details").hidden = state.layer === null;
   showLayer();
   showNeuron();
-}
-
-function update(change) {
-  Object.assign(state, change);
-  refresh();
-}
-
-function target(event) {
-  const layer = event.target.closest("[data-layer]"), neuron = event.target.dataset.neuron;
-  return { layer: layer && Number(layer.dataset.layer), neuron: neuron === undefined ? null : Number(neuron) };
-}
-
-// Whether the neurons differ enough to be worth a first look. Under nc:0 nearly every channel is always on.
-function varies(criterion) {
-  const hits = criterion.neurons.flatMap((table) => (table ? table[2] : []));
-  return sum(hits) < 0.85 * most(hits) * hits.length;
-}
-
-function start() {
-  state.criterion = data.criteria.find(varies) || data.criteria[0];
-  const pairwise = data.criteria.filter((criterion) => criterion.pairwise);
-  state.links = pairwise.find(({ links }) => links.some((part) => part.covered)) || pairwise[0] || null;
-  const menus = [[".criterion", data.criteria, "criterion"], [".links", [...pairwise, null], "links"]];
-  for (const [selector, choices, key] of menus) {
-    const menu = find(selector);
-    for (const one of choices) make(menu, "option", { value: one ? one.name : "" }, one ? `${one.name} (${one.title})` : "none");
-    menu.selectedIndex = choices.indexOf(state[key]);
-    menu.parentElement.hidden = !choices[0];
-    menu.addEventListener("change", () => update({ [key]: choices[menu.selectedIndex] }));
-  }
-  for (const button of root.querySelectorAll("[data-shade]")) {
-    button.addEventListener("click", () => update({ shade: button.dataset.shade }));
-  }
-  if (!data.faults) Object.assign(find('[data-shade="faults"]'), { disabled: true, title: "No faults were simulated: give --faults" });
-  svg.addEventListener("click", (event) => update(target(event)));
-  svg.addEventListener("keydown", (event) => {
-    if (event.key === "Enter") update(target(event));
-    if (event.key === "Escape") update({ layer: null, neuron: null });
-  });
-  svg.addEventListener("mouseover", (event) => {
-    const { layer, neuron } = target(event);
-    if (neuron === null) return;
-    const shade = shading(), figures = shade.value(layer, neuron) === null ? shade.none : shade.words(layer, neuron);
-    event.target.replaceChildren();
-    make(event.target, "title", {}, `${data.layers[layer].name}[${neuron}]: ${figures}`);
-  });
-  let laidOutFor;
-  const fit = () => {
-    if (laidOutFor === find(".canvas").clientWidth) return;
-    laidOutFor = find(".canvas").clientWidth;
-    layOut();
-    refresh();
-  };
-  find(".spread").addEventListener("change", () => {
-    layOut();
-    refresh();
-  });
-  window.addEventListener("resize", fit);
-  fit();
 }

@@ -2,7 +2,7 @@
 const LISTED = 40, PARTNERS = 8;
 
 function figuresTable(panel, headings, rows) {
-  const table = make(panel, "table"), head = make(table, "tr");
+  const table = make(make(panel, "div", { class: "scroll" }), "table"), head = make(table, "tr");
   headings.forEach((heading, at) => make(head, "th", at ? { class: "number" } : {}, heading));
   return rows.map((row) => {
     const line = make(table, "tr");
@@ -12,6 +12,14 @@ function figuresTable(panel, headings, rows) {
 
 const outOf = (part, whole) => `${number(part)} of ${number(whole)}`;
 const measuredIn = (l) => data.criteria.filter((criterion) => criterion.neurons[l]);
+
+function pickCell(n) {
+  const scrolled = find(".cells").scrollTop;
+  update({ neuron: n });
+  find(".cells").scrollTop = scrolled;
+  find(".cells").children[n].focus({ preventScroll: true });
+  find(".panels").scrollTop = 0;
+}
 
 function showLayer() {
   const panel = find(".layer-panel"), l = state.layer;
@@ -26,12 +34,8 @@ function showLayer() {
     const { fill, never, dark } = look(shade, l, n);
     const classes = `${never ? "never" : ""} ${n === state.neuron ? "open" : ""}`;
     const style = `background: ${fill}${dark ? "; color: #fff" : ""}`;
-    make(grid, "button", { type: "button", class: classes, style }, n).addEventListener("click", () => {
-      const scrolled = grid.scrollTop;
-      update({ neuron: n });
-      find(".cells").scrollTop = scrolled;
-      find(".cells").children[n].focus({ preventScroll: true });
-    });
+    const attributes = { type: "button", class: classes, style, tabindex: n === (state.neuron ?? 0) ? 0 : -1 };
+    make(grid, "button", attributes, n).addEventListener("click", () => pickCell(n));
   }
   const idle = (criterion) => criterion.neurons[l][0].flatMap((covered, n) => (covered ? [] : [n]));
   const rows = measuredIn(l).map((criterion) => {
@@ -45,7 +49,17 @@ function showLayer() {
     make(panel, "p", {}, `Never covered under ${state.criterion.name}: ${never.slice(0, LISTED).join(", ")}${rest}.`);
   }
   if (data.faults) {
-    make(panel, "p", {}, `Undetected faults: ${outOf(sum(data.faults.undetected[l]), sum(data.faults.total[l]))}.`);
+    make(panel, "p", {}, `This layer has ${statusesOf((status) => sum(status.neurons[l]))}.`);
+  }
+}
+
+function listFaults(panel, l, n) {
+  make(panel, "p", {}, `This neuron has ${statusesOf((status) => status.neurons[l][n])}.`);
+  const list = make(panel, "ul"), place = sum(data.layers.slice(0, l).map((one) => one.width)) + n;
+  for (const status of ["undetected", "untestable"]) {
+    const named = data.faults[status].named[place] || [], rest = data.faults[status].neurons[l][n] - named.length;
+    for (const fault of named) make(list, "li", {}, `${fault}: ${status}`);
+    if (named.length && rest) make(list, "li", {}, `and ${number(rest)} more ${status}`);
   }
 }
 
@@ -55,6 +69,7 @@ function showNeuron() {
   if (n === null) return;
   const layer = data.layers[l], criteria = measuredIn(l);
   make(panel, "h3", {}, `${layer.name}[${n}]`);
+  if (data.faults) listFaults(panel, l, n);
   if (layer.range) make(panel, "p", {}, `On the training set it runs from ${layer.range[0][n]} to ${layer.range[1][n]}.`);
   const rows = criteria.map(({ name, neurons }) => (
     [name, outOf(neurons[l][0][n], neurons[l][1][n]), number(neurons[l][2][n]), ""]));
@@ -66,14 +81,6 @@ function showNeuron() {
       make(bars, "span", { style: `height: ${count ? Math.max((100 * count) / top, 8) : 0}%`, title: number(count) });
     }
   });
-  if (data.faults) {
-    const missed = data.faults.undetected[l][n];
-    const named = data.faults.named[sum(data.layers.slice(0, l).map((one) => one.width)) + n] || [];
-    make(panel, "p", {}, `Undetected faults: ${outOf(missed, data.faults.total[l][n])}.`);
-    const list = make(panel, "ul");
-    for (const fault of named) make(list, "li", {}, fault);
-    if (named.length && missed > named.length) make(list, "li", {}, `and ${number(missed - named.length)} more`);
-  }
   const links = state.links ? chosenLinks().sort((p, q) => q.count - p.count).slice(0, PARTNERS) : [];
   if (links.length) {
     make(panel, "p", {}, `Its most often covered pairs under ${state.links.name}:`);

@@ -1,15 +1,15 @@
 """The drawing, as a user works it in headless Chromium."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 from atpg import structural
 from atpg.report.page import page as report_page
+from atpg.structural.drawing import DrawnSet, network_drawing
 from atpg.structural.fault_places import place_faults
 from atpg.structural.network import Network
 from faultsim import FaultList
+from tests.support.browser import PHONE, in_sight, overhang
 from tests.support.coverage_networks import (
     HAND_TEST,
     HAND_TRAIN,
@@ -42,42 +42,27 @@ def test_faults_belong_to_the_neuron_that_they_feed_or_follow():
     ]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    sync_api = pytest.importorskip("playwright.sync_api")
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("there is no chromium on PATH")
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
 @pytest.fixture
-def show(browser, tmp_path):
-    """Opens sections in an offline page, which must then raise no error and ask for no other file."""
-    context, problems = browser.new_context(offline=True), []
-
-    def open_page(*sections):
-        file, page = tmp_path / "report.html", context.new_page()
+def show(open_page, tmp_path):
+    def open_sections(*sections, **options):
+        file = tmp_path / "report.html"
         file.write_text(report_page(title="report", verdict="", sections=sections), encoding="utf-8")
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda request: request.url == file.as_uri() or problems.append(request.url))
-        page.goto(file.as_uri())
-        return page
+        return open_page(file, **options)
 
-    yield open_page
-    context.close()
-    assert not problems
+    return open_sections
 
 
-def hand_section(criteria="nc:0,kmnc:2,mcdc", name="a"):
+def hand_section(criteria="nc:0,kmnc:2,mcdc", name="a", untestable=None):
+    """Two sets: "all" misses the fault in neuron 2, and "one" those in 1 and 2."""
     simulator = simulator_of(hand_network(name))
-    result = structural.measure(simulator, HAND_TEST, criteria=criteria, train=HAND_TRAIN)
+    sets = [
+        DrawnSet(
+            title, structural.measure(simulator, x, criteria=criteria, train=HAND_TRAIN), np.arange(3) < n
+        )
+        for title, x, n in (("all", HAND_TEST, 2), ("one", HAND_TEST[:1], 1))
+    ]
     faults = FaultList.of(simulator.model, [(name, (n,), "stuck", 0) for n in range(3)])
-    return structural.network_section(
-        simulator.model, result, faults=faults, undetected=np.array([0, 0, 1], bool)
-    )
+    return network_drawing(sets, faults, untestable)
 
 
 def fills(page):
@@ -103,7 +88,7 @@ def test_shading_links_and_the_switch_to_faults(show):
     assert [fill == WHITE for fill in fills(page)] == [True, False, True, False, False]
     page.click("text=Undetected faults")
     assert [fill == WHITE for fill in fills(page)[:3]] == [True, True, False]
-    assert "1 of 3 faults are undetected" in page.inner_text(".caption")
+    assert "3 faults: 2 detected, 1 undetected" in page.inner_text(".caption")
 
 
 def test_a_layer_and_a_neuron_open_and_names_stay_text(show):
@@ -123,10 +108,102 @@ def test_a_layer_and_a_neuron_open_and_names_stay_text(show):
 
 def test_two_drawings_share_a_page_and_need_no_faults_or_criteria(show):
     simulator = simulator_of(hand_network())
-    bare = structural.network_section(
-        simulator.model, structural.measure(simulator, HAND_TEST, criteria="tknp")
-    )
+    bare = network_drawing([DrawnSet("bare", structural.measure(simulator, HAND_TEST, criteria="tknp"))])
     page = show(bare, hand_section("nc:0"))
     assert [button.is_disabled() for button in page.locator("[data-shade=faults]").all()] == [True, False]
     page.locator(".neuron").first.click()
     assert page.locator(".neuron-panel h3").all_inner_texts() == ["a[0]"]
+
+
+def test_an_untestable_fault_is_not_shown_as_detected(show):
+    page = show(hand_section(untestable=np.arange(3) == 2))
+    page.click("text=Undetected faults")
+    key = page.locator(".legend > span", has_text="untestable").locator(".swatch")
+    assert fills(page)[:2] == [WHITE, WHITE]
+    assert fills(page)[2] in key.get_attribute("style")
+    page.click("[data-layer='0'] [data-neuron='2']")
+    assert "1 fault: 1 untestable" in page.inner_text(".neuron-panel")
+    assert "a[2] stuck at 0: untestable" in page.inner_text(".neuron-panel")
+    assert "3 faults: 2 detected, 1 untestable." in page.inner_text(".caption")
+
+
+def test_the_drawing_names_its_set_and_switches_to_others(show):
+    hand, other = (
+        structural.measure(one, np.ones((1, *one.model.input_shape), np.float32), criteria="nc:0")
+        for one in map(simulator_of, (hand_network(), branched_network(0)))
+    )
+    page = show(hand_section(), network_drawing([DrawnSet("narrow", hand), DrawnSet("wide", other)]))
+    first, second = page.locator(".network").all()
+    assert "Showing all (4 inputs)" in first.locator(".showing").inner_text()
+    first.locator("[data-layer='0'] [data-neuron='1']").click()
+    first.locator("select.criterion").select_option("kmnc:2")
+    first.locator("select.set").select_option("one")
+    assert (
+        "Showing one (1 input). Each box is a neuron. Under kmnc:2" in first.locator(".showing").inner_text()
+    )
+    assert "a[1] stuck at 0: undetected" in first.locator(".neuron-panel").inner_text()
+    second.locator(".neuron").first.click()
+    second.locator("select.set").select_option("wide")
+    assert second.locator(".neuron").count() == other.network.neurons
+    assert second.locator(".details").is_hidden()
+
+
+def test_after_back_the_menus_name_what_is_drawn(show, tmp_path):
+    page = show(hand_section())
+    (tmp_path / "other.html").write_text("elsewhere")
+
+    def agree():
+        page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+        chosen = {menu: page.input_value(f"select.{menu}") for menu in ("set", "criterion", "links")}
+        text = page.inner_text(".network")
+        return all(
+            part.format(**chosen) in text
+            for part in ("Showing {set} ", "Under {criterion},", "{links} covers")
+        )
+
+    page.click("nav a")
+    page.select_option("select.criterion", "ss")
+    page.select_option("select.links", "vv")
+    page.go_back()
+    assert agree()
+    page.select_option("select.criterion", "vs")
+    page.select_option("select.set", "one")
+    page.select_option("select.links", "sv")
+    page.goto((tmp_path / "other.html").as_uri())
+    page.go_back()
+    assert agree()
+
+
+def test_the_keyboard_opens_moves_and_closes(show):
+    page = show(hand_section())
+
+    def after(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+        return page.locator(".details h3").all_inner_texts()
+
+    page.focus("select.links")
+    assert after("Tab", "Space") == ["a"]
+    assert after("ArrowRight") == ["b"]
+    assert after("ArrowLeft", "ArrowDown") == ["a[0]", "a"]
+    assert after("ArrowDown", "ArrowDown", "ArrowDown") == ["a[2]", "a"]
+    assert after("ArrowRight") == ["b[1]", "b"]
+    assert after("ArrowUp") == ["b[0]", "b"]
+    assert after("Escape") == []
+    assert after("Enter") == ["b"]
+    page.click("[data-layer='0'] [data-neuron='1']")
+    assert after("ArrowUp") == ["a[0]", "a"]
+    page.click(".cells button:text-is('1')")
+    assert after("ArrowRight") == ["a[2]", "a"]
+    assert after("Escape") == []
+
+
+@pytest.mark.parametrize("size", [PHONE, (1280, 500)])
+def test_an_open_neuron_is_in_sight_and_does_not_widen_the_page(show, size):
+    page = show(hand_section(name="a_long_name/" * 12), size=size)
+    page.click("[data-layer='0'] [data-neuron='2']")
+    assert in_sight(page, ".neuron-panel h3") and overhang(page) == 0
+    marker, panels = (page.locator(part).bounding_box() for part in (".marker", ".details"))
+    assert 0 <= marker["y"] <= panels["y"] - marker["height"]
+    page.click(".close")
+    assert page.is_hidden(".details")

@@ -1,0 +1,37 @@
+"""Which faults a list holds, in words that a newcomer can read."""
+
+from collections.abc import Mapping
+
+from faultsim.faults.describe import fault_table
+from faultsim.faults.fault_list import FaultList
+
+_MOST_KINDS = 3
+_MEANINGS = {
+    "stuck-at": "A stuck-at fault holds a value fixed, whatever the input.",
+    "bit flip": "A bit flip inverts one bit of a stored value.",
+    "bit stuck": "A stuck bit holds one bit of a stored value fixed.",
+    "multiple": "A multiple fault changes several values at once.",
+}
+
+
+def kind_counts(faults: FaultList) -> dict[str, int]:
+    return {str(kind): int(count) for kind, count in fault_table(faults)["kind"].value_counts().items()}
+
+
+def kinds_in_words(counts: Mapping[str, int]) -> str:
+    """Such as "96 neuron stuck-at faults and 1 weight bit flip", with the commonest kind first."""
+    ranked = sorted(counts.items(), key=lambda item: -item[1])
+    words = [f"{count:,} {noun(kind)}{'s' * (count != 1)}" for kind, count in ranked[:_MOST_KINDS]]
+    if rest := sum(count for _, count in ranked[_MOST_KINDS:]):
+        words.append(f"{rest:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "No faults"
+
+
+def meanings(counts: Mapping[str, int]) -> str:
+    """A sentence for each effect that these kinds have."""
+    return " ".join(text for effect, text in _MEANINGS.items() if any(effect in kind for kind in counts))
+
+
+def noun(kind: str) -> str:
+    """What one fault of this kind is called."""
+    return kind if kind.endswith("bit flip") else f"{kind.replace('stuck at ', 'stuck-at-')} fault"

@@ -1,0 +1,20 @@
+"""What a reader of a page can see, in the Chromium that the `open_page` fixture drives."""
+
+DESK, PHONE = (1280, 720), (390, 844)
+
+
+def overhang(page):
+    """By how many pixels the page is wider than the screen."""
+    return page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth")
+
+
+def in_sight(page, selector):
+    """Whether the whole of the first such element is on the screen, with nothing over its middle."""
+    return page.locator(selector).first.evaluate(
+        """(element) => {
+          const { left, top, right, bottom } = element.getBoundingClientRect();
+          const over = document.elementFromPoint((left + right) / 2, (top + bottom) / 2);
+          const inside = left >= 0 && top >= 0 && right <= innerWidth && bottom <= innerHeight;
+          return inside && element.contains(over);
+        }"""
+    )
