@@ -1,26 +1,47 @@
-"""The types that tensors are stored in, and their bits."""
+"""The types that tensors are stored in, and their bits.
+
+An integer may have any width up to 32 bits, such as "int2". Arrays hold it in the next wider type of numpy.
+"""
+
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from faultsim.base.arrays import Array
 
+_INTEGERS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in range(1, 33)} | {"int64": 64}
+
 STORED = {
     "float32": np.dtype(np.float32),
     "float64": np.dtype(np.float64),
     "float16": np.dtype(np.float16),
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
-    **{name: np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "int64")},
+    **{
+        name: np.dtype(f"{name[0]}{next(size for size in (1, 2, 4, 8) if 8 * size >= bits)}")
+        for name, bits in _INTEGERS.items()
+    },
 }
 
 
 def bit_width(dtype: str) -> int:
-    return STORED[dtype].itemsize * 8
+    return _INTEGERS.get(dtype) or STORED[dtype].itemsize * 8
+
+
+def is_narrow(dtype: str) -> bool:
+    """Whether the type has fewer bits than the arrays that hold it."""
+    return dtype in STORED and STORED[dtype].name != dtype
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
-    info = np.iinfo(STORED[dtype])
-    return int(info.min), int(info.max)
+    count = 1 << _INTEGERS[dtype]
+    return (0, count - 1) if dtype[0] == "u" else (-count // 2, count // 2 - 1)
+
+
+def wrapped(values: Any, dtype: str) -> Any:
+    """The numbers that the low bits of `values`, an array or a tensor of int64, stand for in this type."""
+    low, high = integer_range(dtype)
+    return ((values - low) & (high - low)) + low
 
 
 def as_bits(values: Array) -> Array:

@@ -27,7 +27,9 @@ def to_bytes(graph: Graph) -> bytes:
             return {"items": [[key, plain(item)] for key, item in value.items()]}
         return [plain(item) for item in value] if isinstance(value, tuple | list) else value
 
-    return pack_archive(_KIND, _VERSION, {"graph": plain(asdict(graph))}, arrays)
+    fields = asdict(graph)
+    del fields["aliases"]  # a model's id is the hash of these bytes, and must not depend on them
+    return pack_archive(_KIND, _VERSION, {"graph": plain(fields)}, arrays)
 
 
 def from_bytes(data: bytes) -> Graph:
@@ -84,6 +86,7 @@ def _checked(graph: Graph) -> Graph:
     )
     for weight in graph.weights.values():
         weight.decode(weight.values)
+        require(dtypes.STORED[weight.dtype] == weight.values.dtype, "a weight has the wrong type")
     builder, nodes = GraphBuilder(), []
     builder.tensors[graph.input] = graph.tensors[graph.input]
     for node in graph.nodes:

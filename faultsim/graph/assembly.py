@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from faultsim.base import limits
+from faultsim.base import dtypes, limits
 from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.parts import Graph, Layer, Node, Param, Port, Quant, Tensor, Weight
 
 _TRANSPARENT = ("reshape", "quantize", "dequantize")
+_MIXING = ("conv", "dense", "matmul", "pool", "reduce", "take")  # a result need not have its input's layout
 
 
 class Assembly:
@@ -22,6 +23,8 @@ class Assembly:
         self.tensors: dict[str, Tensor] = {}
         self.weights: dict[str, Weight] = {}
         self.layers: list[Layer] = []
+        self.aliases: dict[str, str] = {}
+        self._labels: dict[str, str] = {}
         self._nodes: dict[str, Node] = {}
         self._constants: set[str] = set()
         self._site_names: dict[str, str] = {}
@@ -99,17 +102,24 @@ class Assembly:
         span = None if bounds is None else (float(bounds[0]), float(bounds[1]))
         self.tensors[x] = replace(self.tensors[x], bounds=span, pre_activation=pre)
 
+    def mark_label(self, x: str, scores: str) -> None:
+        """Say that `x` is the position of the largest of `scores`."""
+        self._labels[x] = scores
+
     def finish(
         self, outputs: Mapping[str, str], *, classifier: bool | None = None, keyed_outputs: bool = False
     ) -> Graph:
         """The graph of `outputs`: tensors in the file's layout, by port name. Unused parts are dropped.
 
-        Unless told, one vector of several scores or a final sigmoid on one score makes a classifier,
-        but not when the output is as large as the input, as in an autoencoder.
+        Unless told, a label, a final softmax or a final sigmoid on one score makes a classifier. So does one
+        vector of several scores, but not when it is as large as the input, as in an autoencoder.
         """
         if not outputs or all(self.is_constant(x) for x in outputs.values()):
             raise ModelError("no output of the model depends on its input")
-        ports = tuple(Port(name, self.shape(x), self.tensors[x].dtype) for name, x in outputs.items())
+        ports = tuple(
+            Port(name, self.shape(x), dtypes.STORED[self.tensors[x].dtype].name)
+            for name, x in outputs.items()
+        )
         if len(outputs) == 1:
             (output,) = outputs.values()
             scores = self._scores(output)
@@ -117,9 +127,8 @@ class Assembly:
             flat = tuple(self._add("reshape", (x,), (self.tensors[x].size,)) for x in outputs.values())
             output = scores = self._add("concat", flat, (sum(p.size for p in ports),), attrs={"axis": 0})
         if classifier is None:
-            size = ports[0].size
-            vector = len(ports) == 1 and size == max(ports[0].shape, default=1)
-            classifier = vector and (scores != output or size not in (1, self.tensors[self._input].size))
+            several = len(ports) == 1 and ports[0].size not in (1, self.tensors[self._input].size)
+            classifier = scores != output or (several and self._counts_classes(output))
         self.mark_activation(output, None)
         whole = Graph(
             self.tensors,
@@ -133,12 +142,15 @@ class Assembly:
             classifier,
             tuple(self.layers),
             keyed_outputs,
+            aliases=self.aliases,
         )
         return _renamed(whole, self._site_names)
 
     def _scores(self, output: str) -> str:
         node = self._nodes.get(output)
         while node and node.op in _TRANSPARENT:
+            if node.output in self._labels:
+                return self._scores(self._labels[node.output])
             node = self._nodes.get(node.inputs[0])
         if node is None:
             return output
@@ -150,6 +162,22 @@ class Assembly:
             return output
         self.mark_activation(node.output, None)
         return node.inputs[0]
+
+    def _counts_classes(self, output: str) -> bool:
+        """Whether a tensor is one vector of neurons, and not a flattened map or a value for each position."""
+        pending, seen = [output], set()
+        while pending:
+            x = pending.pop()
+            tensor, node = self.tensors[x], self._nodes.get(x)
+            if tensor.size != max(tensor.shape, default=1):
+                return False
+            if node and node.op in ("conv", "dense"):
+                if tensor.size != tensor.shape[0 if node.op == "conv" else -1]:
+                    return False
+            elif node and node.op not in _MIXING and x not in seen:
+                pending += [one for one in node.inputs if not self.is_constant(one)]
+            seen.add(x)
+        return True
 
     def _declare(self, tensor: Tensor) -> str:
         if min(tensor.shape, default=1) < 1:
@@ -216,6 +244,7 @@ def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
         tensors=tensors,
         weights=weights,
         nodes=tuple(replace(n, inputs=tuple(map(rename, n.inputs)), output=rename(n.output)) for n in nodes),
+        aliases={alias: name for alias, name in graph.aliases.items() if name in weights},
         input=rename(graph.input),
         output=rename(graph.output),
         scores=rename(graph.scores),

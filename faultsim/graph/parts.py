@@ -11,15 +11,20 @@ from typing import Any
 
 import numpy as np
 
+from faultsim.base import dtypes
 from faultsim.base.arrays import Array, Shape
 
 
 @dataclass(frozen=True)
 class Quant:
-    """real = (stored - zero) * scale. Both arrays broadcast against the weight."""
+    """real = (stored - zero) * scale. Both arrays broadcast against the weight.
+
+    dtype: the stored type, where it has fewer bits than the weight's array, such as "int4".
+    """
 
     scale: Array
     zero: Array
+    dtype: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,19 @@ class Weight:
     quant: Quant | None = None
     site: bool = True
 
+    @property
+    def dtype(self) -> str:
+        """The stored type, which numbers the bits."""
+        return (self.quant and self.quant.dtype) or self.values.dtype.name
+
     def decode(self, stored: Array, *, integer: bool = False, at: Array | None = None) -> Array:
         """What an operator computes with, as float64, for `stored` values of this weight.
 
         `stored` ends with the weight's axes or, with `at`, holds the elements at those flat positions.
         An integer operator gets `stored - zero`, and a float one gets the real number.
         """
+        if self.quant and self.quant.dtype:  # its top bit is the sign, wherever the array has its own
+            stored = dtypes.wrapped(stored.astype(np.int64), self.quant.dtype)
         with np.errstate(invalid="ignore"):  # a flipped bit can make a signalling NaN
             values = stored.astype(np.float64)
         if self.quant is None:
@@ -140,6 +152,7 @@ class Graph:
     scores: the output before a final softmax or, for a single logit, a final sigmoid.
     layers: the file's own list of layers, for formats that have one.
     keyed_outputs: several outputs come as a dict, not as a tuple.
+    aliases: the further names that the file has for a weight, each with the name of its site.
     """
 
     tensors: Mapping[str, Tensor]
@@ -153,6 +166,7 @@ class Graph:
     classifier: bool
     layers: tuple[Layer, ...] = ()
     keyed_outputs: bool = False
+    aliases: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     def is_integer(self, node: Node) -> bool:
         """Whether the node computes on stored integers, its weights too."""

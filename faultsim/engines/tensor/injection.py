@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.engines import edits
 from faultsim.faults.fault_list import FaultList
@@ -57,15 +58,17 @@ class Injection:
         row, position = edits.elements(rows, tensor.file_shape)
         fault, position = owners[row], edits.graph_positions(tensor, position)
         keep, toggle = (part[row].view(f"i{part.itemsize}") for part in edits.masks(rows, tensor.dtype))
-        flat, stored = x.reshape(self.faults, -1, tensor.size).clone(), getattr(torch, tensor.dtype)
-        single = (np.diff(owners) > 0).all()
+        flat = x.reshape(self.faults, -1, tensor.size).clone()
+        stored = getattr(torch, dtypes.STORED[tensor.dtype].name)
+        single, narrow = (np.diff(owners) > 0).all(), dtypes.is_narrow(tensor.dtype)
         for turn in [np.arange(len(row))] if single else edits.turns(fault * tensor.size + position):
             faults, places, keeps, toggles = (
                 torch.tensor(part[turn], device=x.device) for part in (fault, position, keep, toggle)
             )
             old = flat[faults, :, places]
             bits = (old.detach().round() if tensor.integer else old.detach()).to(stored).view(keeps.dtype)
-            new = (bits & keeps[:, None] ^ toggles[:, None]).view(stored).to(x.dtype)
+            new = (bits & keeps[:, None] ^ toggles[:, None]).view(stored)
+            new = (dtypes.wrapped(new.long(), tensor.dtype) if narrow else new).to(x.dtype)
             if x.requires_grad:
                 new = new + torch.nan_to_num(old - old.detach(), nan=0.0) * (keeps != 0)[:, None]
             flat[faults, :, places] = new

@@ -38,6 +38,10 @@ def shrink(x: Value, width: float, bias: float) -> Value:
     return _marked(binary(moved, compare(unary(x, "abs"), width, "gt"), "mask"), x)
 
 
+def softsign(x: Value) -> Value:
+    return binary(x, binary(unary(x, "abs"), 1.0, "add"), "div")
+
+
 def swish(x: Value, alpha: float) -> Value:
     return _marked(binary(x, unary(binary(x, alpha, "mul"), "sigmoid"), "mul"), x, -0.2785 / alpha)
 

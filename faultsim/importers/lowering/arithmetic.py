@@ -98,6 +98,8 @@ def where(condition: Value, x: Value, y: Value) -> Value:
         arrays = [one.numbers() for one in (condition, x, y)]
         condition.net.spend(movement.broadcast_shape(*(array.shape for array in arrays)))
         return condition.net.plain(np.where(*arrays))
+    if x.floating or y.floating:  # masked, a constant varies too, and its type would count as much
+        x, y = (replace(one, dtype=promoted([x, y])) if one.plain else one for one in (x, y))
     return binary(binary(x, condition, "mask"), binary(y, invert(condition), "mask"), "add")
 
 

@@ -111,6 +111,15 @@ def _recognise(value: Value) -> None:
                 return
 
 
+def neurons(value: Value, bounds: tuple[float, float]) -> Value:
+    """A copy that counts as an activation function's output, with a neuron for each place on its last axis."""
+    builder = value.net.builder
+    tensor = builder.reshape(value.emit(), value.own_shape)
+    builder.mark_activation(tensor, bounds)
+    value.net.set_channel_axis(tensor, len(value.own_shape) - 1)
+    return replace(value, tensor=tensor)
+
+
 def mark(value: Value, bounds: tuple[float, float], root: str) -> None:
     """Make `value` the output of an activation function of the tensor `root`."""
     builder, tensor = value.net.builder, value.emit()

@@ -136,7 +136,10 @@ def rms_norm(x: Value, axes: Sequence[int], scale: Value | None, *, eps: float) 
 def attention(
     query: Value, key: Value, value: Value, mask: Value | None, *, causal: bool, scale: float | None
 ) -> Value:
-    """Scaled dot-product attention on [..., heads, length, width]. A boolean mask says what may be seen."""
+    """Scaled dot-product attention on [..., heads, length, width]. A boolean mask says what may be seen.
+
+    A query that may see nothing gives 0.
+    """
     net = query.net
     if query.rank > 3 and 1 < key.shape[-3] < query.shape[-3]:  # a group of heads shares each key
         heads = movement.positions(query, -3) // (query.shape[-3] // key.shape[-3])
@@ -147,8 +150,15 @@ def attention(
     if causal:
         net.spend(scores.shape[-2:])
         masks.append(net.plain(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool)))
-    for one in masks:
-        if one.dtype == "bool":
-            one = arithmetic.where(one, *(net.plain(np.array(end, np.float32)) for end in (0, -INF)))
-        scores = binary(scores, one, "add")
-    return matmul(arithmetic.softmax(scores, -1), value)
+    ends = [net.plain(np.array(end, scores.dtype)) for end in (0, -INF)]
+    biases = [arithmetic.where(one, *ends) if one.dtype == "bool" else one for one in masks]
+    bias = binary(biases[0], biases[1], "add") if len(biases) > 1 else next(iter(biases), None)
+    return matmul(_masked_softmax(scores, bias), value)
+
+
+def _masked_softmax(scores: Value, bias: Value | None) -> Value:
+    if bias is None or (bias.array is not None and (np.atleast_1d(bias.array) > -INF).any(axis=-1).all()):
+        return arithmetic.softmax(affine(scores, None, bias), -1)
+    largest = arithmetic.reduce(movement.with_rank(bias, scores.rank), "max", [-1], keepdims=True)
+    sees = arithmetic.compare(largest, -INF, "gt")
+    return binary(arithmetic.softmax(affine(scores, None, binary(bias, sees, "mask")), -1), sees, "mask")

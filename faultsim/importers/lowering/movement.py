@@ -181,9 +181,12 @@ def pad(x: Value, axis: int, before: int, after: int, *, mode: str = "constant",
     require(mode in ("constant", "reflect", "edge", "wrap"), f"the padding mode {mode!r} is not supported")
     size = x.shape[x.axis(axis)]
     x.net.spend([size + abs(before) + abs(after)])
-    kept, widths = np.arange(size)[max(-before, 0) : size + min(after, 0)], (max(before, 0), max(after, 0))
-    if mode == "constant":
-        return take(x, axis, np.pad(kept, widths, constant_values=-1), fill=fill)
+    require(size + before + after >= 0, f"the pads {before} and {after} crop more than the length {size}")
+    if mode == "constant":  # a crop that passes the axis's end goes on into the other end's padding
+        places = np.arange(-before, size + after)
+        return take(x, axis, np.where((places >= 0) & (places < size), places, -1), fill=fill)
+    kept, widths = np.arange(max(-before, 0), size + min(after, 0)), (max(before, 0), max(after, 0))
+    require(len(kept) > 0, f"the pads {before} and {after} leave nothing of the length {size} to repeat")
     return take(x, axis, np.pad(kept, widths, mode))  # type: ignore[call-overload]
 
 

@@ -167,7 +167,8 @@ class Lowering:
 
     def inputs(self, ports: Sequence[Port], *, batched: bool = True) -> list[Value]:
         for port in ports:
-            require(port.dtype in dtypes.STORED, f"the input {port.name!r} has the type {port.dtype}")
+            usual = port.dtype in dtypes.STORED and not dtypes.is_narrow(port.dtype)
+            require(usual, f"the input {port.name!r} has the type {port.dtype}")
             _check_name(port.name)
         limits.check(sum(port.size for port in ports), limits.ACTIVATION_ELEMENTS, "elements in one pattern")
         lead, batch = ((self.size,), Batch(0)) if batched else ((), None)

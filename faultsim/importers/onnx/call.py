@@ -1,6 +1,6 @@
 """One node of the file, as an operator's lowering sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,3 +48,7 @@ class Call:
         """Likewise, for one number."""
         value = self.optional(position)
         return float(self.get(name, default) if value is None else value.numbers().item())
+
+
+Operator = Callable[[Call], Value | list[Value]]
+"""A list is one value for each output, unless the operator puts out a sequence."""

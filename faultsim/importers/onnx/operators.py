@@ -10,9 +10,8 @@ from faultsim.importers.lowering import activations, arithmetic, layers, movemen
 from faultsim.importers.lowering.arithmetic import binary, unary
 from faultsim.importers.lowering.einsum import einsum
 from faultsim.importers.lowering.values import Value
-from faultsim.importers.onnx import shapes
-from faultsim.importers.onnx.call import Call
-from faultsim.importers.onnx.shapes import Operator
+from faultsim.importers.onnx import recurrent, shapes
+from faultsim.importers.onnx.call import Call, Operator
 
 
 def _window(call: Call, kernel: list[int]) -> windows.Window:
@@ -156,6 +155,7 @@ _RELATIONS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "l
 
 OPERATORS: dict[str, Operator] = {
     **shapes.OPERATORS,
+    **recurrent.OPERATORS,
     **{name: _function(name.lower()) for name in (*_FUNCTIONS, "Sigmoid", "Softplus", "Tanh")},
     **{name: _combination(name.lower()) for name in ("Add", "Div", "Max", "Min", "Mul", "Pow", "Sub")},
     **{name: _comparison(relation) for name, relation in _RELATIONS.items()},
@@ -212,7 +212,7 @@ OPERATORS: dict[str, Operator] = {
     ),
     "Shrink": lambda c: activations.shrink(c[0], c.get("lambd", 0.5), c.get("bias", 0.0)),
     "Softmax": lambda c: _softmax(c, log=False),
-    "Softsign": lambda c: binary(c[0], binary(unary(c[0], "abs"), 1.0, "add"), "div"),
+    "Softsign": lambda c: activations.softsign(c[0]),
     "Sum": _combination("add"),
     "Swish": lambda c: activations.swish(c[0], c.get("alpha", 1.0)),
     "ThresholdedRelu": lambda c: activations.threshold(c[0], c.get("alpha", 1.0), 0.0),

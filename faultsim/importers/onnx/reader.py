@@ -156,7 +156,7 @@ class _Walk:
             return [self._net.weight(name, x.array) if x.param and x.array is not None else x]
         special = {QUANTIZE: self._quantization.quantize, DEQUANTIZE: self._quantization.dequantize}
         result = (special.get(kind) or OPERATORS[kind])(call)
-        return result if isinstance(result, list) and kind == "Split" else [result]
+        return result if isinstance(result, list) and kind != "SplitToSequence" else [result]
 
     def _is_copy(self, node: onnx.NodeProto) -> bool:
         """Whether an Identity is a parameter of its own, which torch stored once as it equals another.

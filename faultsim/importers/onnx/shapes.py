@@ -11,9 +11,7 @@ from faultsim.graph.builder import require
 from faultsim.importers.lowering import arithmetic, indexing, movement, windows
 from faultsim.importers.lowering.values import Value
 from faultsim.importers.onnx import proto
-from faultsim.importers.onnx.call import Call
-
-Operator = Callable[[Call], Value | list[Value]]
+from faultsim.importers.onnx.call import Call, Operator
 
 
 def _constant(call: Call) -> Value:

@@ -1,0 +1,100 @@
+"""ONNX's RNN, LSTM and GRU: their layouts, directions and activation functions."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+from faultsim.graph.builder import INF, require
+from faultsim.importers.lowering import activations, arithmetic, functions, movement, recurrent
+from faultsim.importers.lowering.arithmetic import binary, unary
+from faultsim.importers.lowering.recurrent import Cell, Function
+from faultsim.importers.lowering.values import Value
+from faultsim.importers.onnx.call import Call, Operator
+
+# Each function, with the defaults of the numbers that it takes: alpha, then beta.
+_FUNCTIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
+    "affine": (lambda x, a, b: binary(binary(x, a, "mul"), b, "add"), (1.0, 0.0)),
+    "elu": (lambda x, a: unary(x, "elu", a, 1.0), (1.0,)),
+    "hardsigmoid": (lambda x, a, b: unary(x, "hard_sigmoid", a, b), (0.2, 0.5)),
+    "leakyrelu": (lambda x, a: unary(x, "leaky_relu", a), (0.01,)),
+    "relu": (lambda x: arithmetic.clip(x, 0.0, None), ()),
+    "scaledtanh": (lambda x, a, b: binary(unary(binary(x, b, "mul"), "tanh"), a, "mul"), (1.0, 1.0)),
+    "sigmoid": (recurrent.sigmoid, ()),
+    "softplus": (lambda x: unary(x, "softplus"), ()),
+    "softsign": (activations.softsign, ()),
+    "tanh": (recurrent.tanh, ()),
+    "thresholdedrelu": (lambda x, a: activations.threshold(x, a, 0.0), (1.0,)),
+}
+_USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+def _layer(call: Call) -> list[Value]:
+    kind, batch_first = call.node.op_type, bool(call.get("layout"))
+    directions, usual = _DIRECTIONS[call.get("direction", "forward")], _USUAL[kind]
+    x, lengths = movement.swap(call[0], 0, 1) if batch_first else call[0], call.optional(4)
+    require(
+        lengths is None or (not lengths.varies and set(lengths.integers()) == {x.shape[0]}),
+        "every sequence must have the full length",
+    )
+    require(call[1].shape[0] == len(directions), f"its weights {call[1].shape} do not match its direction")
+    names = [name.decode().lower() for name in call.get("activations", ())] or usual * len(directions)
+    require(len(names) >= len(usual) * len(directions), f"it has too few activation functions: {names}")
+    chosen, results = _functions(call, names), []
+    for number, backwards in enumerate(directions):
+        own = [next(chosen) for _ in usual]
+        # The clip is of the sums that the gates and the candidate take, not of an LSTM's cell state.
+        own[:2] = [functools.partial(_clipped, one, call.get("clip")) for one in own[:2]]
+        results.append(_direction(call, x, number, backwards, own))
+    sequence, *states = (
+        movement.concat([movement.unsqueeze(one, [one.rank - 2]) for one in parts], parts[0].rank - 2)
+        for parts in zip(*results, strict=True)
+    )
+    if batch_first:
+        sequence = movement.transpose(sequence, (2, 0, 1, 3))
+        states = [movement.swap(one, 0, 1) for one in states]
+    bounded = set(names) <= {"sigmoid", "hardsigmoid", "tanh", "softsign"}
+    bounds = (-1.0, 1.0) if bounded else (0.0 if set(names) == {"relu"} else -INF, INF)
+    return [functions.neurons(sequence, bounds), functions.neurons(states[0], bounds), *states[1:]]
+
+
+def _direction(call: Call, x: Value, number: int, backwards: bool, own: Sequence[Function]) -> list[Value]:
+    def part(position: int, axis: int = 0) -> Value | None:
+        whole = call.optional(position)
+        return whole and movement.squeeze(movement.cut(whole, axis, slice(number, number + 1)), [axis])
+
+    def pieces(whole: Value | None, count: int) -> list[Value]:
+        return movement.chunks(whole, 0, whole.size // count) if whole else []
+
+    bias, recurrent_bias = pieces(part(3), 2) or (None, None)
+    initial = [part(position, call.get("layout", 0)) for position in (5, 6)]
+    cell = Cell(part(1) or call[1], part(2) or call[2], bias, recurrent_bias, initial, backwards)
+    if call.node.op_type == "RNN":
+        return recurrent.rnn(x, cell, function=own[0])
+    if call.node.op_type == "GRU":
+        return recurrent.gru(x, cell, reset_after=bool(call.get("linear_before_reset")), functions=own)
+    peepholes = pieces(part(7), 3)  # input, output, forget
+    return recurrent.lstm(
+        x,
+        cell,
+        order="iofc",
+        functions=own,
+        peepholes=peepholes[:1] + peepholes[:0:-1],
+        coupled=bool(call.get("input_forget")),
+    )
+
+
+def _functions(call: Call, names: Sequence[str]) -> Iterator[Function]:
+    """Each takes its own numbers from the front of the node's lists."""
+    given = [iter(call.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
+    for name in names:
+        require(name in _FUNCTIONS, f"the activation function {name!r} is not supported")
+        function, defaults = _FUNCTIONS[name]
+        numbers = [next(source, default) for source, default in zip(given, defaults, strict=False)]
+        yield functools.partial(function, **dict(zip("ab", numbers, strict=False)))
+
+
+def _clipped(function: Function, reach: float | None, x: Value) -> Value:
+    return function(arithmetic.clip(x, -reach, reach) if reach else x)
+
+
+OPERATORS: dict[str, Operator] = dict.fromkeys(_USUAL, _layer)
