@@ -33,7 +33,7 @@ UNARY: dict[str, Callable[[Array, float, float], Array]] = {
     "neg": lambda x, *_: -x,
     **{
         name: lambda x, _a, _b, name=name: getattr(np, name)(x)
-        for name in ("tanh", "sign", "abs", "exp", "log", "sqrt", "round", "floor")
+        for name in ("tanh", "sign", "abs", "exp", "log", "sqrt", "round", "floor", "sin", "cos")
     },
 }
 
@@ -112,7 +112,7 @@ def _recognise(value: Value) -> None:
 
 
 def neurons(value: Value, bounds: tuple[float, float]) -> Value:
-    """A copy that counts as an activation function's output, with a neuron for each place on its last axis."""
+    """A copy that counts as an activation function's output, with its neurons along the last axis."""
     builder = value.net.builder
     tensor = builder.reshape(value.emit(), value.own_shape)
     builder.mark_activation(tensor, bounds)

@@ -150,7 +150,7 @@ def _lp_normalization(call: Call) -> Value:
     return binary(binary(call[0], length, "div"), length, "mask")
 
 
-_FUNCTIONS = ("Abs", "Erf", "Exp", "Floor", "Log", "Neg", "Round", "Sign", "Sqrt")
+_FUNCTIONS = ("Abs", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Round", "Sign", "Sin", "Sqrt")
 _RELATIONS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt", "LessOrEqual": "le"}
 
 OPERATORS: dict[str, Operator] = {

@@ -177,7 +177,6 @@ OPERATORS: dict[str, Operator] = {
     "Concat": lambda c: movement.concat(c.inputs, c.get("axis")),
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
-    "Cos": _folded(np.cos),
     "DepthToSpace": lambda c: windows.depth_to_space(
         c[0], c.get("blocksize"), channels_first=c.get("mode") == "CRD"
     ),
@@ -197,7 +196,6 @@ OPERATORS: dict[str, Operator] = {
     "ScatterND": _scatter_nd,
     "SequenceAt": lambda c: c.inputs[0][c[1].integers()[0]],
     "Shape": lambda c: c.net.plain(np.array(c[0].shape[c.get("start") : c.get("end")], np.int64)),
-    "Sin": _folded(np.sin),
     "Size": lambda c: c.net.plain(np.array(c[0].size, np.int64)),
     "Slice": _slice,
     "SpaceToDepth": lambda c: windows.space_to_depth(

@@ -15,7 +15,7 @@ from faultsim_proto.v1.common_pb2 import DataType, Tensor
 
 CHUNK_BYTES = 2**20
 _MOST_AXES = 16
-_NUMBERS = {name: DataType.Value(name.upper()) for name in dtypes.STORED if name.upper() in DataType.keys()}
+_NUMBERS = {name.lower(): number for name, number in DataType.items() if name.lower() in dtypes.STORED}
 _NAMES = {number: name for name, number in _NUMBERS.items()}
 
 M = TypeVar("M", bound=Message)
