@@ -49,7 +49,12 @@ def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
 def write_file(path: PathLike, content: bytes | str) -> None:
     """Write a whole file atomically. Text is UTF-8."""
     with atomic_write(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+def as_text(name: str) -> str:
+    r"""A file's name or a command's word that can be printed: a byte that is not UTF-8 reads like \xe9."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def pack_archive(kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
