@@ -32,6 +32,7 @@ SUFFIXES = {
     ".h5": "keras",
     ".hdf5": "keras",
     ".keras": "keras",
+    ".json": "keras",
     ".nnet": "nnet",
     ".graph": "graph",
 }
@@ -51,7 +52,7 @@ def load_model(
 
     example_input: a batch of inputs, or the shape of one pattern; a tuple or a dict of them for several
         inputs. A torch module needs it, and so does an ONNX file that leaves sizes free.
-    weights: a state dict or a safetensors file, for a factory.
+    weights: a state dict or a safetensors file for a factory, or the weights of a Keras architecture in JSON.
     output: the name or the position of the one output to keep.
     runtime: what the device runs, which the model then computes as: "litert", "litert-default" or
         "tflite-micro" for a TFLite file, and "onnxruntime" for an ONNX file.
@@ -64,10 +65,13 @@ def load_model(
         from faultsim.importers.torch import build_module
 
         source = build_module(source, weights)
-    elif weights is not None:
-        raise ModelError("weights (--weights) go with a model that is given as package.module:factory")
+    elif weights is not None and not _is_architecture(source):
+        raise ModelError(
+            "weights (--weights) go with a model that is given as package.module:factory, "
+            "or as a Keras architecture in JSON"
+        )
     if isinstance(source, str | os.PathLike):
-        return _load_file(Path(source), example_input, output, runtime)
+        return _load_file(Path(source), weights, example_input, output, runtime)
     from faultsim.importers.torch import load_module
 
     return replace(load_module(source, example_input, output=output), import_check="the torch module")
@@ -84,7 +88,13 @@ def _is_factory(source: Any) -> bool:
     return bool(_FACTORY.fullmatch(source)) and Path(source).suffix.lower() not in SUFFIXES
 
 
-def _load_file(path: Path, example: Any, output: str | int | None, runtime: str | None) -> Model:
+def _is_architecture(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".json"
+
+
+def _load_file(
+    path: Path, weights: PathLike | None, example: Any, output: str | int | None, runtime: str | None
+) -> Model:
     data = _read(path)
     format = SUFFIXES[path.suffix.lower()]
     try:
@@ -93,6 +103,12 @@ def _load_file(path: Path, example: Any, output: str | int | None, runtime: str 
 
             data = prepare(data, path.parent, example=example, output=output)
             example = output = None
+        elif _is_architecture(path):
+            from faultsim.importers.keras import with_weights
+
+            if weights is None:
+                raise ModelError("a Keras architecture in JSON needs its weights (--weights), an .h5 file")
+            data = with_weights(data, _read(Path(weights), as_model=False))
         elif format == "tflite" and output is not None:
             from faultsim.importers.tflite import with_one_output
 
@@ -111,18 +127,19 @@ def _load_file(path: Path, example: Any, output: str | int | None, runtime: str 
     return Model.from_graph(graph, source=archive.to_bytes(graph), format="graph", name=path.stem)
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path, *, as_model: bool = True) -> bytes:
     suffix = path.suffix.lower()
     try:
         status = path.stat()
         require(stat.S_ISREG(status.st_mode), f"{path} is not a file")
         require(
-            suffix not in _PICKLES,
+            not as_model or suffix not in _PICKLES,
             f"{path} is not opened as a model, as a saved module can run code and a state dict has no "
             "layers: give package.module:factory with its weights (--weights), or export to ONNX",
         )
         require(
-            suffix in SUFFIXES, f"{path} is not a model file, whose name ends in one of {', '.join(SUFFIXES)}"
+            not as_model or suffix in SUFFIXES,
+            f"{path} is not a model file, whose name ends in one of {', '.join(SUFFIXES)}",
         )
         limits.check(status.st_size, limits.MODEL_BYTES, f"bytes in {path}")
         return path.read_bytes()

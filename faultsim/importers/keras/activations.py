@@ -1,11 +1,14 @@
 """Keras's activation functions, fused into a layer or as layers of their own."""
 
 import math
-from typing import Any
+from dataclasses import replace
+
+import numpy as np
 
 from faultsim.graph.builder import require
-from faultsim.importers.channels_last import ChannelsLastBuilder, Value
-from faultsim.importers.keras.call import Call
+from faultsim.importers.channels_last import Value
+from faultsim.importers.keras.call import Call, Lowering
+from faultsim.importers.keras.toolkits import is_builtin
 
 INF = math.inf
 
@@ -15,8 +18,10 @@ _UNARY = {
     "hard_tanh": ("clip", -1.0, 1.0),
     "leaky_relu": ("leaky_relu", 0.2, 0.0),
     "elu": ("elu", 1.0, 1.0),
+    "celu": ("elu", 1.0, 1.0),
     "selu": ("elu", 1.6732632423543772, 1.0507009873554805),
     "sigmoid": ("sigmoid", 0.0, 0.0),
+    "sparse_sigmoid": ("hard_sigmoid", 0.5, 0.5),
     "tanh": ("tanh", 0.0, 0.0),
     "softplus": ("softplus", 0.0, 0.0),
     "gelu": ("gelu", 0.0, 0.0),
@@ -29,67 +34,159 @@ _UNARY = {
 
 
 def activate(call: Call, x: Value) -> Value:
-    """Apply the layer's `activation` option."""
-    builder, name = call.builder, call.config.get("activation") or "linear"
-    if isinstance(name, dict):
-        name = f"{name.get('class_name')} {name.get('config')}"
-    if name == "linear":
-        return x
-    if name in ("softmax", "log_softmax"):
-        return Value(builder.softmax(builder.plain(x), log=name == "log_softmax"))
-    if name == "hard_sigmoid":
-        return builder.applied(x, name, 1 / 6 if call.version >= 3 else 0.2, 0.5)
-    if name == "softsign":
-        divisor = builder.combine(builder.applied(x, "abs"), builder.fixed(1), "add")
-        return _marked(builder, builder.combine(x, divisor, "div"), (-1, 1), x)
-    if name == "mish":
-        gate = builder.applied(builder.applied(x, "softplus"), "tanh")
-        return _marked(builder, builder.combine(x, gate, "mul"), (-0.309, INF), x)
-    require(name in _UNARY, f"the activation {name[:80]!r} is not supported")
-    return builder.applied(x, *_UNARY[name])
+    """Apply the layer's `activation` option: the name of a function, a function, or a layer."""
+    stated, call = call.config.get("activation") or "linear", replace(call, inputs=[x])
+    if isinstance(stated, dict):
+        kind, config = stated["class_name"], stated["config"]
+        known = is_builtin(stated) and (kind == "function" or kind in LAYERS)
+        require(
+            known, f"the activation {str(config if kind == 'function' else kind)[:80]!r} is not supported"
+        )
+        if kind != "function":
+            return LAYERS[kind](replace(call, config=config))
+        # Here the function of keras.ops differs from that of keras.activations.
+        if config == "gelu" and "ops" in stated.get("module", "") and call.writer.major >= 3:
+            return call.builder.applied(x, "gelu_tanh")
+        stated = config
+    if stated in _UNARY:
+        return call.builder.applied(x, *_UNARY[stated])
+    require(stated in _FUNCTIONS, f"the activation {stated[:80]!r} is not supported")
+    return _FUNCTIONS[stated](call)
 
 
-def relu(call: Call) -> Value:
-    builder, config = call.builder, call.config
-    top = INF if config.get("max_value") is None else _number(config["max_value"])
-    slope = _number(config.get("negative_slope", 0))
-    require(not _number(config.get("threshold", 0)), "a threshold is not supported")
-    if not slope:
-        return builder.applied(call.x, "clip", 0, top)
-    out = builder.applied(call.x, "leaky_relu", slope)
-    return (
-        out if top == INF else _marked(builder, builder.applied(out, "clip", -INF, top), (-INF, top), call.x)
-    )
-
-
-def leaky_relu(call: Call) -> Value:
-    slope = call.config.get("negative_slope", call.config.get("alpha", 0.3))
-    return call.builder.applied(call.x, "leaky_relu", _number(slope))
-
-
-def elu(call: Call) -> Value:
-    return call.builder.applied(call.x, "elu", _number(call.config.get("alpha", 1)), 1)
-
-
-def prelu(call: Call) -> Value:
-    builder = call.builder
-    slopes = builder.stored(builder.param(*call.weights({"alpha": True})["alpha"]))
-    return builder.prelu(call.x, slopes)
-
-
-def softmax(call: Call) -> Value:
-    axes = call.axes()
-    require(len(axes) == 1, "a softmax over several axes is not supported")
-    return Value(call.builder.softmax(call.builder.plain(call.x), axes[0]))
-
-
-def _marked(builder: ChannelsLastBuilder, out: Value, bounds: tuple[float, float], x: Value) -> Value:
-    builder.mark_activation(out.tensor, bounds, x.tensor)
+def _marked(call: Call, out: Value, low: float = -INF, high: float = INF) -> Value:
+    call.builder.mark_activation(out.tensor, (low, high), call.x.tensor)
     return out
 
 
-def _number(value: Any) -> float:
-    """Keras writes some numbers as wrapped numpy scalars."""
-    if isinstance(value, dict):
-        value = value.get("config", value)["value"]
-    return float(value)
+def _hard_sigmoid(call: Call) -> Value:
+    return call.builder.applied(call.x, "hard_sigmoid", 1 / 6 if call.writer.major >= 3 else 0.2, 0.5)
+
+
+def _softsign(call: Call) -> Value:
+    divisor = call.combine(call.builder.applied(call.x, "abs"), 1, "add")
+    return _marked(call, call.combine(call.x, divisor, "div"), -1, 1)
+
+
+def _mish(call: Call) -> Value:
+    gate = call.builder.applied(call.builder.applied(call.x, "softplus"), "tanh")
+    return _marked(call, call.combine(call.x, gate, "mul"), -0.309)
+
+
+def _log_sigmoid(call: Call) -> Value:
+    applied = call.builder.applied
+    return _marked(call, applied(applied(applied(call.x, "neg"), "softplus"), "neg"), high=0)
+
+
+def _squareplus(call: Call) -> Value:
+    root = call.builder.applied(call.combine(call.combine(call.x, call.x, "mul"), 4, "add"), "sqrt")
+    return _marked(call, call.combine(call.combine(call.x, root, "add"), 0.5, "mul"), 0)
+
+
+def _sparse_plus(call: Call) -> Value:
+    """0 up to -1, then a parabola, and x from 1 on."""
+    ramp = call.builder.applied(call.x, "hard_sigmoid", 0.5, 0.5)
+    beyond = call.combine(call.combine(call.x, 1, "sub"), 0, "max")
+    return _marked(call, call.combine(call.combine(ramp, ramp, "mul"), beyond, "add"), 0)
+
+
+def _less(call: Call, fn: str, a: float = 0.0, b: float = 0.0) -> Value:
+    return _marked(call, call.combine(call.x, call.builder.applied(call.x, fn, a, b), "sub"))
+
+
+def _hard_shrink(call: Call) -> Value:
+    outside = call.combine(call.builder.applied(call.x, "abs"), 0.5, "greater")
+    return _marked(call, call.combine(call.x, outside, "mask"))
+
+
+def _glu(call: Call) -> Value:
+    halves = np.arange(call.shape[-1]).reshape(2, -1)
+    values, gates = (call.builder.picked(call.x, len(call.shape) - 1, half) for half in halves)
+    return call.combine(values, call.builder.applied(gates, "sigmoid"), "mul")
+
+
+def _sparsemax(call: Call) -> Value:
+    """The threshold is the largest of (sum - 1) / count over the k highest scores, for any k."""
+    builder, shape = call.builder, call.shape
+    x = builder.plain(call.x)
+    row, column = (
+        Value(builder.reshape(x, (*shape[:-1], *ends))) for ends in [(1, shape[-1]), (shape[-1], 1)]
+    )
+    among = call.combine(builder.fixed(0.5), call.combine(column, row, "greater"), "greater")
+    total, count = (
+        builder.reduced(one, "sum", [-1], keepdims=False) for one in (call.combine(row, among, "mask"), among)
+    )
+    edge = builder.reduced(
+        call.combine(call.combine(total, 1, "sub"), count, "div"), "max", [-1], keepdims=True
+    )
+    return call.combine(call.combine(Value(x), edge, "sub"), 0, "max")
+
+
+def _relu(call: Call) -> Value:
+    builder = call.builder
+    top = INF if call.config.get("max_value") is None else call.number("max_value")
+    slope, edge = call.number("negative_slope"), call.number("threshold")
+    if edge:
+        out = call.combine(call.x, call.combine(call.x, edge, "greater"), "mask")
+        out = out if top == INF else builder.applied(out, "clip", 0, top)
+        if slope:
+            below = call.combine(call.combine(call.x, edge, "sub"), 0, "min")
+            out = call.combine(out, call.combine(below, slope, "mul"), "add")
+        return _marked(call, out, -INF if slope else min(edge, 0), top)
+    if not slope:
+        return builder.applied(call.x, "clip", 0, top)
+    out = builder.applied(call.x, "leaky_relu", slope)
+    return out if top == INF else _marked(call, builder.applied(out, "clip", -INF, top), high=top)
+
+
+def _leaky_relu(call: Call) -> Value:
+    return call.builder.applied(
+        call.x, "leaky_relu", call.number("negative_slope", call.number("alpha", 0.3))
+    )
+
+
+def _prelu(call: Call) -> Value:
+    builder, found = call.builder, call.load([], ["alpha"])
+    if "alpha" in found:
+        return builder.prelu(call.x, builder.stored(builder.param(*found["alpha"])))
+    # As another layer's activation it has no weights until the model first runs, and then starts at 0.
+    require(
+        call.config["alpha_initializer"]["class_name"] == "Zeros", "the file lacks the slopes of its PReLU"
+    )
+    return builder.applied(call.x, "clip", 0, INF)
+
+
+def _softmax(call: Call) -> Value:
+    builder, axes = call.builder, call.axes()
+    if len(axes) == 1:
+        return Value(builder.softmax(builder.plain(call.x), axes[0]))
+    shifted = call.combine(call.x, builder.reduced(call.x, "max", axes, keepdims=True), "sub")
+    powers = builder.applied(shifted, "exp")
+    return call.combine(powers, builder.reduced(powers, "sum", axes, keepdims=True), "div")
+
+
+_FUNCTIONS: dict[str, Lowering] = {
+    "glu": _glu,
+    "hard_shrink": _hard_shrink,
+    "hard_sigmoid": _hard_sigmoid,
+    "linear": lambda call: call.x,
+    "log_sigmoid": _log_sigmoid,
+    "log_softmax": lambda call: Value(call.builder.softmax(call.builder.plain(call.x), log=True)),
+    "mish": _mish,
+    "soft_shrink": lambda call: _less(call, "clip", -0.5, 0.5),
+    "softmax": lambda call: Value(call.builder.softmax(call.builder.plain(call.x))),
+    "softsign": _softsign,
+    "sparse_plus": _sparse_plus,
+    "sparsemax": _sparsemax,
+    "squareplus": _squareplus,
+    "tanh_shrink": lambda call: _less(call, "tanh"),
+}
+LAYERS: dict[str, Lowering] = {
+    "Activation": lambda call: activate(call, call.x),
+    "ELU": lambda call: call.builder.applied(call.x, "elu", call.number("alpha", 1), 1),
+    "LeakyReLU": _leaky_relu,
+    "PReLU": _prelu,
+    "ReLU": _relu,
+    "Softmax": _softmax,
+    "ThresholdedReLU": lambda call: _relu(replace(call, config={"threshold": call.number("theta", 1)})),
+}

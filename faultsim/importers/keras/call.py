@@ -1,23 +1,35 @@
 """What a layer's lowering is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from faultsim.base.arrays import Array, Shape
 from faultsim.graph.builder import require
 from faultsim.importers.channels_last import ChannelsLastBuilder, Value
-from faultsim.importers.keras.container import Config
+from faultsim.importers.keras.config import Config
+from faultsim.importers.keras.container import Writer
+
+Weight = tuple[str, Array]
+"""A site's name, and its values."""
 
 
 @dataclass(frozen=True)
 class Call:
-    """One use of a layer. `version` is Keras's, and `load` gives the named weights for a list of roles."""
+    """One use of a layer.
+
+    options: what it is called with, other than tensors.
+    load: gives the weights for a list of roles, and for those of a second list that the file has.
+    """
 
     builder: ChannelsLastBuilder
-    version: int
+    writer: Writer
     config: Config
     inputs: Sequence[Value]
-    load: Callable[[Sequence[str]], list[tuple[str, Array]]]
+    options: Mapping[str, Any]
+    load: Callable[[Sequence[str], Sequence[str]], dict[str, Weight]]
 
     @property
     def x(self) -> Value:
@@ -40,12 +52,16 @@ class Call:
         """The input with its channels first."""
         return self.builder.image(self.x) if self.channels_last else self.builder.plain(self.x)
 
-    def weights(self, roles: dict[str, bool]) -> dict[str, tuple[str, Array]]:
+    def weights(self, roles: Mapping[str, bool], optional: Sequence[str] = ()) -> dict[str, Weight]:
         """The weights by role. `roles` is in Keras's order, and says which ones this layer has."""
         present = [role for role, used in roles.items() if used]
-        found = dict(zip(present, self.load(present), strict=True)) if present else {}
+        found = self.load(present, optional) if present else {}
         whole = [
-            name for role, (name, values) in found.items() if "int" in values.dtype.name and role != "count"
+            name
+            for role, (name, values) in found.items()
+            if "int" in values.dtype.name
+            and role != "count"
+            and (role != "kernel" or "kernel_scale" not in found)
         ]
         require(not whole, f"the weights {whole} are quantised: export the model to TFLite")
         return found
@@ -61,3 +77,23 @@ class Call:
         listed = [] if axis is None else axis if isinstance(axis, list) else [axis]
         require(all(0 < abs(n) <= rank for n in listed), f"the axis {axis} is the batch axis or out of range")
         return sorted(n - 1 if n > 0 else n + rank for n in listed)
+
+    def spread_over(self, axes: Sequence[int]) -> list[int]:
+        """The shape in which values for these axes broadcast against the input."""
+        return [size if axis in axes else 1 for axis, size in enumerate(self.shape)]
+
+    def numbers(self, key: str, default: float = 0.0) -> Array:
+        """An option, which Keras may have written as a wrapped array or scalar."""
+        value = self.config.get(key, default)
+        return np.asarray(
+            value.get("config", value)["value"] if isinstance(value, dict) else value, np.float64
+        )
+
+    def number(self, key: str, default: float = 0.0) -> float:
+        return float(self.numbers(key, default).item())
+
+    def combine(self, x: Value, y: Value | Array | float, fn: str) -> Value:
+        return self.builder.combine(x, y if isinstance(y, Value) else self.builder.fixed(y), fn)
+
+
+Lowering = Callable[[Call], Value]

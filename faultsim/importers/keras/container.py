@@ -1,40 +1,42 @@
-"""Finds the configuration and each layer's weights in the two containers, HDF5 and the .keras archive."""
+"""Opens the containers: an HDF5 file, a .keras archive, and an architecture in JSON with its weights."""
 
 import io
 import json
-import math
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import h5py
-import numpy as np
 
-from faultsim.base import dtypes, limits
-from faultsim.base.arrays import Array
+from faultsim.base import limits
+from faultsim.errors import ModelError
 from faultsim.graph.builder import require
-
-Config = dict[str, Any]
-Trail = Sequence[tuple[Sequence[Config], int]]
-"""Where a layer is: for each model from the outermost in, its layers and a position among them."""
-Weights = Callable[[Trail], list[tuple[str | None, Array]]]
-"""A layer's weights in Keras's order, each with its name if the file gives one."""
+from faultsim.importers.keras.config import Config
+from faultsim.importers.keras.keras1 import respell
+from faultsim.importers.keras.store import Store, attribute, text
+from faultsim.importers.keras.toolkits import refuse_toolkits
 
 _CONFIG_BYTES = 2**26
-# Deflate, shuffle, checksum and LZF. For any other filter, HDF5 would look for a plug-in to load.
-_FILTERS = (1, 2, 3, 32000)
+_WEIGHTS = "model.weights.h5"
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The Keras that wrote a file. The .keras archives of Keras 3 do not name their backend."""
+
+    major: int
+    minor: int
+    backend: str | None
 
 
 @dataclass(frozen=True)
 class Saved:
-    """A saved model. `version` is the major version of the Keras that wrote it."""
-
     config: Config
-    weights: Weights
-    version: int
+    store: Store
+    writer: Writer
 
 
 @contextmanager
@@ -43,30 +45,64 @@ def open_model(data: bytes) -> Iterator[Saved]:
     if data.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             config = json.loads(_member(archive, "config.json", _CONFIG_BYTES))
-            version = json.loads(_member(archive, "metadata.json", _CONFIG_BYTES))["keras_version"]
-            stored = _member(archive, "model.weights.h5", limits.MODEL_BYTES)
+            facts = json.loads(_member(archive, "metadata.json", _CONFIG_BYTES))
+            stored = _member(archive, _WEIGHTS, limits.MODEL_BYTES)
         with h5py.File(io.BytesIO(stored)) as file:
-            yield Saved(config, _Store(file).by_position, _major(version))
+            yield _saved(config, file, _facts(file) | facts)
         return
     require(data.startswith(b"\x89HDF"), "the file is neither HDF5 nor a .keras archive")
     with h5py.File(io.BytesIO(data)) as file:
         require(
-            "model_config" in file.attrs, "the file holds weights and no model: save it with model.save()"
+            "model_config" in file.attrs,
+            "the file holds weights and no model: give its architecture in JSON as the model and this "
+            "file as the weights (--weights), or save it with model.save()",
         )
-        version = _text(_attribute(file, "keras_version")) if "keras_version" in file.attrs else "2"
-        yield Saved(json.loads(_attribute(file, "model_config")), _Store(file).by_name, _major(version))
+        yield _saved(json.loads(attribute(file, "model_config")), file, _facts(file))
 
 
-def layer_name(layer: Config) -> str:
-    name = layer.get("name") or layer["config"]["name"]
-    require(isinstance(name, str), f"a layer's name must be text, not {name!r}")
-    return name
+def join(architecture: bytes, weights: bytes) -> bytes:
+    """One archive for `open_model`, which always has the same bytes, as a model is known by their hash."""
+    limits.check(len(architecture), _CONFIG_BYTES, "bytes in the architecture")
+    try:
+        config = json.loads(architecture)
+        config = json.loads(config) if isinstance(config, str) else config  # json.dump(model.to_json())
+    except ValueError as error:
+        raise ModelError(f"the architecture is not JSON: {error}") from None
+    require(
+        isinstance(config, dict) and {"class_name", "config"} <= config.keys(),
+        "the JSON is not a Keras architecture, as model.to_json() writes it",
+    )
+    if weights.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(weights)) as archive:
+            weights = _member(archive, _WEIGHTS, limits.MODEL_BYTES)
+    require(weights.startswith(b"\x89HDF"), "the weights are neither an HDF5 file nor a .keras archive")
+    # Of the versions that write "module", Keras 3 alone leaves its number out.
+    facts: dict[str, Any] = {"keras_version": "3"} if "module" in config else {}
+    facts |= {key: config[key] for key in ("keras_version", "backend") if key in config} | {"apart": True}
+    members = {"config.json": json.dumps(config), "metadata.json": json.dumps(facts)}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in {**members, _WEIGHTS: weights}.items():
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 0
+            archive.writestr(entry, content)  # type: ignore[arg-type]
+    return buffer.getvalue()
 
 
-def _major(version: str) -> int:
-    major = int(version.partition(".")[0])
-    require(major in (2, 3), f"the file is from Keras {version}, and only Keras 2 and 3 are supported")
-    return major
+def _facts(file: h5py.File) -> dict[str, Any]:
+    return {key: text(attribute(file, key)) for key in ("keras_version", "backend") if key in file.attrs}
+
+
+def _saved(config: Config, file: h5py.File, facts: dict[str, Any]) -> Saved:
+    version = facts.get("keras_version", "2")
+    major, minor, *_ = [*map(int, re.findall("[0-9]+", version)), 0, 0]
+    require(major in (1, 2, 3), f"the file is from Keras {version}, and only Keras 1, 2 and 3 are supported")
+    backend = facts.get("backend") or ("tensorflow" if major < 3 else None)
+    refuse_toolkits(config)
+    respell(config)
+    return Saved(
+        config, Store.of(file, config, apart=bool(facts.get("apart"))), Writer(major, minor, backend)
+    )
 
 
 def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
@@ -75,68 +111,3 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
     limits.check(size, limit, f"bytes in {name}")
     with archive.open(name) as member:
         return member.read(size)
-
-
-def _attribute(holder: Any, name: str) -> Any:
-    """An attribute that is text, a list of texts, or empty."""
-    stored = holder.attrs.get_id(name)
-    text = stored.get_type().get_class() == h5py.h5t.STRING
-    require(text or not math.prod(stored.shape), f"the attribute {name!r} is not text")
-    return holder.attrs[name] if text else []
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-class _Store:
-    """Reads datasets that lie wholly inside the file, up to the limit on a model's size."""
-
-    def __init__(self, file: h5py.File) -> None:
-        self._file = file
-        self._bytes = 0
-
-    def by_name(self, trail: Trail) -> list[tuple[str | None, Array]]:
-        """HDF5 has one group for each outermost layer, so a nested model's weights share one."""
-        outer, *inner = (layer_name(layers[position]) for layers, position in trail)
-        group = self._find(self._file, f"model_weights/{outer}")
-        names = [_text(name) for name in _attribute(group, "weight_names")]
-        if inner:
-            names = [name for name in names if f"/{name.rpartition('/')[0]}".endswith(f"/{inner[-1]}")]
-        return [(name, self._array(group, name)) for name in names]
-
-    def by_position(self, trail: Trail) -> list[tuple[str | None, Array]]:
-        """The archive knows a layer by its class, and by how many of that class come before it."""
-        path = []
-        for layers, position in trail:
-            kind = layers[position]["class_name"]
-            earlier = sum(layer["class_name"] == kind for layer in layers[:position])
-            words = re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", kind)).lower()
-            path += ["layers", f"{words}_{earlier}" if earlier else words]
-        group = self._find(self._file, "/".join([*path, "vars"]))
-        return [(None, self._array(group, str(number))) for number in range(len(group))]
-
-    def _find(self, group: Any, path: str) -> Any:
-        """One step at a time, as HDF5 would follow a link into another file on the way."""
-        for part in path.split("/"):
-            link = group.get(part, getlink=True)
-            require(link is not None, f"the file has no weights under {path!r}")
-            require(isinstance(link, h5py.HardLink), f"{path!r} is a link, and links are not followed")
-            group = group[part]
-        return group
-
-    def _array(self, group: Any, name: str) -> Array:
-        dataset = self._find(group, name)
-        creation = dataset.id.get_create_plist()
-        outside = dataset.is_virtual or creation.get_external_count()
-        require(not outside, f"the weight {name!r} is stored outside the file")
-        filters = {creation.get_filter(i)[0] for i in range(creation.get_nfilters())}
-        require(filters <= set(_FILTERS), f"the weight {name!r} is compressed in an unknown way")
-        limits.check(math.prod(dataset.shape), limits.TENSOR_ELEMENTS, f"elements in {name!r}")
-        self._bytes += max(math.prod(dataset.shape), math.prod(dataset.chunks or ())) * dataset.dtype.itemsize
-        limits.check(self._bytes, limits.MODEL_BYTES, "bytes of weights")
-        if "dtype" in dataset.attrs and _text(_attribute(dataset, "dtype")) == "bfloat16":
-            require(dataset.dtype == np.dtype("V2"), f"the weight {name!r} is not the bfloat16 it claims")
-            return np.asarray(dataset[()]).view(dtypes.STORED["bfloat16"])
-        require(dataset.dtype.name in dtypes.STORED, f"the weight {name!r} has the type {dataset.dtype}")
-        return np.asarray(dataset[()], dtypes.STORED[dataset.dtype.name])

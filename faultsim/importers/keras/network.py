@@ -1,33 +1,48 @@
-"""Walks Sequential, Functional and nested models, in the configurations of Keras 2 and 3."""
+"""Walks Sequential, Functional and nested models, in the configurations of Keras 1 to 3."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from faultsim.base import limits
-from faultsim.base.arrays import Array
 from faultsim.errors import ModelError
 from faultsim.graph import Graph, Layer, Port
 from faultsim.graph.builder import require
 from faultsim.importers.channels_last import ChannelsLastBuilder, Value
-from faultsim.importers.keras.call import Call
-from faultsim.importers.keras.container import Config, Saved, Trail, layer_name
-from faultsim.importers.keras.layers import find_lowering
-from faultsim.importers.keras.wiring import MODELS, read_wiring, references
+from faultsim.importers.keras.call import Call, Weight
+from faultsim.importers.keras.config import (
+    FLOATS,
+    MODELS,
+    Config,
+    Trail,
+    all_layers,
+    layer_name,
+    layers_of,
+    names_on,
+)
+from faultsim.importers.keras.container import Saved
+from faultsim.importers.keras.layers import lower_layer
+from faultsim.importers.keras.wiring import read_wiring, references
 from faultsim.importers.malformed import refusing
+
+_INPUT_TYPES = (*FLOATS, "uint8", "int8", "int16")
 
 
 def lower(saved: Saved) -> Graph:
     model = saved.config
     kind = model["class_name"]
     require(kind in MODELS, f"the model is the custom class {kind!r}, whose code is not in the file")
-    builder = ChannelsLastBuilder(channels_last=not _has_channels_first(model))
+    first = any(layer["config"].get("data_format") == "channels_first" for layer in all_layers(model))
+    builder = ChannelsLastBuilder(channels_last=not first)
     ports = _ports(model)
+    if len(types := {port.dtype for port in ports}) > 1 and types <= set(FLOATS):
+        ports = [replace(port, dtype="float32") for port in ports]
     inputs = builder.input_values(ports)
     walk = _Walk(builder, saved)
     outputs = walk.model(model, inputs, ())
-    if _layers(model)[0]["class_name"] != "InputLayer" and kind == "Sequential":
+    if layers_of(model)[0]["class_name"] != "InputLayer" and kind == "Sequential":
         builder.layers.append(Layer(ports[0].name, "InputLayer", inputs[0].tensor))
     builder.layers += [layer for _, layer in sorted(walk.listed, key=lambda entry: entry[0])]
     declared = None if kind == "Sequential" else model["config"]["output_layers"]
@@ -46,19 +61,19 @@ class _Walk:
         self.names: dict[Value, str] = {}
         self._builder = builder
         self._saved = saved
-        self._weights: dict[str, list[tuple[str, Array]]] = {}
+        self._weights: dict[str, dict[str, Weight]] = {}
         self._weight_names: set[str] = set()
         self._calls: Counter[str] = Counter()
         self._steps = 0
 
     def model(self, model: Config, inputs: list[Value], trail: Trail) -> list[Value]:
-        layers = _layers(model)
+        layers = layers_of(model)
         if model["class_name"] == "Sequential":
             for position in range(len(layers)):
                 inputs = self._layer([*trail, (layers, position)], inputs)
             return inputs
         positions = {layer_name(layer): position for position, layer in enumerate(layers)}
-        wiring = read_wiring(model["config"], self._saved.version)
+        wiring = read_wiring(model["config"], self._saved.writer.major)
         results = {
             (name, 0): self._layer([*trail, (layers, positions[name])], [value])
             for name, value in zip(wiring.inputs, inputs, strict=True)
@@ -68,68 +83,69 @@ class _Walk:
                 results[one[:2]][one[2]] if isinstance(one, tuple) else self._builder.fixed(one)
                 for one in arguments
             ]
-            results[name, number] = self._layer([*trail, (layers, positions[name])], given)
+            results[name, number] = self._layer(
+                [*trail, (layers, positions[name])], given, wiring.options[name, number]
+            )
         return [results[end[:2]][end[2]] for end in wiring.outputs]
 
-    def _layer(self, trail: Trail, inputs: list[Value]) -> list[Value]:
+    def _layer(
+        self, trail: Trail, inputs: list[Value], options: Mapping[str, Any] | None = None
+    ) -> list[Value]:
         self._steps += 1
         limits.check(self._steps, limits.MODEL_LAYERS, "layers")
         layers, position = trail[-1]
-        layer = layers[position]
-        kind = layer["class_name"]
-        path = name = "/".join(layer_name(siblings[at]) for siblings, at in trail)
+        layer, builder = layers[position], self._builder
+        kind, path = layer["class_name"], "/".join(names_on(trail))
         if kind in MODELS:
+            for key in ("training", "mask"):
+                value = (options or {}).get(key)
+                unset = not (any(value) if isinstance(value, list) else value)
+                require(unset, f"model {path!r} is called with the argument {key!r}, which is not supported")
             return self.model(layer, inputs, trail)
         if kind == "InputLayer":
             if len(trail) > 1:
                 return inputs
             (value,) = inputs
+            outputs = {path: value}
         else:
             self._calls[path] += 1
-            name = f"{path}@{self._calls[path]}" if self._calls[path] > 1 else path
+            name, outputs = f"{path}@{self._calls[path]}" if self._calls[path] > 1 else path, {}
             with refusing(f"layer {path!r} ({kind})", locate=True):
-                lowering = find_lowering(layer, self._saved.version)
-                load = partial(self._load, trail, path)
-                call = Call(self._builder, self._saved.version, layer["config"], inputs, load)
-                value = self._builder.site(lowering(call), name)
-        self.names[value] = name
-        self.listed.append(([at for _, at in trail], Layer(name, kind, value.tensor)))
-        return [value]
+                load = partial(self._load, trail)
+                call = Call(builder, self._saved.writer, layer["config"], inputs, options or {}, load)
+                for count, (value, dtype) in enumerate(lower_layer(layer, call)):
+                    own = f"{name}:{count}" if count else name
+                    outputs[own] = site = builder.site(value, own)
+                    builder.tensors[site.tensor] = replace(builder.tensors[site.tensor], dtype=dtype)
+        for name, value in outputs.items():
+            self.names[value] = name
+            self.listed.append(([at for _, at in trail], Layer(name, kind, value.tensor)))
+        return list(outputs.values())
 
-    def _load(self, trail: Trail, path: str, roles: Sequence[str]) -> list[tuple[str, Array]]:
+    def _load(self, trail: Trail, roles: Sequence[str], optional: Sequence[str]) -> dict[str, Weight]:
         """A layer's weights under their names in the file or, failing a name of their own, as layer/role."""
-        if path not in self._weights:
-            stored = self._saved.weights(trail)
-            require(len(stored) == len(roles), f"the file has {len(stored)} weights for {', '.join(roles)}")
-            self._weights[path] = []
-            for role, (name, values) in zip(roles, stored, strict=True):
+        if (path := "/".join(names_on(trail))) in self._weights:
+            return self._weights[path]
+        first_use, stored = self._saved.store.weights(trail)
+        if (owner := "/".join(names_on(first_use))) not in self._weights:
+            # An .h5 file lists the trainable weights first, so names count for more than the order.
+            found = [(name or "").rpartition("/")[2].removesuffix(":0") for name, _ in stored]
+            if not ({*roles} <= {*found} <= {*roles, *optional} and len({*found}) == len(found)):
+                found = [*roles, *(["alpha"] if "alpha" in optional and len(stored) > len(roles) else [])]
+            require(len(stored) == len(found), f"the file has {len(stored)} weights for {', '.join(found)}")
+            self._weights[owner] = {}
+            for role in (one for one in [*roles, *optional] if one in found):
+                name, values = stored[found.index(role)]
                 if name is None or "/" not in name or name in self._weight_names:
-                    name = f"{path}/{role}"
+                    name = f"{owner}/{role}"
                 require(name not in self._weight_names, f"two weights are named {name!r}")
                 self._weight_names.add(name)
-                self._weights[path].append((name, values))
-        return self._weights[path]
-
-
-def _layers(model: Config) -> list[Config]:
-    config = model["config"]
-    layers = config if isinstance(config, list) else config["layers"]
-    require(bool(layers), "a model has no layers")
-    limits.check(len(layers), limits.MODEL_LAYERS, "layers")
-    return layers
-
-
-def _has_channels_first(model: Config) -> bool:
-    return any(
-        _has_channels_first(layer)
-        if layer["class_name"] in MODELS
-        else layer["config"].get("data_format") == "channels_first"
-        for layer in _layers(model)
-    )
+                self._weights[owner][role] = name, values
+        return self._weights.setdefault(path, self._weights[owner])
 
 
 def _ports(model: Config) -> list[Port]:
-    layers = _layers(model)
+    layers = layers_of(model)
     if model["class_name"] != "Sequential":
         named = {layer_name(layer): layer for layer in layers}
         return [_port(named[name]) for name, _, _ in references(model["config"]["input_layers"])]
@@ -146,6 +162,10 @@ def _port(layer: Config, built_shape: Sequence[Any] | None = None) -> Port:
     shape = config.get("batch_shape") or config.get("batch_input_shape") or built_shape
     if not shape or not all(type(n) is int for n in shape[1:]):
         raise ModelError(f"the input {name!r} needs a fixed shape, not {shape}")
-    dtype = config.get("dtype") or "float32"
-    require("float" in str(dtype), f"the input {name!r} has the type {dtype}, and only floats are supported")
-    return Port(name, tuple(shape[1:]), "float32")
+    dtype = config.get("input_dtype") or config.get("dtype")
+    dtype = dtype if isinstance(dtype, str) and "_" not in dtype else "float32"  # else the layer's policy
+    require(
+        dtype in _INPUT_TYPES,
+        f"the input {name!r} has the type {dtype}, not one of {', '.join(_INPUT_TYPES)}",
+    )
+    return Port(name, tuple(shape[1:]), dtype)

@@ -6,10 +6,7 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from faultsim.errors import ModelError
-from faultsim.graph.builder import require
-from faultsim.importers.keras.container import Config, layer_name
-
-MODELS = ("Sequential", "Functional", "Model")
+from faultsim.importers.keras.config import MODELS, Config, layer_name
 
 Reference = tuple[str, int, int]
 """A tensor: a layer, which of its calls, and which output of that call."""
@@ -17,20 +14,25 @@ Reference = tuple[str, int, int]
 
 @dataclass(frozen=True)
 class Wiring:
-    """`calls` has the arguments of each (layer, call), in an order that can run. Calls count from 0."""
+    """`calls` has the operands of each (layer, call), in an order that can run. Calls count from 0.
+
+    options: the other arguments of each call, by name.
+    """
 
     inputs: list[str]
     calls: dict[tuple[str, int], list[Reference | float]]
+    options: dict[tuple[str, int], dict[str, Any]]
     outputs: list[Reference]
 
 
 def read_wiring(config: Config, version: int) -> Wiring:
     kinds = {layer_name(layer): layer["class_name"] for layer in config["layers"]}
-    stated = {
-        (layer_name(layer), number): _arguments(layer_name(layer), node)
+    arguments = {
+        (layer_name(layer), number): _arguments(layer, node)
         for layer in config["layers"]
         for number, node in enumerate(layer["inbound_nodes"])
     }
+    stated = {call: operands for call, (operands, _) in arguments.items()}
     ends = list(references(config["output_layers"]))
     # The building of a nested model can count as its first call, which is left out of the file. Keras 3
     # counts it in a model's outputs alone. Keras 2 counts it everywhere, so that call 0 is never used.
@@ -57,30 +59,32 @@ def read_wiring(config: Config, version: int) -> Wiring:
     return Wiring(
         [name for name, _, _ in references(config["input_layers"])],
         {call: calls[call] for call in TopologicalSorter(needs).static_order() if call in calls},
+        {call: options for call, (_, options) in arguments.items()},
         [from_zero(end, late_in_ends) for end in ends],
     )
 
 
-def _arguments(layer: str, node: Any) -> list[Reference | float]:
-    """The tensors and the numbers that one call takes, in order."""
+def _arguments(layer: Config, node: Any) -> tuple[list[Reference | float], dict[str, Any]]:
+    """The tensors and the numbers that one call takes, in order, and its options."""
     if isinstance(node, dict):
         given, options = list(node["args"]), dict(node.get("kwargs", {}))
+        if layer["class_name"] in ("GetItem", "Slice") and len(given) > 1:
+            options["key"] = given.pop()
     else:
         # Keras 2 hangs the options on each tensor, and among them the second operand of an operator.
         given = [node] if isinstance(node[0], str) else list(node)
         options = dict(given[0][3]) if len(given[0]) > 3 else {}
         given = [entry[2] if entry[0] == "_CONSTANT_VALUE" else entry for entry in given]
         given += [options.pop("y")] if "y" in options else []
-    for key, value in options.items():
-        unset = key == "name" or not (any(value) if isinstance(value, list) else value)
-        require(unset, f"layer {layer!r} is called with the argument {key!r}, which is not supported")
     found: list[Reference | float] = []
     try:
         for one in given:
             found += [float(one)] if isinstance(one, int | float) else references(one)
     except TypeError:
-        raise ModelError(f"layer {layer!r} is given what is neither a tensor nor a number") from None
-    return found
+        raise ModelError(
+            f"layer {layer_name(layer)!r} is given what is neither a tensor nor a number"
+        ) from None
+    return found, options
 
 
 def references(nest: Any) -> Iterator[Reference]:

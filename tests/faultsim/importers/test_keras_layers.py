@@ -225,7 +225,6 @@ def test_each_call_of_a_shared_layer_is_a_site_and_its_weights_are_one(tmp_path)
     [
         (lambda k: k.LSTM(2, name="odd"), r"layer 'odd' \(LSTM\): this kind of layer is not supported"),
         (lambda k: k.Lambda(lambda x: x + 1, name="odd"), r"layer 'odd' \(Lambda\)"),
-        (lambda k: k.ReLU(threshold=0.5), "a threshold is not supported"),
         (lambda k: lambda x: k.Dropout(0.5)(x, training=True), "the argument 'training'"),
         (lambda k: type("Mine", (k.Identity,), {})(), r"\(Mine\): (it is custom code|this kind of)"),
     ],
