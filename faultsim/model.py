@@ -248,7 +248,7 @@ def _zero_points(graph: Graph) -> dict[str, int]:
         if tensor.dtype not in ("int8", "uint8") or not node.inputs:
             zeros[node.output] = 0
         elif node.op == "qsoftmax":
-            zeros[node.output] = dtypes.integer_range(tensor.dtype)[0]
+            zeros[node.output] = 0 if attrs["method"] == "table" else dtypes.integer_range(tensor.dtype)[0]
         else:
             zeros[node.output] = (
                 attrs["zeros"][2] if node.op == "qadd" else attrs.get("zero", zeros[node.inputs[0]])

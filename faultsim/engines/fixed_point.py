@@ -4,15 +4,13 @@ The functions use operators alone, on 64-bit integers, so they serve numba scala
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
 
 from faultsim.base.arrays import Array
-
-ADD_HEADROOM = 20  # the bits by which a sum's operands are scaled up
 
 
 def split_multiplier(multiplier: Array) -> tuple[Array, Array]:
@@ -25,12 +23,18 @@ def split_multiplier(multiplier: Array) -> tuple[Array, Array]:
     )
 
 
-def add_multipliers(scales: Sequence[float]) -> tuple[Array, Array]:
-    """The split multipliers of a sum's two operands and of its result."""
+def add_constants(scales: Sequence[float], dtype: str, rounding: str) -> Array:
+    """The mantissas of a sum's operands and result, their shifts, and the bits that the operands gain."""
+    headroom = 15 if dtype == "int16" else 20
+    if rounding == "single":
+        # Whole multipliers of 21 bits and one shift, spelled so that the other roundings lose nothing.
+        ratios = np.array(scales[:2], np.float32) / np.float32(scales[2])
+        places = min(max(21 - math.frexp(ratios.max())[1], 0), 31)
+        factors = np.rint(ratios * 2.0**places).astype(np.int64) << (31 - headroom)
+        return np.array([*factors, 2 ** (31 - places), 0, 0, 0, headroom])
     common = 2 * max(scales[:2])
-    return split_multiplier(
-        np.array([scales[0] / common, scales[1] / common, common / (2**ADD_HEADROOM * scales[2])])
-    )
+    ratios = np.array([scales[0] / common, scales[1] / common, common / (2**headroom * scales[2])])
+    return np.concatenate([*split_multiplier(ratios), [headroom]])
 
 
 @register_jitable
@@ -62,11 +66,25 @@ def scale_once_rounded(x: Any, mantissa: Any, shift: Any) -> Any:
 
 
 @register_jitable
+def scale_short(x: Any, mantissa: Any, shift: Any) -> Any:
+    """For 64-bit sums, whose product leaves room for a multiplier of only 15 bits."""
+    short = (mantissa + 2**15) >> 16
+    return wrap((x * (short - (short >> 15)) + ((1 << (15 - shift)) >> 1)) >> (15 - shift))
+
+
+@register_jitable
+def leading_zeros(x: Any) -> Any:
+    """Those of a positive 32-bit number."""
+    count = x * 0
+    for places in (16, 8, 4, 2, 1):
+        count = count + (places & ((x << count >> (32 - places)) - 1) >> 63)
+    return count
+
+
+@register_jitable
 def softmax_reciprocal(total: Any) -> tuple[Any, Any]:
     """1 / total, for a sum of exponentials in Q12.19: a Q0.31 mantissa, and the shift that gives 8 bits."""
-    headroom = total * 0
-    for places in (16, 8, 4, 2, 1):
-        headroom = headroom + (places & ((total << headroom >> (32 - places)) - 1) >> 63)
+    headroom = leading_zeros(total)
     half = total << headroom >> 1
     x = 1515870810 + high_product(half, -1010580540)  # 48/17 - 32/17 * half, then Newton's steps
     for _ in range(3):
@@ -75,13 +93,50 @@ def softmax_reciprocal(total: Any) -> tuple[Any, Any]:
     return 2**31 - 1 + (excess & (excess >> 63)), 35 - headroom
 
 
-def softmax_exponentials(scale: float) -> Array:
-    """int [256]: exp(-scale * n) in Q0.31, for an input n steps under the largest."""
+def softmax_table(scale: float, method: str) -> Array:
+    """32-bit entries: exp(-scale * n), for an input n steps under the largest, as the method has it.
+
+    For int16 those 65536 are followed by as many for 1 / (1 + x), with x from 0 to 1.
+    """
+    if method == "float":
+        return np.exp(np.float32(-scale) * np.arange(256, dtype=np.float32), dtype=float).astype(np.float32)
+    if method == "table":
+        mantissa, shift = split_multiplier(np.array(scale / (10 / 65535)))
+        places = np.clip(scale_twice_rounded(-np.arange(2**16), mantissa, shift) + 65535, 0, 65535)
+        exps = interpolated(np.exp, (10 / 65535, 32767), (2 / 65535, 0))
+        inverses = interpolated(lambda x: 1 / (1 + x), (1 / 65535, -32768), (2 / 65535, 0))
+        return np.concatenate([exps[places], inverses]).astype(np.int32)
     fraction, shift = math.frexp(min(scale * 2**26, 2**31 - 1.0))
     mantissa, radius = math.floor(fraction * 2**31 + 0.5), math.floor(31 * 2**26 / 2**shift)
     return np.array(
-        [_exp(high_product(int(-n * 2**shift), mantissa)) if n <= radius else 0 for n in range(256)], np.int64
+        [_exp(high_product(int(-n * 2**shift), mantissa)) if n <= radius else 0 for n in range(256)], np.int32
     )
+
+
+def interpolated(fn: Callable[[Array], Array], x: tuple[float, int], y: tuple[float, int]) -> Array:
+    """int [65536]: a function from int16 to int16, as straight lines between 513 points.
+
+    x and y are (scale, zero point). Each point is moved by half of the error in the middle of its line.
+    """
+
+    def whole(values: Array) -> Array:
+        return np.trunc(values.astype(float) + np.copysign(0.5, values)).astype(np.float32)
+
+    def exact(points: Array) -> Array:
+        return fn(points.astype(float)).astype(np.float32)
+
+    (start, stop), (least, most) = (
+        np.float32(scale) * (np.array([-32768, 32767], np.float32) - zero) for scale, zero in (x, y)
+    )
+    step, steps_per_one = (stop - start) / 512, 65536 / (most - least)
+    points = start + np.arange(513, dtype=np.float32) * step
+    with np.errstate(all="ignore"):
+        values, middles = exact(points) * steps_per_one, exact(points[:-1] + step / 2) * steps_per_one
+        error = whole((values[1:] + whole(values[:-1])) / 2) - whole(middles)
+        moved = np.append(whole(values[:-1]) - whole(error / 2), whole(exact(stop) * steps_per_one))
+    corners = np.clip(np.nan_to_num(moved, nan=32767), -32768, 32767).astype(np.int64)
+    slopes = np.diff(corners).astype(np.int16).astype(np.int64)
+    return (corners[:-1, None] + (slopes[:, None] * np.arange(128) + 64 >> 7)).astype(np.int16).ravel()
 
 
 def _exp(a: int) -> int:

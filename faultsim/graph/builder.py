@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from faultsim.base import dtypes
 from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.assembly import Assembly
@@ -17,6 +18,7 @@ from faultsim.graph.functions import BINARY, UNARY
 from faultsim.graph.parts import Param
 
 INF = math.inf
+_ROUNDINGS = ("double", "single", "float64", "float32")
 
 
 def require(condition: bool, message: str) -> None:
@@ -207,39 +209,112 @@ class GraphBuilder(Assembly):
             "single" is that multiplier with one rounding, halves up. "float64" rounds the float64 product
             half away from zero, and "float32" rounds the float32 product half to even.
         """
-        require(rounding in ("double", "single", "float64", "float32"), f"unknown rounding {rounding!r}")
-        channels = self.shape(x)[self.tensors[x].channel_axis]
+        require(rounding in _ROUNDINGS, f"unknown rounding {rounding!r}")
+        attrs = self._scaling(x, bias, multiplier, self.tensors[x].channel_axis, zero, low, high)
+        params = {"bias": bias} if bias else {}
+        return self._like(x, "requantize", (x,), {**attrs, "rounding": rounding}, dtype=dtype, params=params)
+
+    def requantize_wide(
+        self,
+        x: str,
+        upper: str,
+        *,
+        bias: Param | None = None,
+        multiplier: Array,
+        axis: int,
+        rounding: str,
+        zero: int,
+        low: int,
+        high: int,
+        dtype: str,
+    ) -> str:
+        """`requantize` for the 64-bit sums x + 256 * upper, as from the two bytes of int16 activations.
+
+        rounding: also "short", a 15-bit multiplier with one rounding, halves up, whose result wraps at 32
+            bits. Only it and "float64" take all 64 bits. A "float64" result beyond 32 bits is `low`.
+        """
+        require(rounding in (*_ROUNDINGS, "short"), f"unknown rounding {rounding!r}")
+        require(self.shape(x) == self.shape(upper) and self.tensors[upper].integer, "the sums do not match")
+        attrs = self._scaling(x, bias, multiplier, self._axis(x, axis), zero, low, high)
+        attrs.update(rounding=rounding, dtype=dtype)
+        params = {"bias": bias} if bias else {}
+        return self._like(x, "requantize_wide", (x, upper), attrs, dtype=dtype, params=params)
+
+    def qadd(
+        self,
+        x: str,
+        y: str,
+        *,
+        scales: Sequence[float],
+        zeros: Sequence[int],
+        low: int,
+        high: int,
+        rounding: str = "double",
+    ) -> str:
+        """A fixed-point sum, of x's type. `scales` and `zeros` are those of x, y and the result.
+
+        rounding: "double" rescales each operand and then the sum, as TFLite does. "single" is XNNPACK's.
+        """
+        require(rounding in ("double", "single"), f"unknown rounding {rounding!r}")
+        attrs = {
+            "scales": tuple(float(scale) for scale in scales),
+            "zeros": tuple(int(zero) for zero in zeros),
+            "low": int(low),
+            "high": int(high),
+            "rounding": rounding,
+        }
+        return self._like(x, "qadd", (x, y), attrs, _broadcast(self.shape(x), self.shape(y)))
+
+    def qmul(self, x: str, y: str, *, zeros: Sequence[int] = (0, 0)) -> str:
+        """The int32 products (x - zeros[0]) * (y - zeros[1]), which `requantize` takes without loss."""
+        shape = _broadcast(self.shape(x), self.shape(y))
+        like = x if self.shape(x) == shape and not self.is_constant(x) else y
+        return self._like(like, "qmul", (x, y), {"zeros": tuple(map(int, zeros))}, shape, dtype="int32")
+
+    def qsoftmax(self, x: str, scale: float, *, method: str = "fixed", dtype: str | None = None) -> str:
+        """TFLite's softmax over the last axis. `scale` is x's, times beta.
+
+        method: for 8-bit x, "fixed" is the reference kernel and "float" the optimised one, and the type's
+            whole range stands for 0 to 1. For int16 x it is "table", and 32768 stands for 1.
+        """
+        source, dtype = self.tensors[x].dtype, dtype or self.tensors[x].dtype
+        methods = ("table",) if source == "int16" else ("fixed", "float")
+        require(method in methods, f"unknown softmax {method!r} on {source}")
+        attrs = {"scale": float(scale), "method": method, "dtype": dtype}
+        return self._like(x, "qsoftmax", (x,), attrs, dtype=dtype)
+
+    def lookup(self, x: str, table: Array, *, first: int, fn: str, zero: int, dtype: str) -> str:
+        """The entry of `table` for each 8-bit or 16-bit integer, counted from `first`, the type's least.
+
+        `fn` names the function in reports, and `zero` is the result that stands for 0.
+        """
+        source, entries = self.tensors[x].dtype, np.ascontiguousarray(table, np.float32)
+        require(
+            source in ("int8", "uint8", "int16")
+            and dtypes.integer_range(source) == (first, first + len(entries) - 1)
+            and entries.ndim == 1,
+            f"a table of {entries.shape} entries does not fit {source}",
+        )
+        attrs = {"table": entries, "first": int(first), "fn": str(fn), "zero": int(zero), "dtype": dtype}
+        return self._like(x, "lookup", (x,), attrs, dtype=dtype)
+
+    def _scaling(
+        self, x: str, bias: Param | None, multiplier: Array, axis: int, zero: int, low: int, high: int
+    ) -> dict[str, Any]:
+        channels = self.shape(x)[axis]
         require(
             self.tensors[x].integer
             and np.size(multiplier) in (1, channels)
             and (bias is None or bias.shape == (channels,)),
             f"the scales or the bias do not fit {channels} integer channels",
         )
-        attrs = {
+        return {
             "multiplier": np.broadcast_to(np.asarray(multiplier, np.float64).ravel(), channels).copy(),
-            "axis": self.tensors[x].channel_axis,
-            "rounding": rounding,
+            "axis": axis,
             "zero": int(zero),
             "low": int(low),
             "high": int(high),
         }
-        return self._like(x, "requantize", (x,), attrs, dtype=dtype, params={"bias": bias} if bias else {})
-
-    def qadd(
-        self, x: str, y: str, *, scales: Sequence[float], zeros: Sequence[int], low: int, high: int
-    ) -> str:
-        """TFLite's fixed-point sum. `scales` and `zeros` are those of x, y and the result."""
-        attrs = {
-            "scales": tuple(float(scale) for scale in scales),
-            "zeros": tuple(int(zero) for zero in zeros),
-            "low": int(low),
-            "high": int(high),
-        }
-        return self._like(x, "qadd", (x, y), attrs, _broadcast(self.shape(x), self.shape(y)))
-
-    def qsoftmax(self, x: str, scale: float) -> str:
-        """TFLite's fixed-point softmax over the last axis, in steps of 1/256. `scale` is x's, times beta."""
-        return self._like(x, "qsoftmax", (x,), {"scale": float(scale)})
 
     def _linear(
         self,

@@ -45,7 +45,10 @@ class Weight:
 
         `stored` ends with the weight's axes or, with `at`, holds the elements at those flat positions.
         An integer operator gets `stored - zero`, and a float one gets the real number.
+        Plain int64 stays so for an integer operator, as float64 would lose its last bits.
         """
+        if integer and self.quant is None and stored.dtype == np.int64:
+            return stored
         if self.quant and self.quant.dtype:  # its top bit is the sign, wherever the array has its own
             stored = dtypes.wrapped(stored.astype(np.int64), self.quant.dtype)
         with np.errstate(invalid="ignore"):  # a flipped bit can make a signalling NaN

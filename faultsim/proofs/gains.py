@@ -21,7 +21,7 @@ EFFECT, RISK = 0, 1
 # Unbounded, yet 0 when multiplied by a weight of 0. No single node can shrink it below its square root.
 UNBOUNDED = 1e200
 
-_STEPS = ("quantize", "requantize", "qadd", "qsoftmax")
+_STEPS = ("quantize", "requantize", "requantize_wide", "qadd", "qmul", "qsoftmax", "lookup")
 
 
 class Gains:

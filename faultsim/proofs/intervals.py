@@ -214,7 +214,8 @@ def _dequantize(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
 
 def _requantize(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
     bias, multiplier = network.params[node.output].get("bias"), node.attrs["multiplier"]
-    largest = float(inputs[0].magnitude.max()) + (0.0 if bias is None else float(bias.abs().max()))
+    sums = sum(float(box.magnitude.max()) * 256**n for n, box in enumerate(inputs))
+    largest = sums + (0.0 if bias is None else float(bias.abs().max()))
     if multiplier.min() >= 0 and largest * max(2 * multiplier.max(), 1) < 2**31:
         return _monotone(network, node, inputs)
     box = _whole_type(network, node)  # the 32-bit sum may wrap
@@ -226,6 +227,25 @@ def _qadd(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
     tame = min(scales) > 0 and max(scales[:2]) < scales[2] * 2**18  # so that no fixed-point product wraps
     bytes_ = all(network.graph.tensors[name].dtype.endswith("int8") for name in node.inputs)
     return _monotone(network, node, inputs) if tame and bytes_ else _whole_type(network, node)
+
+
+def _qmul(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
+    corners = torch.cat([network.run(node, [x, y]) for x in inputs[0][:2] for y in inputs[1][:2]])
+    box = _widened(*corners.aminmax(dim=0, keepdim=True), 0.0)
+    return box if (box.magnitude < 2**31).all() else _whole_type(network, node)
+
+
+def _lookup(network: Network, node: Node, inputs: Sequence[Box]) -> Box:
+    """A table need not be monotone: what lies between two entries is bounded from both of its ends."""
+    table, first = node.attrs["table"], node.attrs["first"]
+    start, stop = ((end - first).clamp(0, len(table) - 1).numpy() for end in inputs[0][:2])
+    start, stop = np.floor(start).astype(int), np.ceil(stop).astype(int)
+
+    def most(values: Array) -> Tensor:
+        rising, falling = np.maximum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1]
+        return torch.tensor(np.minimum(rising[stop], falling[start]), dtype=torch.float64)
+
+    return _widened(-most(-table), most(table), 0.0)
 
 
 _RULES: dict[str, Callable[[Network, Node, Sequence[Box]], Box | None]] = {
@@ -242,6 +262,9 @@ _RULES: dict[str, Callable[[Network, Node, Sequence[Box]], Box | None]] = {
     "quantize": _quantize,
     "dequantize": _dequantize,
     "requantize": _requantize,
+    "requantize_wide": _requantize,
     "qadd": _qadd,
+    "qmul": _qmul,
+    "lookup": _lookup,
     "qsoftmax": lambda network, node, _: _whole_type(network, node),
 }

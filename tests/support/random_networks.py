@@ -161,6 +161,38 @@ def integer_network(seed):
     return as_model(b, x), rng.integers(-128, 128, (21, *shape)).astype(np.int8)
 
 
+def table_network(seed):
+    """Tables, products, the bytes of int16 activations, and the sums and softmaxes of other kernels."""
+    make = _Maker(seed, np.int8)
+    b, rng = make.b, make.rng
+    shape = make.pick((3, 5, 4), (4, 9))
+    (x,) = b.inputs([Port("in", shape, "int8")])
+
+    def table(x, entries, dtype):
+        return b.lookup(x, np.rint(entries), first=-len(entries) // 2, fn="table", zero=0, dtype=dtype)
+
+    y = make.named(table(x, 127 * np.sin(np.arange(256) / 40), "int8"))
+    ends = {"low": -128, "high": 127}
+    x = b.qadd(x, y, scales=rng.uniform(0.05, 0.1, 3), zeros=(-20, 3, 7), rounding="single", **ends)
+    x = make.named(table(make.named(x), 32000 * np.cos(np.arange(256) / 70), "int16"))
+    ends = {"low": -32768, "high": 32767, "zero": 0, "dtype": "int16"}
+    x = make.named(b.requantize(b.qmul(x, x), None, np.array(2**-15), rounding="double", **ends))
+    x = b.reshape(x, [b.tensors[x].size])
+    weight = make.view(rng.integers(-127, 128, (5, b.tensors[x].size)).astype(np.int8))
+    counts = np.arange(2**16) - 2**15
+    sums = [b.dense(table(x, *part), weight) for part in ((counts & 255, "uint8"), (counts >> 8, "int8"))]
+    bias, rounding = make.param(rng.integers(-(10**6), 10**6, 5)), make.pick("short", "float64", "double")
+    x = b.requantize_wide(
+        *sums, bias=bias, multiplier=rng.uniform(4e-4, 1e-3, 5), axis=0, rounding=rounding, **ends
+    )
+    x = make.named(x)
+    method, dtype = make.pick(("table", "int16"), ("float", "int8"), ("fixed", "int16"))
+    if method != "table":
+        x = make.named(table(x, counts >> 8, "int8"))
+    x = make.named(b.qsoftmax(x, 1e-4 if method == "table" else 0.03, method=method, dtype=dtype))
+    return as_model(b, x), rng.integers(-128, 128, (21, *shape)).astype(np.int8)
+
+
 def random_faults(model, seed, count, *, wild=False):
     """Every effect on every kind of site. Unless `wild`, float faults are small and steady."""
     rng, sites = np.random.default_rng(seed), list(model.sites.values())

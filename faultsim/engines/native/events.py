@@ -45,8 +45,9 @@ def compile_faults(graph: Graph, program: Program, faults: FaultList) -> Events:
         if site.kind == "weight":
             changes = edits.weight_edits(graph.weights[site.name].values, rows, owners[group])
             parts += [
-                (changes.fault, _weight_events(graph, program, use, changes))
+                (changes.fault, words)
                 for use in program.uses[site.name]
+                for words in _in_words(program, use, _weight_events(graph, program, use, changes))
             ]
         else:
             row, events = _activation_events(graph.tensors[site.name], program.places[site.name], rows)
@@ -68,9 +69,20 @@ def _weight_events(graph: Graph, program: Program, use: ParamUse, changes: edits
         events["channel"], events["count"] = channel, tap
         events["start"] = tables.packed_positions(step.fields, channel, tap)
     with np.errstate(over="ignore", invalid="ignore"):
-        whole = step.op == Op.requantize
+        whole = step.op in (Op.requantize, Op.requantize_wide)
         events["toggle"] = values.astype(np.int64) if whole else values.astype(np.float32).view(np.int32)
     return events
+
+
+def _in_words(program: Program, use: ParamUse, events: Array) -> list[Array]:
+    """An event changes 32 bits of `params`, so a 64-bit bias takes two."""
+    if program.steps[use.step].op != Op.requantize_wide:
+        return [events]
+    events["start"] *= 2
+    upper = events.copy()
+    upper["start"] += 1
+    upper["toggle"] >>= 32
+    return [events, upper]
 
 
 def _activation_events(tensor: Tensor, step: int, rows: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from faultsim.base import dtypes, limits
 from faultsim.base.arrays import Array, Shape
 from faultsim.engines import fixed_point, geometry
 from faultsim.engines.native import tables
-from faultsim.engines.native.kernels.records import Binary, Op, Rounding, Unary
+from faultsim.engines.native.kernels.records import Binary, Op, Rounding, Softmax, Unary
 from faultsim.engines.native.program import ParamUse, Program, Step
 from faultsim.graph import Graph, Node
 
@@ -28,7 +28,8 @@ class _Lowering:
         places[graph.input] = self._add(Op.input, (), graph.tensors[graph.input].shape)
         for node in graph.nodes:
             tensor, first_new = graph.tensors[node.output], len(self._steps)
-            inputs = [places[x] if node.op == "requantize" else self._floats(places[x]) for x in node.inputs]
+            takes_sums = node.op in ("requantize", "requantize_wide")
+            inputs = [places[x] if takes_sums else self._floats(places[x]) for x in node.inputs]
             self._shape, self._dtype = tensor.shape, tensor.dtype
             place = getattr(self, node.op)(node, *inputs)
             if tensor.site or node.output in (graph.scores, graph.output):
@@ -129,32 +130,44 @@ class _Lowering:
     def dequantize(self, node: Node, x: int) -> int:
         return self._add(Op.dequantize, (x,), self._shape, p=node.attrs["scale"], zero=node.attrs["zero"])
 
-    def requantize(self, node: Node, x: int) -> int:
-        attrs, axis = node.attrs, node.attrs["axis"]
+    def requantize(self, node: Node, *parts: int) -> int:
+        attrs, multiplier = node.attrs, node.attrs["multiplier"]
+        axis, wide = attrs["axis"], len(parts) > 1
+        if not node.params and (multiplier == multiplier[0]).all():  # a move would round large sums
+            axis, multiplier = 0, np.full(self._shape[0], multiplier[0])
         if axis:
-            x = self._move(self._floats(x), np.moveaxis(self._index(x), axis, 0))
-        multiplier = attrs["multiplier"]
+            parts = tuple(self._move(self._floats(x), np.moveaxis(self._index(x), axis, 0)) for x in parts)
         constants = np.stack([*fixed_point.split_multiplier(multiplier), multiplier.view(np.int64)], axis=1)
-        bias = self._graph.param(node, "bias") if node.params else np.zeros(len(multiplier))
+        bias = (self._graph.param(node, "bias") if node.params else 0 * multiplier).astype(np.int64)
         fields = {key: attrs[key] for key in ("zero", "low", "high")}
-        fields.update(params=bias.astype(np.int64).astype(np.int32), constants=constants)
-        place = self._add(Op.requantize, (x,), self._steps[x].shape, fn=Rounding[attrs["rounding"]], **fields)
+        fields.update(params=bias.view(np.int32) if wide else bias.astype(np.int32), constants=constants)
+        shape = self._steps[parts[0]].shape
+        place = self._add(Op[node.op], parts, shape, fn=Rounding[attrs["rounding"]], **fields)
         self._uses(node, place, bias=0)
         return self._move(place, np.moveaxis(self._index(place), 0, axis))
+
+    requantize_wide = requantize
 
     def qadd(self, node: Node, x: int, y: int) -> int:
         fields = dict(zip(("p", "q", "zero"), node.attrs["zeros"], strict=True))
         fields.update(low=node.attrs["low"], high=node.attrs["high"])
-        constants = np.concatenate(fixed_point.add_multipliers(node.attrs["scales"]))
+        constants = fixed_point.add_constants(node.attrs["scales"], self._dtype, node.attrs["rounding"])
         return self._add(Op.qadd, self._broadcast(x, y), self._shape, constants=constants, **fields)
 
+    def qmul(self, node: Node, x: int, y: int) -> int:
+        p, q = node.attrs["zeros"]
+        return self._add(Op.qmul, self._broadcast(x, y), self._shape, raw=True, p=p, q=q)
+
     def qsoftmax(self, node: Node, x: int) -> int:
-        low, high = dtypes.integer_range(self._dtype)
-        fields = {
-            "constants": fixed_point.softmax_exponentials(node.attrs["scale"]),
-            "length": self._shape[-1],
-        }
-        return self._add(Op.qsoftmax, (x,), self._shape, zero=low, low=low, high=high, **fields)
+        (low, high), method = dtypes.integer_range(self._dtype), node.attrs["method"]
+        table = fixed_point.softmax_table(node.attrs["scale"], method)
+        fields = {"constants": table, "inner": len(table) - 1, "length": self._shape[-1], "low": low}
+        zero = 0 if method == "table" else low
+        return self._add(Op.qsoftmax, (x,), self._shape, fn=Softmax[method], zero=zero, high=high, **fields)
+
+    def lookup(self, node: Node, x: int) -> int:
+        table, first = node.attrs["table"], node.attrs["first"]
+        return self._add(Op.lookup, (x,), self._shape, constants=table, inner=len(table) - 1, p=first)
 
     def _add(self, op: Op, inputs: tuple[int, ...], shape: Shape, **fields: Any) -> int:
         self._steps.append(Step(op, inputs, shape, fields, self._dtype))

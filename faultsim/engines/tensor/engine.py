@@ -37,8 +37,10 @@ class TensorEngine:
         self._graph, self._threads = graph, threads
         self._params = {
             node.output: {
-                role: torch.tensor(graph.param(node, role), device=self._device).to(
-                    torch.float64 if graph.is_integer(node) else torch.float32
+                role: torch.tensor(
+                    graph.param(node, role),
+                    dtype=None if graph.is_integer(node) else torch.float32,
+                    device=self._device,
                 )
                 for role in node.params
             }

@@ -1,5 +1,6 @@
 """Every operator in torch. Tensors have a batch axis before the graph's own."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -188,27 +189,37 @@ def _quantize(call: Call) -> Tensor:
 
 
 def _requantize(call: Call) -> Tensor:
-    attrs, x = call.attrs, call.x
+    attrs, x, rounding = call.attrs, call.x, call.attrs["rounding"]
     along = (-1, *(1,) * (len(call.shape) - attrs["axis"] - 1))
     multiplier = torch.tensor(attrs["multiplier"], device=x.device).reshape(along)
     bias = call.params["bias"].reshape(along) if "bias" in call.params else x.new_zeros(())
+    wide = len(call.inputs) > 1
     if call.leak is not None:
-        scaled = (x + bias.float()) * multiplier.float()
+        scaled = ((x + 256 * call.inputs[1] if wide else x) + bias.float()) * multiplier.float()
+        return call.clip(scaled.float() + attrs["zero"], attrs["low"], attrs["high"])
+    total = x.long() + bias.long()
+    if wide:
+        total = total + 256 * call.inputs[1].long()
+    if not (wide and rounding in ("short", "float64")):
+        total = fixed_point.wrap(total)
+    if rounding == "float32":
+        scaled = torch.round(total.float() * multiplier.float())
+    elif rounding == "float64":
+        scaled = _round_away(total * multiplier)
+        scaled = scaled.masked_fill(scaled.abs() >= 2**31, -math.inf) if wide else scaled
     else:
-        total = fixed_point.wrap(x.long() + bias.long())
-        if attrs["rounding"] == "float32":
-            scaled = torch.round(total.float() * multiplier.float())
-        elif attrs["rounding"] == "float64":
-            scaled = _round_away(total * multiplier)
-        else:
-            parts = (
-                total.new_tensor(p).reshape(along) for p in fixed_point.split_multiplier(attrs["multiplier"])
-            )
-            twice = attrs["rounding"] == "double"
-            scaled = (fixed_point.scale_twice_rounded if twice else fixed_point.scale_once_rounded)(
-                total, *parts
-            )
+        parts = (
+            total.new_tensor(p).reshape(along) for p in fixed_point.split_multiplier(attrs["multiplier"])
+        )
+        scaled = _FIXED_SCALINGS[rounding](total, *parts)
     return call.clip(scaled.float() + attrs["zero"], attrs["low"], attrs["high"])
+
+
+_FIXED_SCALINGS = {
+    "double": fixed_point.scale_twice_rounded,
+    "single": fixed_point.scale_once_rounded,
+    "short": fixed_point.scale_short,
+}
 
 
 def _qadd(call: Call) -> Tensor:
@@ -217,26 +228,51 @@ def _qadd(call: Call) -> Tensor:
     if call.leak is not None:
         total = (x * scales[0] + y * scales[1]) / scales[2]
     else:
-        mantissas, shifts = (part.tolist() for part in fixed_point.add_multipliers(scales))
-        x, y = (
-            fixed_point.scale_twice_rounded(part.long() << fixed_point.ADD_HEADROOM, mantissa, shift)
-            for part, mantissa, shift in zip((x, y), mantissas, shifts, strict=False)
-        )
-        total = fixed_point.scale_twice_rounded(x + y, mantissas[2], shifts[2]).float()
+        *constants, headroom = fixed_point.add_constants(scales, call.dtype, call.attrs["rounding"]).tolist()
+        x = fixed_point.scale_twice_rounded(x.long() << headroom, *constants[0::3])
+        y = fixed_point.scale_twice_rounded(y.long() << headroom, *constants[1::3])
+        total = fixed_point.scale_twice_rounded(x + y, *constants[2::3]).float()
     return call.clip(total + zeros[2], call.attrs["low"], call.attrs["high"])
 
 
+def _qmul(call: Call) -> Tensor:
+    x, y = (part - zero for part, zero in zip(call.aligned(), call.attrs["zeros"], strict=True))
+    return x.double() * y.double() if call.leak is None else x * y
+
+
 def _qsoftmax(call: Call) -> Tensor:
-    x, (low, high) = call.x, dtypes.integer_range(call.dtype)
+    x, (low, high), method = call.x, dtypes.integer_range(call.dtype), call.attrs["method"]
+    zero, bits = 0 if method == "table" else low, dtypes.bit_width(call.dtype)
     if call.leak is not None:
-        return torch.softmax(x * call.attrs["scale"], -1) * 256 + low
-    table = torch.tensor(fixed_point.softmax_exponentials(call.attrs["scale"]), device=x.device)
-    exps = table[(x.amax(-1, keepdim=True) - x).long().clamp(0, 255)]
-    mantissa, shift = fixed_point.softmax_reciprocal(
-        fixed_point.rounded_shift(exps, 12).sum(-1, keepdim=True)
-    )
-    steps = fixed_point.rounded_shift(fixed_point.high_product(mantissa, exps), shift)
-    return (steps + low).clamp(low, high).float()
+        return torch.softmax(x * call.attrs["scale"], -1) * (high + 1 - zero) + zero
+    table = torch.tensor(fixed_point.softmax_table(call.attrs["scale"], method), device=x.device)
+    exps = table[(x.amax(-1, keepdim=True) - x).long().clamp(0, len(table) - 1)]
+    if method == "float":
+        total = functools.reduce(torch.add, exps.split(1, -1))  # in the kernel's order
+        steps = _round_away(exps * (2**bits * total.reciprocal()))
+    elif method == "table":
+        total = exps.long().sum(-1, keepdim=True)
+        shift = 31 - fixed_point.leading_zeros(total)
+        inverse = table[(((total << 30 - shift) + 2**13) >> 14).clamp(max=len(table) - 1)]
+        steps = fixed_point.rounded_shift(inverse.long() * exps, shift)
+    else:
+        total = fixed_point.rounded_shift(exps.long(), 12).sum(-1, keepdim=True)
+        mantissa, shift = fixed_point.softmax_reciprocal(total)
+        steps = fixed_point.rounded_shift(fixed_point.high_product(mantissa, exps), shift + 8 - bits)
+    return (steps + zero).clamp(low, high).float()
+
+
+def _lookup(call: Call) -> Tensor:
+    """For gradients the table is a smooth curve, whose slope is taken over a few steps on each side."""
+    table = torch.from_numpy(call.attrs["table"]).to(call.x.device)
+    places = call.x - call.attrs["first"]
+    nearest = places.detach().nan_to_num().round().long().clamp(0, len(table) - 1)
+    if call.leak is None:
+        return table[nearest]
+    reach = 2 if len(table) == 256 else 32
+    before, after = (nearest - reach).clamp(min=0), (nearest + reach).clamp(max=len(table) - 1)
+    slope = (table[after] - table[before]) / (after - before)
+    return table[nearest] + slope * (places - nearest)
 
 
 OPERATORS: dict[str, Callable[[Call], Tensor]] = {
@@ -258,6 +294,9 @@ OPERATORS: dict[str, Callable[[Call], Tensor]] = {
     "quantize": _quantize,
     "dequantize": lambda call: (call.x.float() - call.attrs["zero"]) * call.attrs["scale"],
     "requantize": _requantize,
+    "requantize_wide": _requantize,
     "qadd": _qadd,
+    "qmul": _qmul,
+    "lookup": _lookup,
     "qsoftmax": _qsoftmax,
 }

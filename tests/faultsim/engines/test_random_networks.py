@@ -6,7 +6,7 @@ import pytest
 import faultsim
 from faultsim import DetectionMatrix, Exact, Label, Output, Simulator
 from faultsim.engines.native.engine import NativeEngine
-from tests.support.random_networks import float_network, integer_network, random_faults
+from tests.support.random_networks import float_network, integer_network, random_faults, table_network
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -35,9 +35,10 @@ def test_matrices_equal_the_torch_engines_under_extreme_faults(seed):
         assert (ours != theirs).mean() < 0.02
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_integer_networks_agree_bit_for_bit(seed):
-    model, patterns = integer_network(seed)
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("network", [integer_network, table_network])
+def test_integer_networks_agree_bit_for_bit(network, seed):
+    model, patterns = network(seed)
     faults = random_faults(model, seed, 50)
     fast, plain = Simulator(model, threads=2), Simulator(model, threads=1, device="cpu")
     np.testing.assert_array_equal(fast.outputs(patterns), plain.outputs(patterns))

@@ -1,6 +1,4 @@
-"""The operators of quantised networks. Their 8-bit values are held in floats, where they are exact."""
-
-import numpy as np
+"""The operators of quantised networks. Values of up to 16 bits are held in floats, where they are exact."""
 
 from faultsim.engines import fixed_point
 from faultsim.engines.native.kernels.axes import peak, whole_input
@@ -10,6 +8,8 @@ from faultsim.engines.native.kernels.functions import clamp, round_away
 from faultsim.engines.native.kernels.lanes import (
     LANES,
     Lanes,
+    absolute,
+    as_f32,
     as_i32,
     bitmask,
     load,
@@ -22,10 +22,11 @@ from faultsim.engines.native.kernels.lanes import (
     to_i64,
     where,
 )
-from faultsim.engines.native.kernels.machine import doubles, floats, ints, longs
+from faultsim.engines.native.kernels.machine import doubles, ints, longs
 from faultsim.engines.native.kernels.records import (
     Op,
     Rounding,
+    Softmax,
     Step,
     Worker,
     step_at,
@@ -62,40 +63,68 @@ def convert(step: Step, worker: Worker, params: int) -> None:
         keep(step, channel, differs)
 
 
+@inlined
+def _scaled(step: Step, channel: int, total: Lanes) -> Lanes:
+    """An int32 sum times its channel's multiplier. `constants` has each mantissa, shift and multiplier."""
+    mantissa, shift = longs(step.constants)[3 * channel], longs(step.constants)[3 * channel + 1]
+    if step.fn == Rounding.double:
+        return to_f32(fixed_point.scale_twice_rounded(to_i64(total), mantissa, shift))
+    if step.fn == Rounding.single:
+        return to_f32(fixed_point.scale_once_rounded(to_i64(total), mantissa, shift))
+    multiplier = doubles(step.constants)[3 * channel + 2]
+    if step.fn == Rounding.float64:
+        return to_f32(round_away(to_f64(total) * multiplier))
+    return rint(to_f32(total) * multiplier)
+
+
 @Routine
 def requantize(step: Step, worker: Worker, params: int) -> None:
-    """`params` is the int32 biases. `constants` has each channel's mantissa, shift and float64 multiplier."""
-    a, rounding = step_at(step.a), step.fn
+    """`params` is the int32 biases."""
+    a = step_at(step.a)
     begin(step, a.top, a.bottom)
     for n in range(a.count):
         channel, differs = ints(a.changed)[n], 0
-        mantissa, shift = longs(step.constants)[3 * channel], longs(step.constants)[3 * channel + 1]
-        multiplier, bias = doubles(step.constants)[3 * channel + 2], ints(params)[channel]
+        bias = ints(params)[channel]
         for index in span(a, channel):
-            total = _sums(a, index) + bias
-            if rounding == Rounding.double:
-                steps = to_f32(fixed_point.scale_twice_rounded(to_i64(total), mantissa, shift))
-            elif rounding == Rounding.single:
-                steps = to_f32(fixed_point.scale_once_rounded(to_i64(total), mantissa, shift))
-            elif rounding == Rounding.float64:
-                steps = to_f32(round_away(to_f64(total) * multiplier))
-            else:
-                steps = rint(to_f32(total) * multiplier)
+            steps = _scaled(step, channel, _sums(a, index) + bias)
             differs |= bitmask(put(step, index, _saturated(step, steps)) != 0)
         keep(step, channel, differs)
 
 
 @Routine
-def qadd(step: Step, worker: Worker, params: int) -> None:
-    """`constants` has the mantissas, then the shifts, of a, b and the sum. p and q are zero points."""
+def requantize_wide(step: Step, worker: Worker, params: int) -> None:
+    """The sums are a + 256 * b, and `params` is the int64 biases."""
     a, b, constants = step_at(step.a), step_at(step.b), longs(step.constants)
     widen_both(a, b)
     begin(step, a.top, a.bottom)
     for n in range(a.count):
         channel, differs = ints(a.changed)[n], 0
         for index in span(a, channel):
-            x = to_i64(to_i32(value(a, index) - step.p)) << fixed_point.ADD_HEADROOM
-            y = to_i64(to_i32(value(b, index) - step.q)) << fixed_point.ADD_HEADROOM
+            total = to_i64(_sums(a, index)) + (to_i64(_sums(b, index)) << 8) + longs(params)[channel]
+            if step.fn == Rounding.short:
+                steps = to_f32(
+                    fixed_point.scale_short(total, constants[3 * channel], constants[3 * channel + 1])
+                )
+            elif step.fn == Rounding.float64:
+                real = round_away(to_f64(total) * doubles(step.constants)[3 * channel + 2])
+                steps = to_f32(where(absolute(real) < 2.0**31, real, -(2.0**31)))
+            else:
+                steps = _scaled(step, channel, to_i32(total))
+            differs |= bitmask(put(step, index, _saturated(step, steps)) != 0)
+        keep(step, channel, differs)
+
+
+@Routine
+def qadd(step: Step, worker: Worker, params: int) -> None:
+    """`constants` is from `fixed_point.add_constants`. p and q are zero points."""
+    a, b, constants = step_at(step.a), step_at(step.b), longs(step.constants)
+    widen_both(a, b)
+    begin(step, a.top, a.bottom)
+    for n in range(a.count):
+        channel, differs = ints(a.changed)[n], 0
+        for index in span(a, channel):
+            x = to_i64(to_i32(value(a, index) - step.p)) << constants[6]
+            y = to_i64(to_i32(value(b, index) - step.q)) << constants[6]
             total = fixed_point.scale_twice_rounded(x, constants[0], constants[3])
             total += fixed_point.scale_twice_rounded(y, constants[1], constants[4])
             steps = to_f32(fixed_point.scale_twice_rounded(total, constants[2], constants[5]))
@@ -104,18 +133,70 @@ def qadd(step: Step, worker: Worker, params: int) -> None:
 
 
 @Routine
+def qmul(step: Step, worker: Worker, params: int) -> None:
+    """Gives raw products. p and q are zero points."""
+    a, b = step_at(step.a), step_at(step.b)
+    widen_both(a, b)
+    begin(step, a.top, a.bottom)
+    for n in range(a.count):
+        channel, differs = ints(a.changed)[n], 0
+        for index in span(a, channel):
+            product = to_i32(value(a, index) - step.p) * to_i32(value(b, index) - step.q)
+            difference = product - as_i32(load(step.base, index))
+            store(step.data, index, as_f32(difference))
+            differs |= bitmask(difference != 0)
+        keep(step, channel, differs)
+
+
+@inlined
+def _entries(step: Step, scratch: int, places: Lanes) -> Lanes:
+    """The 32-bit entries of `constants` at these int32 places. `inner` masks those that it has."""
+    store(scratch, 0, as_f32(places & step.inner))
+    for lane in range(LANES):
+        ints(scratch)[lane] = ints(step.constants)[ints(scratch)[lane]]
+    return load(scratch, 0)
+
+
+@Routine
+def lookup(step: Step, worker: Worker, params: int) -> None:
+    """`constants` is the table, whose first entry is for the input p."""
+    a = step_at(step.a)
+    begin(step, a.top, a.bottom)
+    for n in range(a.count):
+        channel, differs = ints(a.changed)[n], 0
+        for index in span(a, channel):
+            result = _entries(step, worker.tile, to_i32(value(a, index) - step.p))
+            differs |= bitmask(put(step, index, result) != 0)
+        keep(step, channel, differs)
+
+
+@Routine
 def qsoftmax(step: Step, worker: Worker, params: int) -> None:
-    """`constants` is the table of exponentials."""
+    """`constants` is from `fixed_point.softmax_table`."""
     a = whole_input(step, worker)
     for start in range(0, step.channels * step.plane, step.length):
         elements = range(start, start + step.length)
-        best, total = peak(a, elements), to_i64(splat(0))
+        best, real, total = peak(a, elements), splat(0), to_i64(splat(0))
         for index in elements:
-            store(step.data, index, best - value(a, index))
-            for lane in range(index * LANES, (index + 1) * LANES):
-                ints(step.data)[lane] = longs(step.constants)[np.int64(floats(step.data)[lane]) & 255]
-            total += fixed_point.rounded_shift(to_i64(as_i32(load(step.data, index))), 12)
-        mantissa, shift = fixed_point.softmax_reciprocal(total)
+            store(step.data, index, _entries(step, worker.tile, to_i32(best - value(a, index))))
+            if step.fn == Softmax.float:
+                real += load(step.data, index)
+            else:
+                whole = to_i64(as_i32(load(step.data, index)))
+                total += fixed_point.rounded_shift(whole, 12) if step.fn == Softmax.fixed else whole
+        if step.fn == Softmax.table:
+            shift = 31 - fixed_point.leading_zeros(total)
+            place = to_i32(((total << 30 - shift) + 2**13) >> 14)
+            mantissa = to_i64(as_i32(_entries(step, worker.tile, where(place > 131071, 131071, place))))
+        else:
+            mantissa, shift = fixed_point.softmax_reciprocal(total)
         for index in elements:
-            product = fixed_point.high_product(mantissa, to_i64(as_i32(load(step.data, index))))
-            put(step, index, _saturated(step, to_f32(fixed_point.rounded_shift(product, shift))))
+            whole = to_i64(as_i32(load(step.data, index)))
+            if step.fn == Softmax.float:
+                steps = round_away(load(step.data, index) * ((1 << step.bits) / real))
+            elif step.fn == Softmax.fixed:
+                product = fixed_point.high_product(mantissa, whole)
+                steps = to_f32(fixed_point.rounded_shift(product, shift + 8 - step.bits))
+            else:
+                steps = to_f32(fixed_point.rounded_shift(mantissa * whole, shift))
+            put(step, index, _saturated(step, steps))

@@ -37,7 +37,10 @@ ROUTINES = {
     **dict.fromkeys((Op.from_raw, Op.quantize, Op.dequantize), integers.convert),
     Op.requantize: integers.requantize,
     Op.qadd: integers.qadd,
+    Op.requantize_wide: integers.requantize_wide,
+    Op.qmul: integers.qmul,
     Op.qsoftmax: integers.qsoftmax,
+    Op.lookup: integers.lookup,
 }
 
 
@@ -92,7 +95,7 @@ def _run_faulty(step: Step, worker: Worker, first: int, end: int) -> None:
         for address in range(first, end, EVENT_BYTES):
             event = event_at(address)
             params[event.start] = 0 if by_terms else event.toggle
-            if step.op == Op.batchnorm or step.op == Op.requantize:
+            if step.op == Op.batchnorm or step.op == Op.requantize or step.op == Op.requantize_wide:
                 widen_range(a, worker, event.channel + 0, event.channel + 1, 0, a.rows)
         invoke(step.run, step, worker, worker.patched)
     if by_terms:

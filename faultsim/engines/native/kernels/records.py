@@ -17,11 +17,13 @@ from faultsim.graph.functions import BINARY, UNARY
 Op = IntEnum(
     "Op",
     "input constant copy conv batchnorm clip unary add binary window_sum window_max window_rounded_mean "
-    "softmax normalize matmul from_raw quantize dequantize requantize qadd qsoftmax",
+    "softmax normalize matmul from_raw quantize dequantize requantize "
+    "requantize_wide qadd qmul qsoftmax lookup",
 )
 _numbered: Any = IntEnum  # for members that mypy cannot list
 Unary, Binary = _numbered("Unary", list(UNARY)), _numbered("Binary", list(BINARY))
-Rounding = IntEnum("Rounding", "double single float64 float32")
+Rounding = IntEnum("Rounding", "double single float64 float32 short")
+Softmax = IntEnum("Softmax", "fixed float table")
 Stored = IntEnum("Stored", "float32 float64 float16 bfloat16 signed unsigned")
 
 
