@@ -1,10 +1,10 @@
 from . import structural as structural
 from .diagnosis import diagnose as diagnose
 from .exporters import export as export
+from .flow.pipeline import compact as compact
 from .flow.pipeline import generate as generate
+from .flow.pipeline import grade as grade
 from .flow.pipeline import run as run
-from .flow.stages import compact as compact
-from .flow.stages import grade as grade
 from .patterns.input_space import InputSpace as InputSpace
 from .patterns.pattern_set import PatternSet as PatternSet
 from .patterns.remote import from_server as from_server

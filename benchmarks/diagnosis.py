@@ -81,7 +81,7 @@ def main() -> int:
 
     ambiguous = np.random.default_rng(args.seed).permutation(detected[sizes > 1])[: args.separate]
     if len(ambiguous):
-        problem = Problem(simulator, faults, result.patterns.observe, result.patterns.space, data)
+        problem = Problem(simulator, faults, result.patterns.conditions, data)
         added, after = np.array([_retest(problem, result.patterns, devices, n) for n in ambiguous]).T
         print(
             f"labels, {len(ambiguous)} ambiguous devices retested with {added.mean():.1f} separating "

@@ -16,9 +16,10 @@ import atpg
 import faultsim
 from atpg.compaction.methods import Compactor
 from atpg.generators import Problem, fgsm, paper
-from atpg.generators.bench import Bench
 from atpg.generators.budget import Budget
 from atpg.generators.numerics import softmax
+from atpg.generators.search import Search
+from atpg.patterns.conditions import Conditions
 from benchmarks.common import load_data, reference
 from faultsim import FaultList, Label
 from faultsim.base.arrays import Array
@@ -87,10 +88,14 @@ class Subject:
 
     def patterns(self, faults: FaultList) -> dict[str, Array]:
         """From each of `SOURCES`, pattern n for fault n."""
-        problem = Problem(self.simulator, faults, UNGUARDED, SPACE, self.images)
-        bench = Bench(problem, Budget(self.model), np.random.default_rng(self.seed))
+        problem = Problem(self.simulator, faults, Conditions(UNGUARDED, SPACE), self.images)
+        search = Search(problem, Budget(self.model), np.random.default_rng(self.seed))
         count = len(faults)
-        made = bench.noise(count), fgsm.perturb(bench, bench.real(count)), np.vstack([*paper.propose(bench)])
+        made = (
+            search.noise(count),
+            fgsm.perturb(search, search.real(count)),
+            np.vstack([*paper.propose(search)]),
+        )
         return dict(zip(SOURCES, map(problem.deliverable, made), strict=True))
 
     def deviations(self, patterns: Array, faults: FaultList) -> tuple[Array, Array]:

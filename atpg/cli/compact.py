@@ -3,22 +3,16 @@
 import argparse
 
 import atpg
-from atpg.cli import job_options, options
+from atpg.cli import run_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    job_options.add_job_options(parser, given=True)
-    job_options.add_goal_options(parser, budgets=True)
-    job_options.add_compaction_options(parser)
-    job_options.add_report_options(parser, proofs=True)
-    job_options.add_access_options(parser)
+    run_options.add_common_options(parser, patterns=True)
+    run_options.add_goal_options(parser, budgets=True)
+    run_options.add_compaction_options(parser)
+    run_options.add_report_options(parser)
+    run_options.add_access_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    simulator = options.open_simulator(args)
-    patterns = job_options.read_patterns(args, args.patterns, simulator.model)
-    arguments = job_options.job_arguments(args, simulator.model, patterns) | job_options.goal_arguments(args)
-    arguments |= job_options.compaction_arguments(args) | job_options.report_arguments(args, simulator.model)
-    with options.progress_bars() as progress:
-        result = atpg.compact(simulator, patterns, progress=progress, **arguments)
-    return job_options.finish(args, result)
+    return run_options.finish(args, run_options.run_stage(args, atpg.compact))

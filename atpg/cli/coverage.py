@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import faultsim
 from atpg.cli import options
 from atpg.cli.data_options import add_data_options, read_inputs
-from atpg.cli.job_options import coverage_fraction
 from atpg.cli.main import DONE, NOT_MET
+from atpg.cli.run_options import coverage_fraction
 from atpg.progress import StageProgress
 from atpg.results.run_folder import check_writable, moves_in_words
 from faultsim.base.arrays import Array

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import atpg
-from atpg.cli import job_options, options
+from atpg.cli import options, run_options
 from atpg.results import run_folder
 
 
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
             seed=args.seed,
             progress=progress,
         )
-    status = job_options.finish(args, result, extras={"data.npy": lambda path: np.save(path, trained.data)})
+    status = run_options.finish(args, result, extras={"data.npy": lambda path: np.save(path, trained.data)})
     folder = Path(args.out)
     model = folder / run_folder.RunFolder(folder).summary()["model"]["file"]
     words = ["atpg", "run", model, "--data", folder / "data.npy", "--input-levels", demo.INPUT_LEVELS]

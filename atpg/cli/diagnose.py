@@ -2,26 +2,29 @@
 
 import argparse
 import json
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from atpg.cli import options
-from atpg.cli.folder_options import add_folder_options, add_new_pattern_options, open_amendment, open_folder
+from atpg.cli.folder_options import (
+    add_folder_options,
+    add_new_pattern_options,
+    check_new_folder,
+    open_folder,
+    open_plan,
+)
 from atpg.cli.main import DONE, NOT_MET
 from atpg.diagnosis import Diagnosis, diagnose
 from atpg.diagnosis.responses import read_responses
 from atpg.patterns.checking import Checker
 from atpg.report.numbers import count_of
-from atpg.results.run_folder import FAULTS
+from atpg.results.run_folder import FAULTS, RunFolder
 from faultsim.errors import InputError
 from faultsim.faults.csv_file import read_faults
 from faultsim.faults.describe import describe
 from faultsim.faults.fault_list import FaultList
+from faultsim.interface import BaseSimulator
 from faultsim.io.files import write_file
-
-if TYPE_CHECKING:
-    from atpg.amending import Amendment
 
 _LINES_SHOWN = 8
 
@@ -55,8 +58,9 @@ def run(args: argparse.Namespace) -> int:
     folder, simulator = open_folder(args)
     model, patterns = simulator.model, folder.patterns()
     responses = read_responses(args.responses, Checker.of(simulator, patterns))
-    amendment = open_amendment(args, folder, simulator, "--separate", args.faults) if args.separate else None
-    faults = amendment.faults if amendment else read_faults(args.faults or folder.path / FAULTS, model)
+    if args.separate:
+        check_new_folder(args, "--separate")
+    faults = read_faults(args.faults or folder.path / FAULTS, model)
     with options.progress_bar("ranking suspects") as progress:
         found = diagnose(
             simulator,
@@ -76,8 +80,8 @@ def run(args: argparse.Namespace) -> int:
     print(f"FAIL: {count_of(len(found.failing), 'failure')} in {count_of(found.patterns, 'pattern')}.")
     _print_some([f"pattern {n}: {reason}" for n, reason in found.failing.items()], len(found.failing))
     _print_suspects(found, faults)
-    if amendment:
-        _separate(args, amendment, found)
+    if args.separate:
+        _separate(args, folder, simulator, found)
     elif len(found.explaining) > 1:
         outputs = "The device's outputs would say more than its labels. " * (found.observed == "labels")
         print(f"\n{outputs}--separate looks for patterns that tell these faults apart.")
@@ -109,15 +113,17 @@ def _print_some(lines: list[str], total: int) -> None:
         print(f"   and {total - _LINES_SHOWN:,} more")
 
 
-def _separate(args: argparse.Namespace, amendment: "Amendment", found: Diagnosis) -> None:
-    from atpg.cli.job_options import finish
+def _separate(
+    args: argparse.Namespace, folder: RunFolder, simulator: BaseSimulator, found: Diagnosis
+) -> None:
+    from atpg.cli.run_options import finish
     from atpg.diagnosis.separation import separate
+    from atpg.flow.regrading import regrade
 
-    patterns = amendment.patterns
+    patterns = folder.patterns()
     with options.progress_bars() as progress:
-        new = separate(
-            amendment.problem(), patterns, found, noise=args.noise, seed=args.seed, progress=progress
-        )
+        plan = open_plan(args, folder, simulator, progress, args.faults)
+        new = separate(plan.problem, patterns, found, noise=args.noise)
         if not len(new.inputs):
             cause = (
                 "No pattern was found that separates the suspects"
@@ -126,7 +132,7 @@ def _separate(args: argparse.Namespace, amendment: "Amendment", found: Diagnosis
             )
             print(f"\n{cause}, so no set was written.")
             return
-        result = amendment.regrade(np.concatenate([patterns.inputs, new.inputs]), progress=progress)
+        result = regrade(plan, np.concatenate([patterns.inputs, new.inputs]))
     print(
         f"\nAdded {count_of(len(new.inputs), 'pattern')}. Of the pairs among {new.suspects} suspects, "
         f"{new.pairs:,} were open and {len(new.left):,} stay so. Apply the new set, and diagnose again.\n"

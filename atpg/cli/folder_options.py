@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 from atpg.cli import options
 from atpg.cli.data_options import add_data_options, read_inputs
+from atpg.progress import StageProgress
 from atpg.results.run_folder import FAULTS, RunFolder, check_writable
 from faultsim.errors import InputError
 from faultsim.faults.sampling import read_sample
 from faultsim.interface import BaseSimulator
 
 if TYPE_CHECKING:
-    from atpg.amending import Amendment
+    from atpg.flow.preparing import Plan
 
 
 def add_folder_options(parser: argparse.ArgumentParser) -> None:
@@ -33,19 +34,22 @@ def open_folder(args: argparse.Namespace) -> tuple[RunFolder, BaseSimulator]:
     return folder, options.simulator_for(args, folder.patterns().model_id)
 
 
-def open_amendment(
-    args: argparse.Namespace,
-    folder: RunFolder,
-    simulator: BaseSimulator,
-    option: str,
-    faults: str | None = None,
-) -> "Amendment":
-    """What `option` needs to write a changed set to --out. faults: a file, in place of the folder's list."""
-    from atpg.amending import Amendment
-
+def check_new_folder(args: argparse.Namespace, option: str) -> None:
     if not args.out:
         raise InputError(f"{option} writes a new set: give its folder with --out")
     check_writable(args.out)
+
+
+def open_plan(
+    args: argparse.Namespace,
+    folder: RunFolder,
+    simulator: BaseSimulator,
+    progress: StageProgress,
+    faults: str | None = None,
+) -> "Plan":
+    """What it takes to change the folder's set. faults: a file, in place of the folder's list."""
+    from atpg.flow.regrading import reopen
+
     data = read_inputs(args, args.data, simulator.model) if args.data else None
     listed, sample = read_sample(faults or folder.path / FAULTS, simulator.model)
-    return Amendment(folder, simulator, folder.patterns(), listed, sample, data, args.seed)
+    return reopen(folder, simulator, faults=sample or listed, data=data, seed=args.seed, progress=progress)

@@ -10,10 +10,10 @@ from typing import Any
 
 import faultsim
 from atpg.cli import options
-from atpg.cli.job_options import coverage_fraction
 from atpg.cli.main import DONE, NOT_MET
 from atpg.cli.options import whole_number
 from atpg.cli.remote_listing import add_one, as_json
+from atpg.cli.run_options import coverage_fraction
 from atpg.patterns.checking import Checker
 from atpg.patterns.remote import from_server
 from atpg.report.numbers import count_of, percent

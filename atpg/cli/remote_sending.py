@@ -3,9 +3,9 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
-from atpg.cli import job_options, options, run
+import atpg
+from atpg.cli import options, run, run_options
 from atpg.cli.data_options import add_data_options, read_inputs
 from atpg.cli.main import DONE
 from atpg.cli.remote_fetching import coverage_in_words, fetch_job
@@ -39,25 +39,25 @@ def add_store(parser: argparse.ArgumentParser) -> None:
 
 
 def add_submit(parser: argparse.ArgumentParser) -> None:
-    _add_job_options(parser)
+    _add_submit_options(parser)
     parser.add_argument("--data", metavar="PATH", help="real inputs, in the model's own units")
     parser.add_argument("--faults", metavar="F.csv", help="default: the complete stuck-at list")
     options.add_seed_option(parser)
     options.add_input_space_options(parser)
-    job_options.add_goal_options(parser, budgets=True)
+    run_options.add_goal_options(parser, budgets=True)
     run.add_generation_options(parser)
-    job_options.add_compaction_options(parser)
-    job_options.add_report_options(parser, proofs=False)
+    run_options.add_compaction_options(parser)
+    run_options.add_report_options(parser)
     add_data_options(parser)
 
 
 def add_campaign(parser: argparse.ArgumentParser) -> None:
-    _add_job_options(parser)
+    _add_submit_options(parser)
     parser.add_argument(
         "--patterns", required=True, metavar="PATH", help="a pattern set, or a file of inputs"
     )
     parser.add_argument("--faults", required=True, metavar="F.csv", help="the fault list")
-    job_options.add_drop_option(parser)
+    run_options.add_drop_option(parser)
     add_data_options(parser)
 
 
@@ -93,15 +93,14 @@ def store(args: argparse.Namespace, client: Client) -> int:
 
 def submit(args: argparse.Namespace, client: Client) -> int:
     model = _model(args, client)
-    arguments: dict[str, Any] = run.generation_arguments(args, model) | job_options.compaction_arguments(args)
-    arguments |= job_options.report_arguments(args, model)
+    arguments = run_options.keywords(args, atpg.run, model)
     job = client.jobs.submit_run(model, request_id=args.request_id, name=args.name, **arguments)
     return _follow(args, client, job)
 
 
 def campaign(args: argparse.Namespace, client: Client) -> int:
     model = _model(args, client)
-    patterns = job_options.read_patterns(args, args.patterns, model)
+    patterns = run_options.read_patterns(args, args.patterns, model)
     inputs, stored = (
         (patterns.inputs, patterns.observe) if isinstance(patterns, PatternSet) else (patterns, None)
     )
@@ -122,7 +121,7 @@ def cancel(args: argparse.Namespace, client: Client) -> int:
     return DONE
 
 
-def _add_job_options(parser: argparse.ArgumentParser) -> None:
+def _add_submit_options(parser: argparse.ArgumentParser) -> None:
     options.add_model_options(parser)
     add = parser.add_argument
     add("--out", metavar="DIR", help="wait for the job, and save its result here")

@@ -1,23 +1,21 @@
 """`atpg run`: the whole job."""
 
 import argparse
-from typing import Any
 
 import atpg
-from atpg.cli import job_options, options
+from atpg.cli import run_options
 from atpg.cli.fault_options import count_or_share
 from atpg.cli.options import positive_number, whole_number
-from atpg.patterns.arithmetic import ARITHMETICS
-from faultsim.model import ModelInfo
+from atpg.patterns.conditions import FLOATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    job_options.add_job_options(parser, given=False)
-    job_options.add_goal_options(parser, budgets=True)
+    run_options.add_common_options(parser, patterns=False)
+    run_options.add_goal_options(parser, budgets=True)
     add_generation_options(parser)
-    job_options.add_compaction_options(parser)
-    job_options.add_report_options(parser, proofs=False)
-    job_options.add_access_options(parser)
+    run_options.add_compaction_options(parser)
+    run_options.add_report_options(parser)
+    run_options.add_access_options(parser)
 
 
 def add_generation_options(parser: argparse.ArgumentParser) -> None:
@@ -49,25 +47,11 @@ def add_generation_options(parser: argparse.ArgumentParser) -> None:
         help="aim at multiple faults of so many stuck neurons (3, or 10%%), and grade 1,000 fresh ones",
     )
     group = parser.add_argument_group("the device")
-    group.add_argument(
-        "--arithmetic", choices=ARITHMETICS, help="what it computes in; widens the guard to suit"
-    )
+    group.add_argument("--arithmetic", choices=FLOATS, help="what it computes in; widens the guard to suit")
     group.add_argument(
         "--stay-in-range", action="store_true", help="keep every layer inside the range that it has on --data"
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    simulator = options.open_simulator(args)
-    arguments = generation_arguments(args, simulator.model)
-    arguments |= job_options.compaction_arguments(args) | job_options.report_arguments(args, simulator.model)
-    with options.progress_bars() as progress:
-        result = atpg.run(simulator, progress=progress, **arguments)
-    return job_options.finish(args, result)
-
-
-def generation_arguments(args: argparse.Namespace, model: ModelInfo) -> dict[str, Any]:
-    start = job_options.read_patterns(args, args.start, model) if args.start else None
-    names = ("method", "effort", "count", "time_limit", "multiple", "arithmetic", "stay_in_range")
-    own = {"start": start, **{name: getattr(args, name) for name in names}}
-    return job_options.job_arguments(args, model, start) | job_options.goal_arguments(args) | own
+    return run_options.finish(args, run_options.run_stage(args, atpg.run))

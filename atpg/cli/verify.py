@@ -8,14 +8,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from atpg.cli import options
-from atpg.cli.folder_options import add_folder_options, add_new_pattern_options, open_amendment, open_folder
+from atpg.cli.folder_options import (
+    add_folder_options,
+    add_new_pattern_options,
+    check_new_folder,
+    open_folder,
+    open_plan,
+)
 from atpg.cli.main import DONE, NOT_MET
 from atpg.report.numbers import count_of
 from faultsim.errors import InputError
 
 if TYPE_CHECKING:
-    from atpg.amending import Amendment
+    from atpg.results.run_folder import RunFolder
     from atpg.verification import Verification
+    from faultsim.interface import BaseSimulator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +63,8 @@ def run(args: argparse.Namespace) -> int:
     if args.out and not option:
         raise InputError("--out is for the set that --drop or --replace writes")
     folder, simulator = open_folder(args)
-    amendment = open_amendment(args, folder, simulator, option) if option else None
+    if option:
+        check_new_folder(args, option)
     if ":" in (args.runtime or ""):
         sys.path.append(os.getcwd())  # a console script does not look here for the user's module
     patterns = folder.patterns()
@@ -69,32 +77,29 @@ def run(args: argparse.Namespace) -> int:
     print(f"{verdict} in {count_of(len(patterns), 'pattern')} on {found.runner.name}.")
     if found.deviation is not None:
         print(f"Its outputs differ from the simulator's by at most {found.deviation:.3g}.")
-    if amendment:
-        return _mend(args, amendment, found)
+    if option:
+        return _mend(args, folder, simulator, found)
     if not found.passed:
         print("Every good device that computes like this runtime would be rejected: use --drop or --replace.")
     return DONE if found.passed else NOT_MET
 
 
-def _mend(args: argparse.Namespace, amendment: "Amendment", found: "Verification") -> int:
-    from atpg.cli.job_options import finish
+def _mend(
+    args: argparse.Namespace, folder: "RunFolder", simulator: "BaseSimulator", found: "Verification"
+) -> int:
+    from atpg.cli.run_options import finish
+    from atpg.flow.regrading import regrade
     from atpg.verification.false_fails import passing, replacements
 
-    kept = passing(amendment.patterns, found).inputs
+    patterns = folder.patterns()
+    kept = passing(patterns, found).inputs
     with options.progress_bars() as progress:
-        added = kept[:0]
+        plan, added = open_plan(args, folder, simulator, progress), kept[:0]
         if args.replace and not found.passed:
-            added = replacements(
-                amendment.problem(),
-                amendment.patterns,
-                found,
-                seed=args.seed,
-                effort=args.effort,
-                progress=progress,
-            )
+            added = replacements(plan.problem, patterns, found, effort=args.effort)
         if not len(kept) + len(added):
             print("No pattern passes, so nothing was written: make the set from the deployed model.")
             return NOT_MET
-        result = amendment.regrade(np.concatenate([kept, added]), progress=progress)
+        result = regrade(plan, np.concatenate([kept, added]))
     print(f"Dropped {count_of(len(found.false_fails), 'pattern')} and added {len(added)}.\n")
     return finish(args, result)

@@ -1,8 +1,7 @@
 """The compaction methods by name. They choose patterns, and leave the verdict to the simulator."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -16,12 +15,25 @@ METHODS = ("greedy", "kmeans", "greedy+kmeans", "exact")
 NO_COMPACTION = "none"
 
 
+class SelectionFacts(TypedDict, total=False):
+    """What a method has to say of its choice, for summary.json."""
+
+    lower_bound: int
+    cut_from: int
+    clusters: int
+    silhouette: float | None
+    lost_faults: int
+    repair_patterns: int
+    chosen_from: int
+    detected_by_all: int
+
+
 @dataclass(frozen=True, eq=False)
 class Selection:
     """Positions of patterns, in the order in which to apply them, and what the method has to say of them."""
 
     picks: Array
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    facts: SelectionFacts = field(default_factory=lambda: SelectionFacts())
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +82,7 @@ class Compactor:
         picks = np.concatenate([pool[: self.fixed], free[clusters.picks]])
         lost = int(self.matrix.detected().sum() - self.matrix.select(picks).detected().sum())
         whole = self._completed(picks) if self.repair else picks
-        facts = {"clusters": len(clusters.picks), "silhouette": clusters.silhouette, "lost_faults": lost}
+        facts = SelectionFacts(clusters=len(clusters.picks), silhouette=clusters.silhouette, lost_faults=lost)
         return Selection(self._ordered(whole), facts | {"repair_patterns": len(whole) - len(picks)})
 
     def _completed(self, picks: Array) -> Array:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from atpg.compaction.covers import greedy_cover
+from atpg.deadline import Deadline
 from atpg.diagnosis.comparison import Comparison, comparison_for
 from atpg.diagnosis.ranking import Diagnosis
 from atpg.generators import Problem, generate
 from atpg.patterns.pattern_set import PatternSet
-from atpg.progress import StageProgress, silent
 from faultsim.base.arrays import Array
 from faultsim.detection import observation
 from faultsim.detection.matrix import DetectionMatrix
@@ -42,8 +42,6 @@ def separate(
     diagnosis: Diagnosis,
     *,
     noise: float | None = None,
-    seed: int = 0,
-    progress: StageProgress = silent,
 ) -> Separation:
     """Few usable patterns that separate the best MOST_SUSPECTS of the faults that explain the responses.
 
@@ -53,10 +51,10 @@ def separate(
     if len(positions) < 2:
         return Separation(patterns.inputs[:0], len(positions), 0, np.zeros((0, 2), np.int64))
     comparison = comparison_for(diagnosis.observed, problem.simulator.model, patterns, noise)
-    search = _Search(replace(problem, faults=problem.faults[positions]), comparison, patterns.inputs, seed)
+    search = _Search(replace(problem, faults=problem.faults[positions]), comparison, patterns.inputs)
     total = len(search.pairs)
     for step in [search.improve] * _ROUNDS + [search.aim] * _MOST_AIMED:
-        progress("separating suspects", total - len(search.open_pairs()), total)
+        problem.deadline.progress("separating suspects", total - len(search.open_pairs()), total)
         if len(search.open_pairs()):
             step()
     return Separation(search.cover(), len(positions), total, positions[search.open_pairs()])
@@ -65,8 +63,8 @@ def separate(
 class _Search:
     """Proposes patterns, and keeps those that tell a pair of the problem's faults apart in simulation."""
 
-    def __init__(self, problem: Problem, comparison: Comparison, applied: Array, seed: int) -> None:
-        self._problem, self._comparison, self._rng = problem, comparison, np.random.default_rng(seed)
+    def __init__(self, problem: Problem, comparison: Comparison, applied: Array) -> None:
+        self._problem, self._comparison, self._rng = problem, comparison, np.random.default_rng(problem.seed)
         self._simulator, self._suspects, self._space = problem.simulator, problem.faults, problem.space
         self.pairs = np.column_stack(np.triu_indices(len(self._suspects), 1))
         self.pairs = self.pairs[~self._apart(applied).any(axis=0)]
@@ -102,9 +100,10 @@ class _Search:
         open_pairs = np.bincount(self.open_pairs().ravel(), minlength=len(self._aimed))
         suspect = np.where(open_pairs > 0, open_pairs / (1 + 4 * self._aimed), 0).argmax()
         self._aimed[suspect] += 1
-        alone = replace(self._problem, faults=self._suspects[np.array([suspect])], detections=1)
-        found = generate(alone, seed=int(self._rng.integers(2**31)))
-        if found.stopped:
+        faults, seed = self._suspects[np.array([suspect])], int(self._rng.integers(2**31))
+        alone = replace(self._problem, faults=faults, detections=1, seed=seed, deadline=Deadline())
+        found = generate(alone)
+        if alone.deadline.stopped:
             raise KeyboardInterrupt
         self._offer(found.inputs)
 

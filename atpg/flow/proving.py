@@ -1,47 +1,46 @@
-"""Proofs for the faults that a finished set misses."""
+"""Proofs for the faults that no candidate detects.
+
+They follow the search because a solver looks at the clock, and so must not steer what a seed has to repeat.
+"""
 
 from functools import partial
 
 import numpy as np
 
-from atpg.job import Job
-from atpg.patterns.input_space import InputSpace
-from faultsim.base.arrays import Array, Progress
-from faultsim.detection.matrix import DetectionMatrix
-from faultsim.detection.observation import Observation
-from faultsim.faults.fault_list import FaultList
-from faultsim.interface import BaseSimulator
+from atpg.flow.options import PROOF_SECONDS
+from atpg.flow.preparing import Plan
+from atpg.generators import Candidates, allowance
+
+_SHARE_OF_SEARCH = 0.2
 
 
-def prove_missed(
-    job: Job, space: InputSpace | None, matrix: DetectionMatrix, seconds: float
-) -> dict[int, str]:
-    """Which of the missed faults no input in the space detects. With no space, there is nothing to prove."""
-    missed = np.flatnonzero(~matrix.detected())
+def prove_missed(plan: Plan, candidates: Candidates) -> dict[int, str]:
+    """The reason for each fault that no input in the space detects, by its position in the list."""
+    problem, options, deadline = plan.problem, plan.options, plan.problem.deadline
+    missed, space, seconds = (
+        np.flatnonzero(~candidates.matrix.detected()),
+        problem.conditions.space,
+        options.proof_time,
+    )
+    if seconds is None:
+        seconds = max(PROOF_SECONDS * options.effort, _SHARE_OF_SEARCH * allowance(problem, options.effort))
     if space is None or not seconds or not len(missed):
         return {}
 
     def prove() -> dict[int, str]:
-        job.stage("proving")
-        # Not the stage's own reporter: at the job's time limit that would throw away the proofs so far.
-        progress = partial(job.progress, "proving") if job.progress else None
-        return prove_among(job.simulator, job.faults, missed, space, job.observe, seconds, progress)
+        deadline.stage("proving")
+        low, high = (
+            np.full(problem.simulator.model.input_shape, end, np.float32) for end in (space.low, space.high)
+        )
+        proofs = problem.simulator.prove(
+            problem.faults[missed],
+            low,
+            high,
+            observe=problem.observe,
+            time_limit=min(seconds, deadline.seconds_left / 3),
+            # Not the stage's own reporter: at the time limit that would throw away the proofs so far.
+            progress=partial(deadline.progress, "proving"),
+        )
+        return {int(missed[at]): reason for at, reason in proofs.items()}
 
-    return job.if_time_allows(prove) or {}
-
-
-def prove_among(
-    simulator: BaseSimulator,
-    faults: FaultList,
-    positions: Array,
-    space: InputSpace,
-    observe: Observation,
-    seconds: float,
-    progress: Progress | None = None,
-) -> dict[int, str]:
-    """The reason for each of the faults at `positions` that is proved untestable, by its position."""
-    low, high = (np.full(simulator.model.input_shape, end, np.float32) for end in (space.low, space.high))
-    proofs = simulator.prove(
-        faults[positions], low, high, observe=observe, time_limit=max(seconds, 0.0), progress=progress
-    )
-    return {int(positions[at]): reason for at, reason in proofs.items()}
+    return deadline.if_time_allows(prove) or {}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from atpg.generators import ties
-from atpg.generators.bench import Bench, Linear
 from atpg.generators.excitation import Excitation
+from atpg.generators.search import Linear, Search
 from faultsim.base.arrays import Array
 
 SAFETY = 2.0
@@ -48,19 +48,19 @@ class Aims:
 class Aiming:
     """tying: whether ties help. deviation: the usual spread of the scores."""
 
-    def __init__(self, bench: Bench, excitation: Excitation, sample: Array) -> None:
-        self._bench, self._excitation = bench, excitation
-        scores = bench.scores(sample)
+    def __init__(self, search: Search, excitation: Excitation, sample: Array) -> None:
+        self._search, self._excitation = search, excitation
+        scores = search.scores(sample)
         # A softmax passes most on at a tie, so ties also help where outputs are observed behind one.
-        self.tying = bench.by_label or bench.squashed(sample)
+        self.tying = search.by_label or search.squashed(sample)
         centred = scores - scores.mean(axis=1, keepdims=True) if self.tying else scores
         self.deviation = float(centred.std()) or 1.0
-        self._needed = max(bench.problem.threshold, 1e-7)
-        if bench.by_label:
-            self._needed += ties.least_lead(bench)
+        self._needed = max(search.problem.threshold, 1e-7)
+        if search.by_label:
+            self._needed += ties.least_lead(search)
         elif self.tying:  # a tie of ten classes passes on a tenth of a change
-            self._needed *= 10 * (bench.model.score_step or 1.0) / bench.output_scale
-        self.zone = _TIED * self.deviation + ties.least_lead(bench)
+            self._needed *= 10 * (search.model.score_step or 1.0) / search.output_scale
+        self.zone = _TIED * self.deviation + ties.least_lead(search)
 
     def aim(self, patterns: Array, good: Linear, goals: Goals, tops: Array, free: Array) -> Aims:
         """By simulation at `patterns`. Those that are `free` may take another label."""
@@ -68,7 +68,7 @@ class Aiming:
         level = excitation.measure(good.tensors, goals.pattern, goals.fault)[0]
         known, nudge = excitation.known[goals.fault], excitation.nudge[goals.fault]
         faulty = self._faulty(patterns, goals, nudged=False)
-        change = faulty - self._bench.scores(patterns)[goals.pattern]
+        change = faulty - self._search.scores(patterns)[goals.pattern]
         if (silent := known & (level < nudge)).any():
             change[silent] = faulty[silent] - self._faulty(patterns, goals[silent], nudged=True)
         elements = excitation.elements[goals.fault]
@@ -88,10 +88,12 @@ class Aiming:
             np.where(silent, 0, strength * self._needed),
         )
 
-    def upsets(self, patterns: Array, scores: Array, goals: Goals, tops: Array, most: int) -> ties.Upsets:
+    def label_flips(
+        self, patterns: Array, scores: Array, goals: Goals, tops: Array, most: int
+    ) -> ties.LabelFlips:
         """For each pattern, the `most` goals nearest to being missed, of those with a fair effect."""
         faults, classes = np.full((2, len(patterns), most), -1)
-        change = self._faulty(patterns, goals, nudged=False) - self._bench.scores(patterns)[goals.pattern]
+        change = self._faulty(patterns, goals, nudged=False) - self._search.scores(patterns)[goals.pattern]
         ways = self.ways(scores[goals.pattern], change, tops[goals.pattern])
         margins = ((scores[goals.pattern] + change) * ways).sum(axis=1)
         order = np.argsort(margins, kind="stable")
@@ -102,7 +104,7 @@ class Aiming:
                 goals.fault[mine],
                 ways[mine].argmax(axis=1),
             )
-        return ties.Upsets(faults, classes)
+        return ties.LabelFlips(faults, classes)
 
     def ways(self, scores: Array, change: Array, tops: Array) -> Array:
         """For rows of good scores and of a fault's change to them, weights that pick the best effect."""
@@ -144,7 +146,7 @@ class Aiming:
 
     def _faulty(self, patterns: Array, goals: Goals, *, nudged: bool) -> Array:
         """[goal, class]: the scores under each goal's fault."""
-        bench = self._bench
+        search = self._search
         faults, column = np.unique(goals.fault, return_inverse=True)
-        chosen = self._excitation.nudged(faults) if nudged else bench.problem.faults[faults]
-        return bench.classes(bench.responses(patterns, chosen, scores=True)[column, goals.pattern])
+        chosen = self._excitation.nudged(faults) if nudged else search.problem.faults[faults]
+        return search.classes(search.responses(patterns, chosen, scores=True)[column, goals.pattern])

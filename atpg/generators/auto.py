@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from atpg.compaction.covers import greedy_cover
+from atpg.deadline import OutOfTimeError
 from atpg.generators import merging, starts, targeting
 from atpg.generators.aiming import Goals
-from atpg.generators.bench import Bench
-from atpg.generators.budget import BLOCK, OutOfTimeError
+from atpg.generators.budget import BLOCK
 from atpg.generators.search import Search
-from atpg.generators.steering import Course
+from atpg.generators.shortlist import Shortlist
+from atpg.generators.steering import StepPlan
 from faultsim.base.arrays import Array
 
 _TIE_STEPS = 30
@@ -18,58 +19,58 @@ _SWEPT_AT_ONCE = 8 * BLOCK
 _MOST_SWEPT = 10_000
 
 
-def propose(bench: Bench, *, gradients: bool = True, unmerged: bool = True) -> Iterator[Array]:
+def propose(search: Search, *, gradients: bool = True, unmerged: bool = True) -> Iterator[Array]:
     """The best set that is found. If the work is cut short, that set still comes before the exception.
 
     gradients: whether to use them, where the network has any. An evolution strategy takes their place.
     unmerged: whether the set from before dynamic compaction follows, for a report to compare with.
     """
-    search, budget = Search(bench, gradients=gradients), bench.budget
-    end, earlier = budget.spent + bench.allowance, search.trials.patterns
+    shortlist, budget = Shortlist(search, gradients=gradients), search.budget
+    end, earlier = budget.spent + search.allowance, shortlist.trials.patterns
     try:
-        with budget.phase("cheap patterns", bench.allowance / 10):
-            _cheap_phase(search)
+        with budget.phase("cheap patterns", search.allowance / 10):
+            _cheap_phase(shortlist)
         with budget.phase("targeting faults", (end - budget.spent) * 0.6):
-            targeting.hunt(search)
-        with budget.phase("real inputs", bench.allowance / 10):
-            _sweep_data(search)
+            targeting.hunt(shortlist)
+        with budget.phase("real inputs", search.allowance / 10):
+            _sweep_data(shortlist)
         if unmerged:
-            earlier = search.trials.patterns[search.best]
+            earlier = shortlist.trials.patterns[shortlist.best]
         with budget.phase("merging patterns", end - budget.spent):
-            merging.merge(search)
+            merging.merge(shortlist)
     except (KeyboardInterrupt, OutOfTimeError):
-        search.choose()
-        yield search.trials.patterns[search.best]
+        shortlist.choose()
+        yield shortlist.trials.patterns[shortlist.best]
         raise
-    yield np.concatenate([search.trials.patterns[search.best], earlier])
+    yield np.concatenate([shortlist.trials.patterns[shortlist.best], earlier])
 
 
-def _cheap_phase(search: Search) -> None:
+def _cheap_phase(shortlist: Shortlist) -> None:
     """Real inputs and textures, as they are and then moved to ties."""
-    bench = search.bench
-    plain = search.try_out(starts.varied(bench, search.batch))[: search.width]
+    search = shortlist.search
+    plain = shortlist.try_out(starts.varied(search, shortlist.batch))[: shortlist.width]
     none, ones = np.zeros(0, int), np.ones(len(plain))
-    tops = np.where(np.arange(len(plain)) % 2, plain.tops, search.rival_of(bench.scores(plain.patterns)))
-    if search.tying:
-        course = Course(tops, ones == 0, ones, 0.05 * ones, _TIE_STEPS)
-        search.improve(plain.patterns, Goals(none, none, none), course)
-    search.choose()
+    tops = np.where(np.arange(len(plain)) % 2, plain.tops, shortlist.rival_of(search.scores(plain.patterns)))
+    if shortlist.tying:
+        plan = StepPlan(tops, ones == 0, ones, 0.05 * ones, _TIE_STEPS)
+        shortlist.improve(plain.patterns, Goals(none, none, none), plan)
+    shortlist.choose()
 
 
-def _sweep_data(search: Search) -> None:
+def _sweep_data(shortlist: Shortlist) -> None:
     """The faults that steering missed are few, so they can be tried on far more of the real inputs."""
-    bench, problem, budget = search.bench, search.bench.problem, search.bench.budget
+    search, problem, budget = shortlist.search, shortlist.search.problem, shortlist.search.budget
     if problem.data is None:
         return
-    data, step = problem.data[:_MOST_SWEPT], min(_SWEPT_AT_ONCE, bench.batch)
+    data, step = problem.data[:_MOST_SWEPT], min(_SWEPT_AT_ONCE, search.batch)
     for start in range(0, len(data), step):
-        left = np.flatnonzero(~search.found)
+        left = np.flatnonzero(~shortlist.found)
         cost = budget.simulation_cost(step, len(left))
-        if search.satisfied or cost > budget.left:
+        if shortlist.satisfied or cost > budget.left:
             return
         budget.spend(cost)
         inputs = problem.deliverable(data[start : start + step])
         matrix = problem.simulator.detect(inputs, problem.faults[left], observe=problem.observe)
         if len(useful := greedy_cover(matrix)):
-            search.try_out(inputs[useful].reshape(len(useful), -1).astype(np.float32))
-            search.choose()
+            shortlist.try_out(inputs[useful].reshape(len(useful), -1).astype(np.float32))
+            shortlist.choose()

@@ -5,14 +5,12 @@ one core of a server. Only the user's own time limit looks at the clock.
 """
 
 import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+from atpg.deadline import Deadline
 from faultsim.model import ModelInfo
 
-Report = Callable[[str, int, int], None]
-"""Called with (what is being done, done, total)."""
 BLOCK = 16
 """The simulator takes as long for one pattern as for this many."""
 
@@ -27,20 +25,16 @@ _LEAST_WORK = 6.0
 _MOST_WORK = (180.0, 900.0)  # the second is for networks so large that the first buys only a few rounds
 
 
-class OutOfTimeError(Exception):
-    """The user's time limit has passed."""
-
-
 class Budget:
-    """Counts the work of one run, shows its progress and watches its time limit."""
+    """Counts the work of one run, shows its progress, and ends it after this share of the time left."""
 
     def __init__(
         self,
         model: ModelInfo,
         *,
         effort: float = 1.0,
-        time_limit: float | None = None,
-        report: Report | None = None,
+        deadline: Deadline | None = None,
+        share: float = 1.0,
     ) -> None:
         sites = model.sites
         activations = [site for site in sites.values() if site.kind == "activation"]
@@ -54,8 +48,10 @@ class Budget:
         elements = sum(s.size * (_INTEGER_ELEMENT if "int" in s.dtype else _ELEMENT) for s in activations)
         self.pattern_cost = products * _PRODUCT + elements + _INPUT * math.prod(model.input_shape)
         self._call_cost = _CALL + _CALL_TENSOR * len(activations)
-        self._deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
-        self._report = report
+        self._deadline = deadline or Deadline()
+        left = self._deadline.seconds_left
+        self._reserve = left * (1 - share) if left < math.inf else 0.0
+        self.show = self._deadline.progress
         self._text, self._start, self._end = "", 0.0, 0.0
         self._fixed: tuple[int, int] | None = None
 
@@ -95,18 +91,9 @@ class Budget:
         """The work that the phase may still do."""
         return self._end - self.spent
 
-    @property
-    def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
-
     def spend(self, work: float) -> None:
         """Count work that is about to be done, or raise `OutOfTimeError`."""
-        if self.seconds_left <= 0:
-            raise OutOfTimeError
+        self._deadline.check(self._reserve)
         self.spent += work
         share = (self.spent - self._start) / max(self._end - self._start, 1e-9)
         self.show(self._text, *self._fixed or (min(int(100 * share), 100), 100))
-
-    def show(self, text: str, done: int, total: int) -> None:
-        if self._report:
-            self._report(text, done, total)

@@ -7,10 +7,10 @@ import numpy as np
 
 from atpg.generators import ties
 from atpg.generators.aiming import Goals
-from atpg.generators.bench import Bench
 from atpg.generators.budget import BLOCK
 from atpg.generators.excitation import Excitation
-from atpg.generators.steering import Course
+from atpg.generators.search import Search
+from atpg.generators.steering import StepPlan
 from atpg.generators.trials import SURE, strengths
 from faultsim.base.arrays import Array
 
@@ -21,28 +21,28 @@ _HIT = 2.0  # what a detection is worth, beside the logarithm of a strength
 
 
 class Evolution:
-    """Has the interface of `Steering`. A course's steps are generations, and its rate is the first spread."""
+    """Has the interface of `Steering`. A plan's steps are generations, and its rate is the first spread."""
 
-    def __init__(self, bench: Bench, excitation: Excitation, sample: Array) -> None:
-        self._bench, self._excitation = bench, excitation
-        self._deviation = float(bench.scores(sample).std()) or 1.0
+    def __init__(self, search: Search, excitation: Excitation, sample: Array) -> None:
+        self._search, self._excitation = search, excitation
+        self._deviation = float(search.scores(sample).std()) or 1.0
 
-    def steer(self, patterns: Array, goals: Goals, course: Course) -> Array:
+    def steer(self, patterns: Array, goals: Goals, plan: StepPlan) -> Array:
         """The fittest descendant of each pattern, on the input grid."""
         return np.stack(
             [
-                self._evolve(pattern, goals[goals.pattern == n], float(course.rate[n]), course.steps)
+                self._evolve(pattern, goals[goals.pattern == n], float(plan.rate[n]), plan.steps)
                 for n, pattern in enumerate(patterns)
             ]
         )
 
     def _evolve(self, best: Array, goals: Goals, spread: float, generations: int) -> Array:
-        bench, record = self._bench, -math.inf
-        strategy = self._strategy((best - bench.space.low) / bench.span, spread)
+        search, record = self._search, -math.inf
+        strategy = self._strategy((best - search.space.low) / search.span, spread)
         for _ in range(generations):
-            bench.budget.spend(_GENERATION_WORK[0] + _GENERATION_WORK[1] * bench.size)
+            search.budget.spend(_GENERATION_WORK[0] + _GENERATION_WORK[1] * search.size)
             genes = strategy.ask()
-            brood = bench.space.snap(bench.space.low + bench.span * np.array(genes)[:, : bench.size])
+            brood = search.space.snap(search.space.low + search.span * np.array(genes)[:, : search.size])
             fitness, done = self._fitness(brood, goals)
             if done.any():
                 return np.asarray(brood[np.where(done, fitness, -np.inf).argmax()])
@@ -57,9 +57,9 @@ class Evolution:
         options = {
             "CMA_diagonal": True,  # a full covariance of an image's pixels would take too long to learn
             "popsize": BLOCK,
-            "randn": lambda *shape: self._bench.rng.standard_normal(shape),
+            "randn": lambda *shape: self._search.rng.standard_normal(shape),
             "seed": math.nan,  # leaves numpy's global generator alone
-            "minstd": max(self._bench.space.step / self._bench.span / 2, 1e-6),
+            "minstd": max(self._search.space.step / self._search.span / 2, 1e-6),
             "maxstd": 1.0,
             "verbose": -9,
         }
@@ -72,19 +72,19 @@ class Evolution:
         Such a network's scores are flat in most places. The sums before its activations are not, and lead a
         silent neuron towards firing.
         """
-        bench, count = self._bench, len(brood)
+        search, count = self._search, len(brood)
         fitness, firm = np.zeros(count), np.ones(count, bool)
-        if bench.by_label:
-            scores = bench.scores(brood)
+        if search.by_label:
+            scores = search.scores(brood)
             leads = scores.max(axis=1, keepdims=True) - np.take_along_axis(
                 scores, ties.nearest(scores, scores.argmax(axis=1)), axis=1
             )
-            firm = (leads[:, 0] >= bench.problem.threshold) & (leads[:, 0] > 0)
+            firm = (leads[:, 0] >= search.problem.threshold) & (leads[:, 0] > 0)
             fitness -= np.sqrt(leads / self._deviation).mean(axis=1) + _HIT * ~firm
         if not len(goals.fault):
             return fitness, np.zeros(count, bool)
-        strength = strengths(bench, brood, bench.problem.faults[goals.fault])
-        tensors = bench.activations(brood, self._excitation.tensors(goals.fault))
+        strength = strengths(search, brood, search.problem.faults[goals.fault])
+        tensors = search.activations(brood, self._excitation.tensors(goals.fault))
         pairs = np.repeat(np.arange(count), len(goals.fault)), np.tile(goals.fault, count)
         level, drive = (part.reshape(strength.shape) for part in self._excitation.measure(tensors, *pairs))
         hits = (strength >= SURE) & firm[:, None]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from atpg.generators.bench import Bench
+from atpg.generators.search import Search
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import Effect, FaultList, spread
@@ -35,9 +35,9 @@ class Excitation:
     nudge: a small distance, at which `nudged` holds them.
     """
 
-    def __init__(self, bench: Bench, sample: Array) -> None:
+    def __init__(self, search: Search, sample: Array) -> None:
         """The patterns `sample` give each neuron's usual value and deviation."""
-        self._faults = faults = bench.problem.faults
+        self._faults = faults = search.problem.faults
         rows = faults.rows[faults.starts[:-1]]
         on_activation = np.array([site.kind == "activation" for site in faults.sites])[rows["site"]]
         stuck = (rows["effect"] == Effect.stuck) & (np.abs(rows["value"]) < 1e30)
@@ -52,9 +52,9 @@ class Excitation:
             self._groups.append(
                 _Group(site.name, site.pre_activation or site.name, spread(site.shape, stars))
             )
-        seen = bench.activations(sample, self.tensors(np.arange(len(faults))))
+        seen = search.activations(sample, self.tensors(np.arange(len(faults))))
         for group, mine in self._grouped(np.arange(len(faults))):
-            self._profile(group, bench.model.sites[group.site], mine, seen)
+            self._profile(group, search.model.sites[group.site], mine, seen)
 
     def tensors(self, faults: Array) -> list[str]:
         """The names of the tensors that are read for these faults."""

@@ -4,27 +4,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from atpg.generators.bench import Bench
 from atpg.generators.numerics import softmax
+from atpg.generators.search import Search
 from faultsim.base.arrays import Array
 
 EPSILON = 0.1
 """The size of the step, as a share of the input range."""
 
 
-def propose(bench: Bench) -> Iterator[Array]:
+def propose(search: Search) -> Iterator[Array]:
     """Real inputs, or noise where there are none, each moved one step up the loss."""
-    for inputs in bench.real_batches("FGSM", bench.affordable(2, 1000)):
-        yield perturb(bench, inputs)
+    for inputs in search.real_batches("FGSM", search.affordable(2, 1000)):
+        yield perturb(search, inputs)
 
 
-def perturb(bench: Bench, inputs: Array, epsilon: float = EPSILON) -> Array:
+def perturb(search: Search, inputs: Array, epsilon: float = EPSILON) -> Array:
     """The loss is the cross-entropy with the network's own label. A regression is pushed a random way."""
-    good = bench.linearize(inputs)
-    if bench.model.classifier:
+    good = search.linearize(inputs)
+    if search.model.classifier:
         # With the top class masked, the direction survives where its probability rounds to 1.
         top = np.arange(good.scores.shape[1]) == good.scores.argmax(axis=1)[:, None]
         weights = softmax(np.where(top, -np.inf, good.scores)) - top
     else:
-        weights = bench.rng.choice([-1.0, 1.0], good.scores.shape)
-    return bench.clip(inputs + epsilon * bench.span * np.sign(good.gradient(weights)))
+        weights = search.rng.choice([-1.0, 1.0], good.scores.shape)
+    return search.clip(inputs + epsilon * search.span * np.sign(good.gradient(weights)))

@@ -7,8 +7,8 @@ gains weight, until some pattern gives up an easier one for it.
 import numpy as np
 
 from atpg.generators.aiming import Goals
-from atpg.generators.search import Search
-from atpg.generators.steering import Course
+from atpg.generators.shortlist import Shortlist
+from atpg.generators.steering import StepPlan
 from atpg.generators.trials import Trials
 from faultsim.base.arrays import Array
 
@@ -20,39 +20,39 @@ _GROWTH = 0.12  # of a weight, for each pattern that was steered to the fault in
 _SPARE = 0.1  # what a second detection is worth: it frees the first pattern for other faults
 
 
-def merge(search: Search) -> None:
-    bench = search.bench
-    weights = np.ones(len(search.found))
-    team, record, stale = search.trials[search.best], (len(search.best), 0), 0
-    while bench.budget.left > 0 and stale < _PATIENCE * bench.budget.effort:
+def merge(shortlist: Shortlist) -> None:
+    search = shortlist.search
+    weights = np.ones(len(shortlist.found))
+    team, record, stale = shortlist.trials[shortlist.best], (len(shortlist.best), 0), 0
+    while search.budget.left > 0 and stale < _PATIENCE * search.budget.effort:
         # A team far smaller than the best set merges much at once, but it may be too small to succeed.
-        if (len(team) >= len(search.best) or stale % 3 == 2) and search.complete:
-            team = search.trials[search.best]
-        team = _thinned(search, team, weights, eager=stale == 0)
+        if (len(team) >= len(shortlist.best) or stale % 3 == 2) and shortlist.complete:
+            team = shortlist.trials[shortlist.best]
+        team = _thinned(shortlist, team, weights, eager=stale == 0)
         if not len(team):
             return
-        _round(search, team, weights, int(_STEPS * min(1 + stale / 2, _LONGEST)))
-        team = _swapped(team, search.trials, weights)
-        search.choose(team)
-        lacking = search.found & ~team.hits.any(axis=0)
-        weights[lacking] += _GROWTH * search.width / max(lacking.sum(), 1)
-        merit = len(search.best), len(team) + int(lacking.sum())
+        _round(shortlist, team, weights, int(_STEPS * min(1 + stale / 2, _LONGEST)))
+        team = _swapped(team, shortlist.trials, weights)
+        shortlist.choose(team)
+        lacking = shortlist.found & ~team.hits.any(axis=0)
+        weights[lacking] += _GROWTH * shortlist.width / max(lacking.sum(), 1)
+        merit = len(shortlist.best), len(team) + int(lacking.sum())
         stale, record = (0, merit) if merit < record or not record[1] else (stale + 1, record)
 
 
-def _thinned(search: Search, team: Trials, weights: Array, *, eager: bool) -> Trials:
+def _thinned(shortlist: Shortlist, team: Trials, weights: Array, *, eager: bool) -> Trials:
     """Without the patterns that are missed least: enough to leave the others something to take over."""
     wanted = max(len(team) // 4, 1) if eager else 1
-    while len(team) and (search.found & ~team.hits.any(axis=0)).sum() < wanted:
+    while len(team) and (shortlist.found & ~team.hits.any(axis=0)).sum() < wanted:
         alone = team.hits & (team.hits.sum(axis=0) == 1)
         team = team[np.arange(len(team)) != (alone @ weights).argmin()]
     return team
 
 
-def _round(search: Search, team: Trials, weights: Array, steps: int) -> None:
+def _round(shortlist: Shortlist, team: Trials, weights: Array, steps: int) -> None:
     """Steer copies of the team's patterns, each to keep the faults that only it detects and to add some."""
-    rng, counts, width = search.bench.rng, team.hits.sum(axis=0), search.width
-    lacking = np.flatnonzero(search.found & (counts == 0))
+    rng, counts, width = shortlist.search.rng, team.hits.sum(axis=0), shortlist.width
+    lacking = np.flatnonzero(shortlist.found & (counts == 0))
     alone = team.hits & (counts == 1)
     own = np.resize(lacking[np.argsort(-np.log(weights[lacking]) - rng.gumbel(size=len(lacking)))], width)
     fit = team.promise()[:, own] - np.log1p(alone @ weights)[:, None]
@@ -71,8 +71,8 @@ def _round(search: Search, team: Trials, weights: Array, steps: int) -> None:
     rate = 0.2 * 16.0 ** -rng.random(width)
     pull = 0.03 * np.sqrt(kept.sum(axis=1))
     leak = _LEAK * rng.integers(2)
-    course = Course(parents.tops, rng.random(width) < 0.7, pull, rate, steps, leak)
-    search.improve(parents.patterns, goals, course)
+    plan = StepPlan(parents.tops, rng.random(width) < 0.7, pull, rate, steps, leak)
+    shortlist.improve(parents.patterns, goals, plan)
 
 
 def _swapped(team: Trials, trials: Trials, weights: Array) -> Trials:

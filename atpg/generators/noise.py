@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from atpg.generators.bench import Bench
+from atpg.generators.search import Search
 from faultsim.base.arrays import Array
 
 
-def propose(bench: Bench) -> Iterator[Array]:
+def propose(search: Search) -> Iterator[Array]:
     """Uniform noise. Where a count is asked for, spares follow to replace the fragile patterns."""
-    count = bench.affordable(0, 1000)
-    for _ in range(4 if bench.count else 1):
-        for part in bench.batches(count):
-            bench.budget.step("random patterns", part.start, count)
-            yield bench.noise(part.stop - part.start)
+    count = search.affordable(0, 1000)
+    for _ in range(4 if search.count else 1):
+        for part in search.batches(count):
+            search.budget.step("random patterns", part.start, count)
+            yield search.noise(part.stop - part.start)

@@ -1,44 +1,49 @@
 """What a generator is asked for, and what it gives back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from atpg.deadline import Deadline
+from atpg.patterns.arithmetic import Admit
+from atpg.patterns.conditions import Conditions
 from atpg.patterns.fragility import fragile
 from atpg.patterns.input_space import InputSpace
+from atpg.patterns.pattern_set import PatternSet
 from faultsim.base.arrays import Array
 from faultsim.detection import observation
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import Observation
-from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Faults to detect, and the rules that patterns must keep.
+    """Faults to detect, and the rules that patterns must keep. Every stage works on one.
 
-    data: real inputs [input, *input shape], to choose from and to start from.
+    data: checked real inputs [input, *input shape], to choose from and to start from.
     detections: how many different patterns should detect each fault.
     admit: takes patterns and gives a bool mask of those that may be delivered.
+    search_space: where to look for patterns when the conditions state no input space.
     """
 
     simulator: BaseSimulator
     faults: FaultList
-    observe: Observation
-    space: InputSpace
+    conditions: Conditions
     data: Array | None = field(default=None, repr=False)
     detections: int = 1
-    admit: Callable[[Array], Array] | None = None
+    admit: Admit | None = None
+    seed: int = 0
+    deadline: Deadline = field(default_factory=Deadline)
+    search_space: InputSpace | None = None
 
-    def __post_init__(self) -> None:
-        model = self.simulator.model
-        self.faults.check_model(model)
-        if self.detections < 1:
-            raise InputError(f"each fault needs at least 1 detection, not {self.detections}")
-        object.__setattr__(self, "observe", observation.resolve(self.observe, model))
-        if self.data is not None:
-            object.__setattr__(self, "data", model.check_patterns(self.data) if len(self.data) else None)
+    @cached_property
+    def observe(self) -> Observation:
+        return observation.resolve(self.conditions.observe, self.simulator.model)
+
+    @cached_property
+    def space(self) -> InputSpace:
+        return self.conditions.space or self.search_space or InputSpace.for_model(self.simulator.model)
 
     @property
     def threshold(self) -> float:
@@ -57,18 +62,18 @@ class Problem:
             usable[usable] = self.admit(patterns[usable])
         return usable
 
+    def simulate(self, stage: str, inputs: Array, *, drop: int | None = None) -> DetectionMatrix:
+        progress = self.deadline.stage(stage)
+        return self.simulator.detect(inputs, self.faults, observe=self.observe, drop=drop, progress=progress)
+
+    def pattern_set(self, inputs: Array) -> PatternSet:
+        """These inputs, with their expected responses."""
+        return PatternSet.under(self.conditions, self.simulator, inputs)
+
 
 @dataclass(frozen=True, eq=False)
-class Generated:
-    """Candidates for compaction, as they will be delivered.
-
-    inputs: [pattern, *input shape], all different. The usable patterns of a set to top up come first.
-    matrix: their whole detection matrix, with no fault dropped.
-    untestable: the reason for each fault that is proved untestable, by its position in the list.
-    stopped: "interrupted" or "time limit" if the work was cut short.
-    """
+class Candidates:
+    """Patterns to choose from, as they would be delivered, with their detection matrix."""
 
     inputs: Array = field(repr=False)
     matrix: DetectionMatrix
-    untestable: dict[int, str] = field(repr=False)
-    stopped: str | None

@@ -1,108 +1,150 @@
-"""What the phases of the default flow share: all the patterns tried, and the best set among them."""
+"""One search for patterns: the simulator on flat patterns, with the work counted."""
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from atpg.compaction.covers import best_subset, completed_cover, exact_cover
-from atpg.generators import starts, ties
-from atpg.generators.aiming import Goals
-from atpg.generators.bench import Bench
-from atpg.generators.budget import BLOCK
-from atpg.generators.evolution import WIDTH, Evolution
-from atpg.generators.excitation import Excitation
-from atpg.generators.steering import Course, Steering
-from atpg.generators.trials import Trials
+from atpg.generators.budget import Budget
+from atpg.generators.problem import Problem
 from faultsim.base.arrays import Array
-from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.observation import Label, class_scores
+from faultsim.faults.fault_list import FaultList
+from faultsim.interface import Pullback
+from faultsim.model import ModelInfo
 
-_KEPT = 192  # trials, beyond those of the best set
-_COVER_WORK = 0.02
-_WATCHED_RESPONSES = 2**23
+_ELEMENTS_AT_ONCE = 2**24
 
 
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """The network around some patterns. scores: [pattern, class], or the outputs of a regression."""
+
+    scores: Array
+    tensors: Mapping[str, Array]
+    _search: "Search"
+    _pullback: Pullback
+
+    def gradient(self, score_weights: Array, others: Mapping[str, Array] | None = None) -> Array:
+        """[pattern, element]: the gradient of a weighted sum of the scores and of other tensors."""
+        model, budget = self._search.model, self._search.budget
+        budget.spend(budget.pass_cost(len(self.scores)))
+        weights = {name: part.astype(np.float32) for name, part in (others or {}).items()}
+        own = score_weights[:, -model.score_count :].astype(np.float32)
+        weights[model.scores] = own.reshape(self.tensors[model.scores].shape) + weights.get(model.scores, 0)
+        gradient = self._pullback(weights).reshape(len(own), -1)
+        return np.nan_to_num(gradient, posinf=0.0, neginf=0.0)
+
+
+@dataclass(eq=False)
 class Search:
-    """found: bool [fault], some usable pattern detects it. best: the positions in `trials` of the best set.
+    """What a method works with. Patterns are float32 [pattern, element], in the model's units.
 
-    batch, width: how many patterns to simulate, and to steer, at once.
-    tying: whether ties between the classes help. boldness: below 1 while steered patterns are not admitted.
+    allowance: the work that the search may do.
+    count: how many patterns the user asked for, if any.
+    max_patterns, min_coverage: the goals, for a method that can aim at them.
     """
 
-    def __init__(self, bench: Bench, *, gradients: bool) -> None:
-        self.bench, budget = bench, bench.budget
-        sample = starts.varied(bench, min(2 * BLOCK, bench.batch))
-        self._excitation = Excitation(bench, sample)
-        steering = Steering(bench, self._excitation, sample) if gradients else None
-        self._steering = (
-            steering if steering and steering.sighted else Evolution(bench, self._excitation, sample)
+    problem: Problem
+    budget: Budget
+    rng: np.random.Generator
+    allowance: float = math.inf
+    count: int | None = None
+    max_patterns: int | None = None
+    min_coverage: float | None = None
+    model: ModelInfo = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.model = self.problem.simulator.model
+        self.space = self.problem.space
+        self.span = self.space.high - self.space.low
+        self.size = math.prod(self.model.input_shape)
+        self.by_label = isinstance(self.problem.observe, Label)
+
+    @cached_property
+    def batch(self) -> int:
+        """How many patterns may be differentiated at once, for memory's sake."""
+        elements = sum(site.size for site in self.model.sites.values() if site.kind == "activation")
+        return int(np.clip(_ELEMENTS_AT_ONCE // max(elements, 1), 4, 512))
+
+    def batches(self, count: int) -> Iterator[slice]:
+        return (slice(at, min(at + self.batch, count)) for at in range(0, count, self.batch))
+
+    def affordable(self, passes: int, most: int) -> int:
+        """The count that was asked for, else as many patterns as can be given these passes and simulated."""
+        budget = self.budget
+        each = passes * budget.pattern_cost + budget.simulation_cost(64, len(self.problem.faults)) / 64
+        return self.count or int(np.clip(self.allowance / each, 16, max(most * budget.effort, 16)))
+
+    def clip(self, patterns: Array) -> Array:
+        return np.clip(patterns, self.space.low, self.space.high).astype(np.float32, copy=False)
+
+    def noise(self, count: int) -> Array:
+        return self.space.random(count, (self.size,), self.rng)
+
+    def real(self, count: int) -> Array:
+        """Up to `count` different inputs from the data or, with no data, noise."""
+        data = self.problem.data
+        if data is None:
+            return self.noise(count)
+        return self.space.snap(data[self.rng.permutation(len(data))[:count]]).reshape(-1, self.size)
+
+    def real_batches(self, text: str, count: int) -> Iterator[Array]:
+        """`real`, in batches. Where a count was asked for, spares follow to replace the fragile patterns."""
+        inputs = self.real(4 * count + 16 if self.count else count)
+        for group in (inputs[:count], inputs[count:]):
+            for part in self.batches(len(group)):
+                self.budget.step(text, min(part.start, count), count)
+                yield group[part]
+
+    def scores(self, patterns: Array) -> Array:
+        """The simulator's own scores [pattern, class], at the nearest patterns that can be applied."""
+        self.budget.spend(self.budget.pass_cost(len(patterns)))
+        return self.classes(self.problem.simulator.scores(self.problem.deliverable(patterns)))
+
+    def activations(self, patterns: Array, tensors: Sequence[str]) -> dict[str, Array]:
+        self.budget.spend(self.budget.pass_cost(len(patterns)))
+        return (
+            self.problem.simulator.activations(self.problem.deliverable(patterns), tensors) if tensors else {}
         )
-        self.tying = bench.by_label or bench.squashed(sample)
-        self.trials = Trials.none(bench)
-        self.found = np.zeros(len(bench.problem.faults), bool)
-        self.best = np.zeros(0, int)
-        self.boldness = 1.0
-        spare = budget.pass_cost(0) / budget.pattern_cost
-        self.batch = min(int(np.clip(1 + spare // BLOCK, 1, 2)) * BLOCK, bench.batch)
-        self.width = self.batch if self._steering is steering else WIDTH
-        watched = 10 * budget.pass_cost(self.width) / budget.fault_cost(self.width)
-        self._watched = max(
-            int(min(watched, 256, _WATCHED_RESPONSES / self.width / bench.model.score_count)), 1
-        )
 
-    def try_out(self, patterns: Array) -> Trials:
-        """Simulate patterns and remember them."""
-        new = Trials.of(self.bench, self._excitation, patterns)
-        self.trials += new
-        self.found = self.found | new.hits.any(axis=0)
-        return new
+    def responses(self, patterns: Array, faults: FaultList, *, scores: bool) -> Array:
+        """The simulator's own [fault, pattern, output], at the nearest patterns that can be applied."""
+        if not len(faults):
+            return np.zeros((0, len(patterns), self.model.score_count), np.float32)
+        self.budget.spend(self.budget.simulation_cost(len(patterns), len(faults)))
+        return self.problem.simulator.responses(self.problem.deliverable(patterns), faults, scores=scores)
 
-    def improve(self, patterns: Array, goals: Goals, course: Course) -> Trials:
-        """Steer patterns and try them out. Only the most urgent goals are watched on the way."""
-        faults, first = np.unique(goals.fault, return_index=True)
-        watched = np.isin(goals.fault, faults[np.argsort(first)[: self._watched]])
-        # Another label would lose some of the faults that are not watched.
-        free = course.free & ~np.isin(np.arange(len(patterns)), goals.pattern[~watched])
-        course = replace(course, free=free, rate=course.rate * self.boldness)
-        new = self.try_out(self._steering.steer(patterns, goals[watched], course))
-        if self.bench.problem.admit:
-            self.boldness = float(np.clip(self.boldness * (0.4 + new.usable.mean()), 0.02, 1.0))
-        return new
-
-    def choose(self, team: Trials | None = None) -> None:
-        """Find the best set among the trials, and forget the oldest of the others. `team` may be a start."""
-        if team:
-            self.trials += team
-        if not len(self.trials):
-            return
-        bench, matrix = self.bench, DetectionMatrix.from_numpy(self.trials.hits)
-        bench.budget.spent += _COVER_WORK
-        best = exact_cover(matrix, time_limit=0)[0]
-        if team:
-            start = np.arange(len(self.trials) - len(team), len(self.trials))
-            best = min(best, completed_cover(matrix, start), key=len)
-        keep = np.arange(len(self.trials)) >= len(self.trials) - _KEPT
-        keep[best] = True
-        if bench.max_patterns and len(best) > bench.max_patterns:
-            best = best_subset(matrix, bench.max_patterns, start=self.best)
-        elif len(self.best) < len(best) and self.complete:
-            best = self.best
-        keep[best] = True
-        keep[self.trials.promise()[:, ~self.found].argmax(axis=0)[:_KEPT]] = True
-        self.trials, self.best = self.trials[keep], (np.cumsum(keep) - 1)[best]
+    def squashed(self, patterns: Array) -> bool:
+        """Whether a softmax or a sigmoid lies between the scores and the outputs."""
+        simulator, checked = self.problem.simulator, self.problem.deliverable(patterns)
+        same = np.array_equal(simulator.scores(checked), simulator.good_responses(checked), equal_nan=True)
+        return self.model.classifier and not same
 
     @property
-    def satisfied(self) -> bool:
-        """Whether as many faults are found as were asked for."""
-        return bool(self.found.mean() >= (self.bench.min_coverage or 1.0))
+    def output_scale(self) -> float:
+        """What a probability of 1 is in the outputs' units."""
+        return 256.0 if self.model.output_step == 1 else 1.0
 
-    @property
-    def complete(self) -> bool:
-        """Whether the best set detects every fault that was found. It may not, under `max_patterns`."""
-        return bool(np.any(self.trials[self.best].hits, axis=0)[self.found].all())
+    def linearize(
+        self,
+        patterns: Array,
+        tensors: Sequence[str] = (),
+        *,
+        faults: FaultList | None = None,
+        leak: float = 0.0,
+    ) -> Linear:
+        self.budget.spend(self.budget.pass_cost(len(patterns)))
+        shaped = np.ascontiguousarray(patterns, np.float32).reshape(len(patterns), *self.model.input_shape)
+        names = list(dict.fromkeys([self.model.scores, *tensors]))
+        values, pullback = self.problem.simulator.linearize(shaped, names, faults=faults, leak=leak)
+        return Linear(
+            self.classes(values[self.model.scores].reshape(len(shaped), -1)), values, self, pullback
+        )
 
-    def rival_of(self, scores: Array) -> Array:
-        """int [pattern]: a random class behind the top one. The label sets an effect's sign."""
-        if scores.shape[1] < 2:
-            return np.zeros(len(scores), int)
-        rivals = ties.nearest(scores, scores.argmax(axis=1))
-        return rivals[np.arange(len(scores)), self.bench.rng.integers(rivals.shape[1], size=len(scores))]
+    def classes(self, scores: Array) -> Array:
+        """Scores as finite float64, with a classifier's single logit as two classes."""
+        finite = np.nan_to_num(scores).astype(np.float64)
+        return class_scores(finite) if self.by_label or self.model.classifier else finite

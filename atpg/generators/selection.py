@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from atpg.generators.bench import Bench
+from atpg.generators.search import Search
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 
 
-def propose(bench: Bench) -> Iterator[Array]:
+def propose(search: Search) -> Iterator[Array]:
     """The inputs in random order, as many as are asked for or can be afforded."""
-    if bench.problem.data is None:
+    if search.problem.data is None:
         raise InputError("the method 'data' chooses among real inputs: give some data")
-    yield from bench.real_batches("real inputs", bench.affordable(0, 10_000))
+    yield from search.real_batches("real inputs", search.affordable(0, 10_000))

@@ -2,28 +2,28 @@
 
 import numpy as np
 
-from atpg.generators.bench import Bench
+from atpg.generators.search import Search
 from faultsim.base.arrays import Array
 
 _SPARSE = 0.25  # the share of textures that lie mostly at the low end, as strokes on a blank ground do
 
 
-def varied(bench: Bench, count: int) -> Array:
+def varied(search: Search, count: int) -> Array:
     """Real inputs, as they are and at full contrast, among textures. With no data, only textures."""
-    starts = textures(bench, count)
-    if bench.problem.data is not None:
-        real = bench.real(-(-count // 2))
+    starts = textures(search, count)
+    if search.problem.data is not None:
+        real = search.real(-(-count // 2))
         loud = real[1::2]
-        spread = np.maximum(loud.std(axis=1, keepdims=True), 1e-6 * bench.span)
-        real[1::2] = _from_unit(bench, (loud - loud.mean(axis=1, keepdims=True)) / spread)
+        spread = np.maximum(loud.std(axis=1, keepdims=True), 1e-6 * search.span)
+        real[1::2] = _from_unit(search, (loud - loud.mean(axis=1, keepdims=True)) / spread)
         starts[: 2 * len(real) : 2] = real
     return starts
 
 
-def textures(bench: Bench, count: int) -> Array:
+def textures(search: Search, count: int) -> Array:
     """Noise with a random grain, brightness and contrast. Plain noise averages out in a convolution."""
-    rng, shape = bench.rng, bench.model.input_shape
-    made = np.empty((count, bench.size))
+    rng, shape = search.rng, search.model.input_shape
+    made = np.empty((count, search.size))
     for texture in made:
         values, grain = rng.standard_normal(shape), rng.choice([1, 2, 3, 5, 8])
         for axis, size in enumerate(shape):
@@ -33,9 +33,9 @@ def textures(bench: Bench, count: int) -> Array:
         if rng.random() < _SPARSE:
             brightness = -1 - contrast * rng.uniform(0, 1.5)
         texture[:] = values.ravel() * contrast + brightness
-    return _from_unit(bench, made)
+    return _from_unit(search, made)
 
 
-def _from_unit(bench: Bench, values: Array) -> Array:
+def _from_unit(search: Search, values: Array) -> Array:
     """Map -1 and 1 to the ends of the input range."""
-    return bench.space.snap(bench.space.low + (values + 1) / 2 * bench.span)
+    return search.space.snap(search.space.low + (values + 1) / 2 * search.span)

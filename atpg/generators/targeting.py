@@ -4,8 +4,8 @@ import numpy as np
 
 from atpg.generators import starts
 from atpg.generators.aiming import Goals
-from atpg.generators.search import Search
-from atpg.generators.steering import Course
+from atpg.generators.shortlist import Shortlist
+from atpg.generators.steering import StepPlan
 from faultsim.base.arrays import Array
 
 _STEPS = 60
@@ -16,21 +16,21 @@ _COMPANY = 8
 _LEAK = 0.4
 
 
-def hunt(search: Search) -> None:
+def hunt(shortlist: Shortlist) -> None:
     """Each pattern of a round has one fault of its own: the one that was tried least, or is nearest."""
-    bench = search.bench
-    tries, stale = np.zeros(len(search.found), int), 0
-    while bench.budget.left > 0 and not search.satisfied:
-        left = np.flatnonzero(~search.found & (tries < _TRIES * bench.budget.effort))
-        if not len(left) or stale >= _PATIENCE * bench.budget.effort:
+    search = shortlist.search
+    tries, stale = np.zeros(len(shortlist.found), int), 0
+    while search.budget.left > 0 and not shortlist.satisfied:
+        left = np.flatnonzero(~shortlist.found & (tries < _TRIES * search.budget.effort))
+        if not len(left) or stale >= _PATIENCE * search.budget.effort:
             return
-        nearest = search.trials.strength[:, left].max(axis=0)
-        left = left[np.argsort(tries[left] + distance(nearest) + bench.rng.random(len(left)))]
-        own = np.resize(left, min(search.width, 8 * len(left)))
-        _round(search, own, left, tries[own] + np.arange(len(own)) // len(left))
-        stale = 0 if search.found[left].any() else stale + bool(tries[left].all())
+        nearest = shortlist.trials.strength[:, left].max(axis=0)
+        left = left[np.argsort(tries[left] + distance(nearest) + search.rng.random(len(left)))]
+        own = np.resize(left, min(shortlist.width, 8 * len(left)))
+        _round(shortlist, own, left, tries[own] + np.arange(len(own)) // len(left))
+        stale = 0 if shortlist.found[left].any() else stale + bool(tries[left].all())
         np.add.at(tries, own, 1)
-        search.choose()
+        shortlist.choose()
 
 
 def distance(strength: Array) -> Array:
@@ -38,15 +38,15 @@ def distance(strength: Array) -> Array:
     return np.where(strength > 0, -np.log2(np.maximum(strength, 1e-30)), 4.0)
 
 
-def _round(search: Search, own: Array, left: Array, tries: Array) -> None:
+def _round(shortlist: Shortlist, own: Array, left: Array, tries: Array) -> None:
     """Even tries go on from the most promising pattern so far, and odd ones start afresh."""
-    bench, rng, count = search.bench, search.bench.rng, len(own)
-    promise = search.trials.promise()[:, own]
-    origin = search.trials[(promise + 0.05 * tries * rng.gumbel(size=promise.shape)).argmax(axis=0)]
-    afresh = (tries % 2 == 1) & (search.boldness > 0.5)
-    patterns = np.where(afresh[:, None], starts.varied(bench, count), origin.patterns)
-    scores = bench.scores(patterns)
-    tops = np.where(afresh, search.rival_of(scores), scores.argmax(axis=1))
+    search, rng, count = shortlist.search, shortlist.search.rng, len(own)
+    promise = shortlist.trials.promise()[:, own]
+    origin = shortlist.trials[(promise + 0.05 * tries * rng.gumbel(size=promise.shape)).argmax(axis=0)]
+    afresh = (tries % 2 == 1) & (shortlist.step_scale > 0.5)
+    patterns = np.where(afresh[:, None], starts.varied(search, count), origin.patterns)
+    scores = search.scores(patterns)
+    tops = np.where(afresh, shortlist.rival_of(scores), scores.argmax(axis=1))
 
     # On a first try, the pattern also takes on the faults that it nearly detects.
     near = np.argsort(-origin.strength[:, left], axis=1, kind="stable")[:, :_COMPANY]
@@ -61,6 +61,6 @@ def _round(search: Search, own: Array, left: Array, tries: Array) -> None:
     goals.weight[:count] *= 2.0 ** rng.uniform(0, 1, count)
     pull = np.where(tries == 0, 0.1, 0.0)
     rate = np.where(afresh | (tries == 0), 0.25, 0.2 * 4.0 ** -rng.random(count))
-    affordable = bench.budget.left / (3 * bench.budget.pass_cost(count))
+    affordable = search.budget.left / (3 * search.budget.pass_cost(count))
     steps = int(max(min(_STEPS * min(1 + tries.mean() / 3, _LONGEST), affordable), _STEPS))
-    search.improve(patterns, goals, Course(tops, np.ones(count, bool), pull, rate, steps, _LEAK))
+    shortlist.improve(patterns, goals, StepPlan(tops, np.ones(count, bool), pull, rate, steps, _LEAK))

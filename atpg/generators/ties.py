@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from atpg.generators import moves
-from atpg.generators.bench import Bench, Linear
+from atpg.generators.search import Linear, Search
 from faultsim.base.arrays import Array
 
 MOST_RIVALS = 9
@@ -19,16 +19,16 @@ _TIGHT = 1.2  # a lead of this multiple of the least is not worth shortening
 
 
 @dataclass(frozen=True, eq=False)
-class Upsets:
+class LabelFlips:
     """[pattern, slot]: under each of `faults`, that one of `classes` should take the lead. -1 is no fault."""
 
     faults: Array
     classes: Array
 
 
-def least_lead(bench: Bench) -> float:
+def least_lead(search: Search) -> float:
     """The lead to aim at: the guard, with room for another float32 runtime to agree that it is kept."""
-    guard, step = bench.problem.threshold if bench.by_label else 0.0, bench.model.score_step
+    guard, step = search.problem.threshold if search.by_label else 0.0, search.model.score_step
     return guard + max(guard / 100, 5e-5) if step is None else max(guard, step / 2) + step / 2
 
 
@@ -39,14 +39,20 @@ def nearest(scores: Array, tops: Array) -> Array:
 
 
 def close(
-    bench: Bench, patterns: Array, tops: Array, rivals: Array, *, steps: int, upsets: Upsets | None = None
+    search: Search,
+    patterns: Array,
+    tops: Array,
+    rivals: Array,
+    *,
+    steps: int,
+    flips: LabelFlips | None = None,
 ) -> Array:
     """Patterns on the input grid, at which class `tops` barely leads its nearest `rivals` classes.
 
-    Where so many cannot be tied, fewer are, and an upset that cannot be brought about is given up.
+    Where so many cannot be tied, fewer are, and a flip that cannot be brought about is given up.
     """
     none = np.zeros((len(patterns), 0), int)
-    closing = _Closing(bench, patterns, tops, rivals, upsets or Upsets(none, none))
+    closing = _Closing(search, patterns, tops, rivals, flips or LabelFlips(none, none))
     moving = np.arange(len(patterns))
     for step in range(steps):
         if len(moving):
@@ -55,16 +61,18 @@ def close(
 
 
 class _Closing:
-    """A pattern's conditions are the good leads over its nearest classes, and then its upsets' leads."""
+    """A pattern's conditions are the good leads over its nearest classes, and then its flips' leads."""
 
-    def __init__(self, bench: Bench, patterns: Array, tops: Array, rivals: Array, upsets: Upsets) -> None:
-        self._bench, self._patterns, self._tops = bench, patterns.copy(), tops
-        self._faults, self._winners = upsets.faults.copy(), upsets.classes
-        self._rivals, self._least = np.minimum(rivals, MOST_RIVALS), least_lead(bench)
+    def __init__(
+        self, search: Search, patterns: Array, tops: Array, rivals: Array, flips: LabelFlips
+    ) -> None:
+        self._search, self._patterns, self._tops = search, patterns.copy(), tops
+        self._faults, self._winners = flips.faults.copy(), flips.classes
+        self._rivals, self._least = np.minimum(rivals, MOST_RIVALS), least_lead(search)
 
     def step(self, which: Array, *, first: bool) -> Array:
         """Move these patterns once, and return those that should move again."""
-        bench = self._bench
+        search = self._search
         values, classes, slopes_of = self._read(self._patterns[which], which)
         slopes, good = slopes_of(), classes.shape[1]
         if first:
@@ -73,25 +81,25 @@ class _Closing:
         low, high = self._bounds(which, good)
         errors = np.clip(values, low, high) - values
         before = np.linalg.norm(errors, axis=1)
-        move = moves.shortest(bench.space, self._patterns[which], slopes, low - values, high - values)
+        move = moves.shortest(search.space, self._patterns[which], slopes, low - values, high - values)
         trying = np.flatnonzero(before > 0)
         for share in (1.0, 0.4, 0.1):
             if not len(trying):
                 break
-            trial = bench.clip(self._patterns[which[trying]] + share * move[trying])
+            trial = search.clip(self._patterns[which[trying]] + share * move[trying])
             values = self._read(trial, which[trying])[0]
             left = np.clip(values, low[trying], high[trying]) - values
             better = np.linalg.norm(left, axis=1) < before[trying]
             self._patterns[which[trying[better]]], errors[trying[better]] = trial[better], left[better]
             trying = trying[~better]
         after = np.linalg.norm(errors, axis=1)
-        unfinished = after > max(self._least / 2, 2 * (bench.model.score_step or 0.0))
+        unfinished = after > max(self._least / 2, 2 * (search.model.score_step or 0.0))
         stalled = unfinished & (after > 0.8 * before)
         self._ask_less(which[stalled], errors[stalled], good)
         return which[unfinished]
 
     def _ask_less(self, which: Array, errors: Array, good: int) -> None:
-        """Ties that no fault asks for go first, and then the upset that is furthest off."""
+        """Ties that no fault asks for go first, and then the flip that is furthest off."""
         tied = self._rivals[which] > self._fewest(which)
         self._rivals[which] = np.maximum(np.minimum(self._rivals[which], good) // 2, self._fewest(which))
         if self._faults.shape[1]:
@@ -109,35 +117,35 @@ class _Closing:
 
     def _read(self, patterns: Array, which: Array) -> tuple[Array, Array, Callable[[], Array]]:
         """The conditions' values [pattern, condition], the nearest classes, and what gives the slopes."""
-        bench, tops, faults = self._bench, self._tops[which], self._faults[which]
-        good = bench.linearize(patterns)
+        search, tops, faults = self._search, self._tops[which], self._faults[which]
+        good = search.linearize(patterns)
         classes, (owner, slot) = nearest(good.scores, tops), np.nonzero(faults >= 0)
         values = np.column_stack([_leads(good.scores, tops, classes), np.zeros(faults.shape)])
-        upset, winners = (owner, classes.shape[1] + slot), self._winners[which[owner], slot]
+        flip, winners = (owner, classes.shape[1] + slot), self._winners[which[owner], slot]
         if len(owner):
-            faulty = bench.linearize(patterns[owner], faults=bench.problem.faults[faults[owner, slot]])
-            values[upset] = _leads(faulty.scores, winners, tops[owner, None])[:, 0]
+            faulty = search.linearize(patterns[owner], faults=search.problem.faults[faults[owner, slot]])
+            values[flip] = _leads(faulty.scores, winners, tops[owner, None])[:, 0]
 
         def slopes() -> Array:
-            rows = np.zeros((*values.shape, bench.size), np.float32)
+            rows = np.zeros((*values.shape, search.size), np.float32)
             for place, rival in enumerate(classes.T):
                 rows[:, place] = _slope(good, tops, rival)
             if len(owner):
-                rows[upset] = _slope(faulty, winners, tops[owner])
+                rows[flip] = _slope(faulty, winners, tops[owner])
             return rows
 
         return values, classes, slopes
 
     def settled(self) -> Array:
         """Choose the rounding, by the simulator's own scores: the tightest ties in which the guard holds."""
-        bench, least, step = self._bench, self._least, self._bench.model.score_step
-        patterns, ceilings = bench.space.snap(self._patterns), self._ceilings()
+        search, least, step = self._search, self._least, self._search.model.score_step
+        patterns, ceilings = search.space.snap(self._patterns), self._ceilings()
         best, best_slack = patterns.copy(), np.full(len(patterns), np.inf)
         which: Array = np.arange(len(patterns))
         room: Array = np.zeros(len(patterns))
         # An integer network's scores jump at random under small moves, so there it takes more draws.
         for _ in range(8 if step is None else 32):
-            scores, tops = bench.scores(patterns), self._tops[which]
+            scores, tops = search.scores(patterns), self._tops[which]
             lead = _leads(scores, tops, nearest(scores, tops))[:, 0]
             leads = _leads(scores, tops, self._classes[which])
             holds = lead >= least - (step or 0.0) / 4
@@ -153,9 +161,9 @@ class _Closing:
             inset = np.minimum((ceilings[which] - least) / 2, least)
             low = least + np.maximum(room[:, None], inset)
             high = np.maximum(ceilings[which] - inset, low)
-            move = moves.by_levels if bench.space.levels else moves.shortest
-            patterns = bench.space.snap(
-                patterns + move(bench.space, patterns, self._slopes[which], low - leads, high - leads)
+            move = moves.by_levels if search.space.levels else moves.shortest
+            patterns = search.space.snap(
+                patterns + move(search.space, patterns, self._slopes[which], low - leads, high - leads)
             )
         return best
 
@@ -163,7 +171,7 @@ class _Closing:
         """[pattern, rival]: the longest good leads that keep the ties, and that the faults still overturn."""
         every, good = np.arange(len(self._patterns)), self._classes.shape[1]
         values, classes, _ = self._read(self._patterns, every)
-        limits = np.full((len(every), max(self._bench.model.score_count, 2)), np.inf)
+        limits = np.full((len(every), max(self._search.model.score_count, 2)), np.inf)
         limits[every[:, None], classes] = self._bounds(every, good)[1][:, :good]
         for slot, winner in enumerate(self._winners.T):
             lead = np.where(classes == winner[:, None], values[:, :good], np.inf).min(axis=1)

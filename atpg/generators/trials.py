@@ -4,8 +4,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from atpg.generators.bench import Bench
 from atpg.generators.excitation import Excitation
+from atpg.generators.search import Search
 from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import FaultList
 
@@ -32,21 +32,21 @@ class Trials:
     drive: Array
 
     @classmethod
-    def of(cls, bench: Bench, excitation: Excitation, values: Array) -> "Trials":
-        patterns, problem = bench.space.snap(values), bench.problem
+    def of(cls, search: Search, excitation: Excitation, values: Array) -> "Trials":
+        patterns, problem = search.space.snap(values), search.problem
         usable = problem.usable(problem.deliverable(patterns))
         every = np.arange(len(problem.faults))
-        tensors = bench.activations(patterns, excitation.tensors(every))
+        tensors = search.activations(patterns, excitation.tensors(every))
         measures = [excitation.measure(tensors, np.full(len(every), n), every) for n in range(len(patterns))]
         level, drive = np.stack(measures, axis=1)
-        tops = bench.scores(patterns).argmax(axis=1)
-        return cls(patterns, tops, usable, strengths(bench, patterns, problem.faults), level, drive)
+        tops = search.scores(patterns).argmax(axis=1)
+        return cls(patterns, tops, usable, strengths(search, patterns, problem.faults), level, drive)
 
     @classmethod
-    def none(cls, bench: Bench) -> "Trials":
-        rows = np.zeros((0, len(bench.problem.faults)), np.float32)
+    def none(cls, search: Search) -> "Trials":
+        rows = np.zeros((0, len(search.problem.faults)), np.float32)
         return cls(
-            np.zeros((0, bench.size), np.float32), np.zeros(0, int), np.zeros(0, bool), rows, rows, rows
+            np.zeros((0, search.size), np.float32), np.zeros(0, int), np.zeros(0, bool), rows, rows, rows
         )
 
     def __len__(self) -> int:
@@ -75,20 +75,20 @@ class Trials:
         return np.where((self.level > 0) | (self.strength > 0), effect, silent) - 3.0 * ~self.usable[:, None]
 
 
-def strengths(bench: Bench, patterns: Array, faults: FaultList) -> Array:
+def strengths(search: Search, patterns: Array, faults: FaultList) -> Array:
     """float32 [pattern, fault]: the effect, as a multiple of the least one in its direction that detects."""
-    problem, budget = bench.problem, bench.budget
+    problem, budget = search.problem, search.budget
     simulator, checked, guard = problem.simulator, problem.deliverable(patterns), max(problem.threshold, 1e-7)
-    good = bench.scores(patterns) if bench.by_label else np.nan_to_num(simulator.good_responses(checked))
+    good = search.scores(patterns) if search.by_label else np.nan_to_num(simulator.good_responses(checked))
     top = (np.arange(len(good)), good.argmax(axis=1))
-    needed = good[top][:, None] - good + guard if bench.by_label else guard
+    needed = good[top][:, None] - good + guard if search.by_label else guard
     result = np.empty((len(patterns), len(faults)), np.float32)
     per_fault = budget.fault_cost(len(patterns))
     step = max(min(_RESPONSES_AT_ONCE // good.size, int(1 / per_fault)), 8)  # short calls, for Ctrl-C's sake
     for start in range(0, len(faults), step):
-        raw = bench.responses(patterns, faults[start : start + step], scores=bench.by_label)
-        if bench.by_label:
-            change = bench.classes(raw) - good
+        raw = search.responses(patterns, faults[start : start + step], scores=search.by_label)
+        if search.by_label:
+            change = search.classes(raw) - good
             effect = change - change[:, top[0], top[1], None]
         else:
             effect = np.abs(np.nan_to_num(raw).astype(np.float64) - good)

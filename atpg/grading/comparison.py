@@ -1,17 +1,16 @@
 """What a tester would get without us, at the same size: real inputs, random inputs and FGSM."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from atpg.compaction.covers import best_subset
+from atpg.compaction.methods import SelectionFacts
 from atpg.generators import Problem, fgsm
-from atpg.generators.bench import Bench
 from atpg.generators.budget import Budget
+from atpg.generators.search import Search
 from atpg.grading.graded_set import GradedSet
-from atpg.job import Job
 from faultsim.base.arrays import Array
 
 _MOST_INPUTS = 1000
@@ -19,11 +18,11 @@ _LEAST_CHOICE = 4  # inputs to choose from for each one that is kept
 _SELECTION_WORK = 20.0  # in the generators' units, which do not depend on the machine
 
 
-def baselines(job: Job, problem: Problem, size: int) -> list[GradedSet]:
+def baseline_sets(problem: Problem, size: int) -> list[GradedSet]:
     """Sets of `size` patterns on the same grid. They are measured only, so fragile patterns stay in them."""
     if not size:
         return []
-    model, rng = problem.simulator.model, np.random.default_rng([job.seed, size])
+    model, rng = problem.simulator.model, np.random.default_rng([problem.seed, size])
     noise = problem.deliverable(problem.space.random(size, model.input_shape, rng))
     real = None
     if problem.data is not None:
@@ -32,26 +31,26 @@ def baselines(job: Job, problem: Problem, size: int) -> list[GradedSet]:
         )
 
     def graded(name: str, inputs: Array) -> GradedSet:
-        return GradedSet.of(name, inputs, job.simulate(f"simulating {name}", inputs, drop=1))
+        return GradedSet.of(name, inputs, problem.simulate(f"simulating {name}", inputs, drop=1))
 
     def adversarial() -> GradedSet:
-        bench = Bench(problem, Budget(model), rng, math.inf, None, None, None)
-        starts = (noise if real is None else real[:size]).astype(np.float32).reshape(-1, bench.size)
-        moved = [fgsm.perturb(bench, starts[part]) for part in bench.batches(len(starts))]
+        search = Search(problem, Budget(model), rng)
+        starts = (noise if real is None else real[:size]).astype(np.float32).reshape(-1, search.size)
+        moved = [fgsm.perturb(search, starts[part]) for part in search.batches(len(starts))]
         return graded("FGSM", problem.deliverable(np.concatenate(moved)))
 
     steps: list[Callable[[], GradedSet]] = [partial(graded, "random inputs", noise), adversarial]
     if real is not None:
         steps.insert(0, partial(graded, "real inputs", real[:size]))
         if len(choice := real[: _affordable(problem)]) >= _LEAST_CHOICE * size:
-            steps.append(partial(_best_of, job, choice, size))
-    return [found for step in steps if (found := job.if_time_allows(step))]
+            steps.append(partial(_best_of, problem, choice, size))
+    return [found for step in steps if (found := problem.deadline.if_time_allows(step))]
 
 
-def _best_of(job: Job, inputs: Array, size: int) -> GradedSet:
-    matrix = job.simulate("choosing among real inputs", inputs)
+def _best_of(problem: Problem, inputs: Array, size: int) -> GradedSet:
+    matrix = problem.simulate("choosing among real inputs", inputs)
     picks = best_subset(matrix, size)
-    facts = {"chosen_from": len(inputs), "detected_by_all": int(matrix.detected().sum())}
+    facts = SelectionFacts(chosen_from=len(inputs), detected_by_all=int(matrix.detected().sum()))
     return GradedSet.of(f"best of {len(inputs):,} real", inputs[picks], matrix.select(picks), facts)
 
 

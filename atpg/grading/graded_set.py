@@ -1,11 +1,11 @@
 """One set of inputs, with what the simulator found it to detect."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
+from atpg.compaction.methods import SelectionFacts
+from atpg.grading.summary import Curve
 from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
 
@@ -17,11 +17,11 @@ class GradedSet:
     name: str
     inputs: Array = field(repr=False)
     first: Array = field(repr=False)
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    facts: SelectionFacts = field(default_factory=lambda: SelectionFacts())
 
     @classmethod
     def of(
-        cls, name: str, inputs: Array, matrix: DetectionMatrix, facts: Mapping[str, Any] | None = None
+        cls, name: str, inputs: Array, matrix: DetectionMatrix, facts: SelectionFacts | None = None
     ) -> "GradedSet":
         return cls(name, inputs, matrix.first_detections().astype(np.int32), facts or {})
 
@@ -30,7 +30,7 @@ class GradedSet:
         """bool [fault]."""
         return self.first >= 0
 
-    def curve(self) -> dict[str, list[int]]:
-        """The coverage curve where it rises: the first `patterns[n]` patterns detect `detected[n]` faults."""
+    def curve(self) -> Curve:
+        """The coverage curve where it rises."""
         places, added = np.unique(self.first[self.detected], return_counts=True)
         return {"patterns": (places + 1).tolist(), "detected": np.cumsum(added).tolist()}

@@ -1,34 +1,32 @@
 """What a set that is judged by its labels would detect on a tester that reads the outputs."""
 
-from typing import Any
+from dataclasses import replace
 
-from atpg.job import Job
+from atpg.generators import Problem
+from atpg.grading.summary import OutputView
 from atpg.patterns.arithmetic import for_device
+from atpg.patterns.conditions import Conditions
 from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.detection import observation
 from faultsim.detection.observation import Label, Output
 
 
-def output_view(job: Job, patterns: PatternSet) -> dict[str, Any] | None:
+def output_view(problem: Problem, patterns: PatternSet) -> OutputView | None:
     """The entry in summary.json. It has no test coverage, as a proof about labels says nothing of outputs."""
-    simulator, model = job.simulator, job.simulator.model
+    simulator, model = problem.simulator, problem.simulator.model
     if not isinstance(patterns.observe, Label) or not len(patterns):
         return None
     same_units = (model.score_step is None) == (model.output_step is None)
-    observe, _ = for_device(
-        simulator,
-        Output(guard=patterns.observe.guard if same_units else None),
-        patterns.space or InputSpace.for_model(model, data=patterns.inputs),
-        patterns.inputs,
-        arithmetic=patterns.arithmetic,
-        seed=job.seed,
+    observe = Output(guard=patterns.observe.guard if same_units else None)
+    space = patterns.space or InputSpace.for_model(model, data=patterns.inputs)
+    conditions, _ = for_device(
+        simulator, Conditions(observe, space, patterns.arithmetic), patterns.inputs, problem.seed
     )
-    progress = job.stage("observing the outputs")
-    matrix = simulator.detect(patterns.inputs, job.faults, observe=observe, drop=1, progress=progress)
-    detected = int(matrix.detected().sum())
+    other = replace(problem, conditions=conditions)
+    detected = int(other.simulate("observing the outputs", patterns.inputs, drop=1).detected().sum())
     return {
-        "observe": observation.to_dict(observe),
+        "observe": observation.to_dict(other.observe),
         "detected": detected,
-        "fault_coverage": detected / len(job.faults),
+        "fault_coverage": detected / len(problem.faults),
     }

@@ -3,14 +3,14 @@
 A set that was made for a sample flatters itself on that sample, so the estimate comes from fresh faults.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from atpg.job import Job
+from atpg.generators import Problem
+from atpg.grading.summary import Estimate, Interval
 from faultsim.base.arrays import Array
-from faultsim.errors import InputError
+from faultsim.errors import FaultError, InputError
 from faultsim.faults.describe import fault_table
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.presets import make_faults, stuck_at
@@ -34,6 +34,10 @@ class Targets:
     sample: Sample | None = None
     fresh: Sample | None = None
 
+    def __post_init__(self) -> None:
+        if not len(self.faults):
+            raise FaultError("the fault list is empty")
+
     @classmethod
     def of(
         cls,
@@ -45,11 +49,7 @@ class Targets:
         multiple: float | None = None,
         holdout: FaultList | None = None,
     ) -> "Targets":
-        if seed < 0:
-            raise InputError(f"the seed must be 0 or more, not {seed}")
         if multiple is not None:
-            if faults is not None or holdout is not None:
-                raise InputError("multiple faults are drawn here: give either their size or fault lists")
             both = make_faults(
                 simulator, data=data, multiple=multiple, sample=MULTIPLE_TARGETS + MULTIPLE_FRESH, seed=seed
             )
@@ -59,6 +59,8 @@ class Targets:
                 both[:MULTIPLE_TARGETS], origin, fresh=_independent(both[MULTIPLE_TARGETS:], simulator)
             )
         fresh = None if holdout is None else _independent(holdout, simulator)
+        if faults is not None:
+            (faults.faults if isinstance(faults, Sample) else faults).check_model(simulator.model)
         if isinstance(faults, Sample):
             return cls(faults.faults, "a stratified sample", faults, fresh or faults.redraw(seed))
         if faults is None:
@@ -66,15 +68,18 @@ class Targets:
         return cls(faults, "the given list", fresh=fresh)
 
 
-def estimate(job: Job, fresh: Sample, inputs: Array) -> dict[str, Any]:
+def estimate(problem: Problem, fresh: Sample, inputs: Array) -> Estimate:
     """The entry in summary.json: the fault coverage of the population, with its interval."""
-    detected = job.simulate("simulating fresh faults", inputs, faults=fresh.faults, drop=1).detected()
+    detected = (
+        replace(problem, faults=fresh.faults).simulate("simulating fresh faults", inputs, drop=1).detected()
+    )
 
-    def entry(where: Array | None) -> dict[str, Any]:
+    def entry(where: Array | None) -> Interval:
         value, low, high, sampled, population = fresh.estimate(detected, where)
-        counts = {"faults": sampled, "detected": int(detected[where].sum())}
-        size = population if population < _ENDLESS else None
-        return {**counts, "population": size, "fault_coverage": value, "low": low, "high": high}
+        size, found = population if population < _ENDLESS else None, int(detected[where].sum())
+        return Interval(
+            faults=sampled, detected=found, population=size, fault_coverage=value, low=low, high=high
+        )
 
     layers = fault_table(fresh.faults).groupby("layer", sort=False).indices if len(fresh.sizes) > 1 else {}
     by_layer = {str(name): entry(positions) for name, positions in layers.items()}

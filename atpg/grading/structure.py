@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from atpg.generators import Problem
 from atpg.grading.graded_set import GradedSet
-from atpg.job import Job
 from faultsim.errors import InputError
 from faultsim.model import ModelInfo
 
@@ -28,34 +28,42 @@ def check_criteria(model: ModelInfo, criteria: Sequence[str] | None, *, profiled
 
 
 def measure_sets(
-    job: Job, sets: Sequence[GradedSet], criteria: Sequence[str] | None
+    problem: Problem, sets: Sequence[GradedSet], criteria: Sequence[str] | None, warnings: list[str]
 ) -> dict[str, "Coverage"]:
     """By the set's name, all on the same criteria: these, or by default the usual ones that are quick."""
     if criteria is not None and not criteria:
         return {}
     try:
-        return job.if_time_allows(partial(_measure, job, sets, criteria)) or {}
+        return problem.deadline.if_time_allows(partial(_measure, problem, sets, criteria)) or {}
     except InputError as error:  # a limit of this extra must not cost the user the pattern set
-        job.warnings.append(f"Structural coverage was not measured: {error}.")
+        warnings.append(f"Structural coverage was not measured: {error}.")
         return {}
 
 
-def _measure(job: Job, sets: Sequence[GradedSet], criteria: Sequence[str] | None) -> dict[str, "Coverage"]:
+def _measure(
+    problem: Problem, sets: Sequence[GradedSet], criteria: Sequence[str] | None
+) -> dict[str, "Coverage"]:
     from atpg import structural
 
-    profile, largest = _profile(job), max(len(graded.inputs) for graded in sets)
+    profile, largest = _profile(problem), max(len(graded.inputs) for graded in sets)
     chosen = criteria or structural.default_criteria(
-        job.simulator.model, inputs=largest, profiled=profile is not None
+        problem.simulator.model, inputs=largest, profiled=profile is not None
     )
-    measure = partial(structural.measure, job.simulator, criteria=chosen, profile=profile)
-    return {one.name: measure(one.inputs, progress=job.stage("structural coverage")) for one in sets}
+    measure = partial(structural.measure, problem.simulator, criteria=chosen, profile=profile)
+    return {
+        one.name: measure(one.inputs, progress=problem.deadline.stage("structural coverage")) for one in sets
+    }
 
 
-def _profile(job: Job) -> "Profile | None":
+def _profile(problem: Problem) -> "Profile | None":
     from atpg.structural import Profile
 
-    if job.data is None:
+    if problem.data is None:
         return None
-    each = sum(site.size for site in job.simulator.model.sites.values() if site.kind == "activation")
-    picks = np.random.default_rng(job.seed).permutation(len(job.data))[: max(_PROFILED_ELEMENTS // each, 100)]
-    return Profile.of(job.simulator, job.data[np.sort(picks)], progress=job.stage("profiling the data"))
+    each = sum(site.size for site in problem.simulator.model.sites.values() if site.kind == "activation")
+    picks = np.random.default_rng(problem.seed).permutation(len(problem.data))[
+        : max(_PROFILED_ELEMENTS // each, 100)
+    ]
+    return Profile.of(
+        problem.simulator, problem.data[np.sort(picks)], progress=problem.deadline.stage("profiling the data")
+    )

@@ -1,80 +1,82 @@
-"""Puts the findings of a run together: the delivered set, and the content of summary.json."""
+"""The content of summary.json. These types are plain dicts at run time: docs/report.md describes them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from functools import partial
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-from atpg.delivery import Delivery
-from atpg.grading.graded_set import GradedSet
-from atpg.grading.output_view import output_view
-from atpg.grading.population import Targets, estimate
-from atpg.grading.structure import measure_sets
-from atpg.grading.tables import Ledger
-from atpg.job import Job
-from atpg.patterns.pattern_set import PatternSet
-from atpg.requirements import Requirements, device_bytes
-from atpg.results.result import Result
-from atpg.results.run_folder import FORMAT_VERSION
-from faultsim.detection import observation
+from atpg.compaction.methods import SelectionFacts
+from atpg.compaction.requirements import FaultCoverage
 
-_HEADLINE = ("patterns", "faults", "detected", "untestable", "undetected", "fault_coverage", "test_coverage")
+FORMAT_VERSION = 1
 
 
-def conclude(
-    job: Job,
-    targets: Targets,
-    delivery: Delivery,
-    patterns: PatternSet,
-    requirements: Requirements,
-    untestable: Mapping[int, str],
-    *,
-    criteria: Sequence[str] | None,
-    compare: bool,
-    baselines: Sequence[GradedSet] = (),
-    fragile: Sequence[int] = (),
-    drop: int | None = None,
-) -> Result:
-    """Every headline figure comes from `delivery.matrix`, the simulation of the set as it is delivered."""
-    model, matrix, ledger = job.simulator.model, delivery.matrix, Ledger(job.faults, untestable)
-    fresh = targets.fresh and job.if_time_allows(partial(estimate, job, targets.fresh, patterns.inputs))
-    by_output = job.if_time_allows(partial(output_view, job, patterns)) if compare else None
-    structure = measure_sets(job, [*delivery.sets, *baselines], criteria)
+class Curve(TypedDict):
+    """The first `patterns[n]` patterns detect `detected[n]` faults."""
 
-    def entry(graded: GradedSet) -> dict[str, Any]:
-        measured = structure[graded.name].summary() if graded.name in structure else {}
-        return ledger.grade(graded) | {"structural": measured}
+    patterns: list[int]
+    detected: list[int]
 
-    sets = [entry(graded) for graded in delivery.sets]
-    delivered = sets[delivery.sets.index(delivery.delivered)]
-    wanted = requirements.min_coverage
-    summary = {
-        "format_version": FORMAT_VERSION,
-        **{key: delivered[key] for key in _HEADLINE},
-        "bytes": device_bytes(patterns, len(patterns)),
-        "min_coverage": wanted,
-        "requirement_met": wanted is None or delivered["test_coverage"] >= wanted - 1e-12,
-        "stopped": job.stopped,
-        "detected_by_nonfinite_only": int(matrix.nonfinite_only().sum()),
-        "detections": job.detections,
-        "detected_enough": int((matrix.counts() >= job.detections).sum()),
-        "drop": drop,
-        "fragile_patterns": list(fragile),
-        "warnings": job.warnings,
-        "model": {"name": model.name, "id": model.id, "format": model.format},
-        "fault_list": targets.origin,
-        "observe": observation.to_dict(patterns.observe),
-        "input_space": asdict(patterns.space) if patterns.space else None,
-        "arithmetic": patterns.arithmetic,
-        "stay_in_range": patterns.in_range,
-        "seed": job.seed,
-        "command": job.call,
-        "estimate": fresh,
-        "by_output": by_output,
-        "structural": delivered["structural"],
-        "delivered": delivered["name"],
-        "sets": sets,
-        "comparison": [entry(graded) for graded in baselines],
-    }
-    coverage = structure.get(delivered["name"])
-    return Result(model, patterns, job.faults, matrix, dict(untestable), summary, coverage, targets.sample)
+
+class SetEntry(FaultCoverage, SelectionFacts):
+    name: str
+    patterns: int
+    by_layer: dict[str, FaultCoverage]
+    by_kind: dict[str, FaultCoverage]
+    curve: Curve
+    structural: dict[str, Any]
+
+
+class Interval(TypedDict):
+    """The fault coverage of a population, from `faults` fresh ones."""
+
+    faults: int
+    detected: int
+    population: int | None
+    fault_coverage: float
+    low: float
+    high: float
+
+
+class Estimate(Interval):
+    confidence: float
+    by_layer: dict[str, Interval]
+
+
+class OutputView(TypedDict):
+    observe: dict[str, Any]
+    detected: int
+    fault_coverage: float
+
+
+class ModelEntry(TypedDict):
+    name: str
+    id: str
+    format: str
+    file: NotRequired[str | None]
+
+
+class Summary(FaultCoverage):
+    format_version: int
+    patterns: int
+    bytes: int
+    min_coverage: float | None
+    requirement_met: bool
+    stopped: str | None
+    detected_by_nonfinite_only: int
+    detections: int
+    detected_enough: int
+    drop: int | None
+    fragile_patterns: list[int]
+    warnings: list[str]
+    model: ModelEntry
+    fault_list: str
+    observe: dict[str, Any]
+    input_space: dict[str, Any] | None
+    arithmetic: str
+    stay_in_range: bool
+    seed: int
+    command: str
+    estimate: Estimate | None
+    by_output: OutputView | None
+    structural: dict[str, Any]
+    delivered: str
+    sets: list[SetEntry]
+    comparison: list[SetEntry]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from atpg.patterns.checking import Checker
+from atpg.patterns.conditions import COARSE, INTEGER, Conditions
 from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.base.arrays import Array
@@ -19,9 +20,6 @@ from faultsim.model import ModelInfo
 Admit = Callable[[Array], Array]
 """Takes patterns, and gives bool [pattern]: those that are safe to deliver."""
 
-COARSE = ("float16", "bfloat16", "tf32")
-ARITHMETICS = ("float32", *COARSE)
-
 _PROBES = 96  # of each kind: data, blends of data, noise
 _RANGE_INPUTS = 4096  # a sample's ranges are narrower than the whole data's, which errs on the safe side
 _ELEMENTS_AT_ONCE = 2**24
@@ -30,55 +28,35 @@ _ELEMENTS_AT_ONCE = 2**24
 _OUTPUT_ROOM = 3.0
 
 
-def resolve(model: ModelInfo, arithmetic: str | None) -> str:
-    """What the device computes in: as named, or else the type that the model's weights are stored in."""
-    if model.score_step is not None:
-        if arithmetic not in (None, "integer"):
-            raise InputError(f"{model.name} is quantised and computes in integers, not in {arithmetic}")
-        return "integer"
-    if arithmetic is None:
-        stored = {site.dtype for site in model.sites.values() if site.role == "kernel"}
-        return next((name for name in ("bfloat16", "float16") if name in stored), "float32")
-    if arithmetic not in ARITHMETICS:
-        raise InputError(f"the arithmetic must be one of {', '.join(ARITHMETICS)}, not {arithmetic!r}")
-    return arithmetic
-
-
 def for_device(
-    simulator: BaseSimulator,
-    observe: Observation | None,
-    space: InputSpace,
-    data: Array | None,
-    *,
-    arithmetic: str | None = None,
-    in_range: bool = False,
-    seed: int = 0,
-) -> tuple[Observation, Admit]:
-    """The observation with a guard that is wide enough for the device, and a filter for its patterns.
+    simulator: BaseSimulator, stated: Conditions, data: Array | None, seed: int = 0
+) -> tuple[Conditions, Admit]:
+    """The conditions with a guard that is wide enough for the device, and a filter for its patterns.
 
-    arithmetic: see `resolve`. The guard covers the largest deviation measured in it. A guard stated in
-        `observe` is a floor when an arithmetic is named, and is kept as it is when none is.
-    in_range: admit only patterns that keep every layer inside the range seen on `data`, which is what a
-        quantiser calibrates. A float model's guard then covers 2 steps of an 8-bit output.
+    The guard covers the largest deviation measured in the device's arithmetic. A stated guard is a floor
+    when an arithmetic is named, and is kept as it is when none is. To stay in range, a float model's guard
+    covers 2 steps of an 8-bit output.
     """
-    model = simulator.model
-    device, stated = resolve(model, arithmetic), getattr(observe, "guard", None) is not None
-    observe = observation.resolve(observe, model)
-    ranges = ActivationRanges(simulator, data, seed=seed) if in_range else None
+    model, conditions = simulator.model, stated.for_model(simulator.model)
+    observe, device = observation.resolve(stated.observe, model), str(conditions.arithmetic)
+    ranges = ActivationRanges(simulator, data, seed=seed) if stated.in_range else None
     if not isinstance(observe, Exact):
         needed = 0.0
-        if device in COARSE and (arithmetic or not stated):
-            needed = _measured_guard(simulator, observe, device, _probes(model, space, data, seed))
-        if ranges and device != "integer":
+        if device in COARSE and (stated.arithmetic or getattr(stated.observe, "guard", None) is None):
+            probes = _probes(model, stated.space or InputSpace.for_model(model, data=data), data, seed)
+            needed = _measured_guard(simulator, observe, device, probes)
+        if ranges and device != INTEGER:
             needed = max(needed, observation.STEP_GUARD * ranges.step(scores=isinstance(observe, Label)))
-        observe = replace(observe, guard=max(observe.guard or 0.0, _round_up(needed)))
-    return observe, admission(simulator, observe, device, ranges)
+        conditions = replace(
+            conditions, observe=replace(observe, guard=max(observe.guard or 0.0, _round_up(needed)))
+        )
+    return conditions, admission(simulator, conditions, data, seed)
 
 
-def admission(
-    simulator: BaseSimulator, observe: Observation, arithmetic: str, ranges: "ActivationRanges | None" = None
-) -> Admit:
-    """A filter for patterns that the good network passes in this arithmetic, with room to spare."""
+def admission(simulator: BaseSimulator, conditions: Conditions, data: Array | None, seed: int = 0) -> Admit:
+    """A filter for patterns that the good network passes on the device, with room to spare."""
+    observe, arithmetic = observation.resolve(conditions.observe, simulator.model), str(conditions.arithmetic)
+    ranges = ActivationRanges(simulator, data, seed=seed) if conditions.in_range else None
 
     def admit(patterns: Array) -> Array:
         safe = ranges.inside(patterns) if ranges else np.ones(len(patterns), bool)

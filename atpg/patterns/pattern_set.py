@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from atpg.patterns.conditions import Conditions
 from atpg.patterns.input_space import InputSpace
 from faultsim.base.arrays import Array
 from faultsim.detection import observation
@@ -50,8 +51,13 @@ class PatternSet:
         in_range: bool = False,
     ) -> "PatternSet":
         """Work out the expected responses on the good network."""
+        return cls.under(Conditions(observe, space, arithmetic, in_range), simulator, inputs)
+
+    @classmethod
+    def under(cls, conditions: Conditions, simulator: BaseSimulator, inputs: Patterns) -> "PatternSet":
+        """The same, with the conditions as one value."""
         model = simulator.model
-        patterns, observe = model.check_patterns(inputs), observation.resolve(observe, model)
+        patterns, observe = model.check_patterns(inputs), observation.resolve(conditions.observe, model)
         tolerance = 0.0
         if isinstance(observe, Label):
             expected = observation.labels_and_leads(simulator.scores(patterns))[0].astype(np.int64)
@@ -63,8 +69,17 @@ class PatternSet:
             if isinstance(observe, observation.Output):
                 # Half of the guard is room for a good device's rounding, and half for a faulty one's.
                 tolerance -= (observe.guard or 0.0) * (model.output_step or 1.0) / 2
-        arithmetic = arithmetic or ("float32" if model.score_step is None else "integer")
-        return cls(patterns, expected, observe, tolerance, model.id, space, arithmetic, in_range)
+        arithmetic = conditions.arithmetic or ("float32" if model.score_step is None else "integer")
+        return cls(
+            patterns,
+            expected,
+            observe,
+            tolerance,
+            model.id,
+            conditions.space,
+            arithmetic,
+            conditions.in_range,
+        )
 
     @classmethod
     def load(cls, path: PathLike | bytes) -> "PatternSet":
@@ -89,6 +104,10 @@ class PatternSet:
     def __post_init__(self) -> None:
         if not self.inputs.ndim or self.inputs.shape[:1] != self.expected.shape[:1]:
             raise InputError("a pattern set needs one expected response for each pattern")
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(self.observe, self.space, self.arithmetic, self.in_range)
 
     def __len__(self) -> int:
         return len(self.inputs)

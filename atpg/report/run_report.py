@@ -1,27 +1,23 @@
 """report.html for a graded pattern set. Its size does not grow with the fault list or the set."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from atpg.grading.tables import DETECTED, UNDETECTED
+from atpg.grading.findings import Findings
+from atpg.grading.statuses import DETECTED, UNDETECTED
+from atpg.grading.summary import Summary
 from atpg.report import plots, wording
 from atpg.report.numbers import Share, count_of, percent
 from atpg.report.page import Section, page, plot, png_address, render, section, table
 from atpg.report.pictures import picture
-from atpg.report.wording import Summary
 from faultsim.detection.observation import Label
 from faultsim.faults.describe import describe
-
-if TYPE_CHECKING:
-    from atpg.results.result import Result
 
 _MOST_PICTURES = 48
 _MOST_FAULTS = 200  # of each status
 
 
-def run_report(result: "Result", statuses: pd.DataFrame) -> str:
+def run_report(result: Findings, statuses: pd.DataFrame) -> str:
     """The page. `statuses` is the result's fault table."""
     summary = result.summary
     sections = [
@@ -39,7 +35,9 @@ def run_report(result: "Result", statuses: pd.DataFrame) -> str:
         "Patterns": f"{summary['patterns']:,}",
         "Fault coverage": percent(summary["fault_coverage"]),
         "Test coverage": percent(summary["test_coverage"]),
-        **{status.title(): f"{summary[status]:,}" for status in ("detected", "untestable", "undetected")},
+        "Detected": f"{summary['detected']:,}",
+        "Untestable": f"{summary['untestable']:,}",
+        "Undetected": f"{summary['undetected']:,}",
     }
     return page(
         title=f"Test report for {summary['model']['name']}",
@@ -109,7 +107,7 @@ def _groups(summary: Summary) -> Section:
     return section("By layer and by kind", others, *tables)
 
 
-def _missed(result: "Result", statuses: pd.DataFrame) -> Section:
+def _missed(result: Findings, statuses: pd.DataFrame) -> Section:
     missed = statuses[statuses["status"] != DETECTED]
     if missed.empty:
         return section("Missed faults", "None: every fault of the list is detected.")
@@ -122,14 +120,14 @@ def _missed(result: "Result", statuses: pd.DataFrame) -> Section:
     return section(
         "Missed faults",
         f"An undetected fault is not proved untestable: another pattern may detect it.{no_range}"
-        if result.summary[UNDETECTED]
+        if result.summary["undetected"]
         else "No input in the range can detect these.",
         f"These are {len(shown):,} of {len(missed):,}. faults.csv has them all." * (len(shown) < len(missed)),
         table(["Id", "Fault", "Status", "Proof"], rows, text_columns=4),
     )
 
 
-def _matrix(result: "Result", statuses: pd.DataFrame) -> Section | None:
+def _matrix(result: Findings, statuses: pd.DataFrame) -> Section | None:
     if not len(result.patterns):
         return None
     drop, undetected = result.summary["drop"], (statuses["status"] == UNDETECTED).to_numpy()
@@ -142,7 +140,7 @@ def _matrix(result: "Result", statuses: pd.DataFrame) -> Section | None:
     )
 
 
-def _patterns(result: "Result", statuses: pd.DataFrame) -> Section | None:
+def _patterns(result: Findings, statuses: pd.DataFrame) -> Section | None:
     patterns, space = result.patterns, result.patterns.space
     if not len(patterns):
         return None
@@ -165,7 +163,7 @@ def _patterns(result: "Result", statuses: pd.DataFrame) -> Section | None:
     )
 
 
-def _structure(result: "Result", statuses: pd.DataFrame) -> list[Section]:
+def _structure(result: Findings, statuses: pd.DataFrame) -> list[Section]:
     if result.structural is None:
         return []
     from atpg.structural import network_section

@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from atpg.compaction.requirements import FaultCoverage
+from atpg.grading.summary import Interval, SetEntry
+from atpg.grading.summary import Summary as Summary
 from atpg.report.numbers import Share, count_of, percent
 
-Summary = Mapping[str, Any]
 Table = tuple[list[str], list[list[Any]]]
 """Headings, and rows."""
 
@@ -28,7 +30,10 @@ def warnings(summary: Summary) -> list[str]:
     """What must not be overlooked."""
     found = []
     if not summary["requirement_met"]:
-        reached, wanted = math.floor(1e4 * summary["test_coverage"]) / 100, 100 * summary["min_coverage"]
+        reached, wanted = (
+            math.floor(1e4 * summary["test_coverage"]) / 100,
+            100 * (summary["min_coverage"] or 0),
+        )
         found.append(f"Requirement not met: test coverage is {reached:g}%, and {wanted:g}% is required.")
     if positions := summary["fragile_patterns"]:
         shown = ", ".join(map(str, positions[:_POSITIONS_SHOWN])) + ", ..." * (
@@ -72,11 +77,11 @@ def notes(summary: Summary) -> list[str]:
     return found
 
 
-def interval(estimate: Summary) -> str:
+def interval(estimate: Interval) -> str:
     return f"{percent(estimate['low'])} to {percent(estimate['high'])}"
 
 
-def observation_text(summary: Summary, observe: Summary | None = None) -> str:
+def observation_text(summary: Summary, observe: Mapping[str, Any] | None = None) -> str:
     observe = observe or summary["observe"]
     if observe["mode"] == "exact":
         return "exact outputs"
@@ -99,16 +104,16 @@ def device_text(summary: Summary) -> str:
     return f"{summary['arithmetic']} arithmetic{in_range}"
 
 
-def delivered(summary: Summary) -> Summary:
+def delivered(summary: Summary) -> SetEntry:
     return next(entry for entry in summary["sets"] if entry["name"] == summary["delivered"])
 
 
-def set_name(summary: Summary, entry: Summary) -> str:
+def set_name(summary: Summary, entry: SetEntry) -> str:
     marked = entry["name"] == summary["delivered"] and entry["name"] != "given"
     return f"{entry['name']} (delivered)" if marked else entry["name"]
 
 
-def sets_table(summary: Summary, entries: list[Summary]) -> Table:
+def sets_table(summary: Summary, entries: list[SetEntry]) -> Table:
     headings = ["Set", "Remarks", "Patterns", "Detected", "Fault coverage", "Test coverage"]
     return headings, [
         [
@@ -147,11 +152,13 @@ def group_table(summary: Summary, by: str) -> Table:
     rows = [
         [
             name,
-            *(group[key] for key in ("faults", "detected", "untestable")),
+            group["faults"],
+            group["detected"],
+            group["untestable"],
             Share(group["fault_coverage"]),
-            *(percent(entry[f"by_{by}"][name]["fault_coverage"]) for entry in others),
+            *(percent(_groups(entry, by)[name]["fault_coverage"]) for entry in others),
         ]
-        for name, group in delivered(summary)[f"by_{by}"].items()
+        for name, group in _groups(delivered(summary), by).items()
     ]
     return [
         by.title(),
@@ -163,7 +170,11 @@ def group_table(summary: Summary, by: str) -> Table:
     ], rows
 
 
-def _remarks(entry: Summary) -> str:
+def _groups(entry: SetEntry, by: str) -> dict[str, FaultCoverage]:
+    return entry["by_layer"] if by == "layer" else entry["by_kind"]
+
+
+def _remarks(entry: SetEntry) -> str:
     if "lower_bound" in entry:
         least = entry["lower_bound"]
         return f"lower bound {least:,}" + ", so no smaller choice exists" * (least >= entry["patterns"])

@@ -1,29 +1,17 @@
 """What `run`, `generate`, `compact` and `grade` give back."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
-from atpg.grading.tables import Ledger
-from atpg.patterns.pattern_set import PatternSet
+from atpg.grading.findings import Findings
 from atpg.results import run_folder
-from faultsim.detection.matrix import DetectionMatrix
 from faultsim.faults.csv_file import write_faults
-from faultsim.faults.fault_list import FaultList
-from faultsim.faults.sampling import Sample
 from faultsim.io.files import PathLike, write_file
-from faultsim.model import ModelInfo
-
-if TYPE_CHECKING:
-    from atpg.structural import Coverage
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Findings):
     """A pattern set, with a true statement of what it detects. Printing it gives the terminal's tables.
 
     matrix: of `patterns` and `faults`, from a simulation of the set as it is delivered.
@@ -31,15 +19,6 @@ class Result:
     summary: the content of summary.json.
     structural: the structural coverage of `patterns`, if it was measured.
     """
-
-    model: ModelInfo
-    patterns: PatternSet
-    faults: FaultList
-    matrix: DetectionMatrix
-    untestable: Mapping[int, str]
-    summary: dict[str, Any]
-    structural: "Coverage | None" = None
-    _sample: Sample | None = field(default=None)
 
     def __repr__(self) -> str:
         return "Result({patterns:,} patterns detect {detected:,} of {faults:,} faults)".format_map(
@@ -50,10 +29,6 @@ class Result:
         from atpg.report.terminal import terminal_text
 
         return terminal_text(self.summary)
-
-    def fault_table(self) -> pd.DataFrame:
-        """A row for each fault: its id, layer, tensor, kind, bit, status and the columns that explain it."""
-        return Ledger(self.faults, self.untestable).statuses(self.matrix)
 
     def save(self, folder: PathLike) -> None:
         """Write patterns.npz, faults.csv, summary.json, report.html and the rest, all or nothing."""

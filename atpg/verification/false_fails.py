@@ -10,7 +10,6 @@ from atpg.compaction.covers import exact_cover
 from atpg.generators import Problem, generate
 from atpg.patterns.checking import Checker
 from atpg.patterns.pattern_set import PatternSet
-from atpg.progress import StageProgress, silent
 from atpg.verification.runners import Runner, open_runner
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
@@ -64,9 +63,7 @@ def replacements(
     patterns: PatternSet,
     verification: Verification,
     *,
-    seed: int = 0,
     effort: float = 1.0,
-    progress: StageProgress = silent,
 ) -> Array:
     """New patterns that pass on the runtime too, for the detections that go with the false fails."""
     simulator, kept = problem.simulator, passing(patterns, verification).inputs
@@ -87,8 +84,8 @@ def replacements(
 
     needed = int((before - after).max())
     narrowed = replace(problem, faults=problem.faults[lost], detections=needed, admit=admit)
-    found = generate(narrowed, seed=seed, effort=effort, report=progress)
-    if found.stopped == "interrupted":
+    found = generate(narrowed, effort=effort)
+    if problem.deadline.stopped:
         raise KeyboardInterrupt
     return found.inputs[exact_cover(found.matrix, detections=needed)[0]]
 

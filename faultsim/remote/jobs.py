@@ -60,56 +60,29 @@ class Jobs(Collection[pb.Job]):
         *,
         data: Patterns | None = None,
         faults: Faults | Sample | None = None,
-        multiple: float | None = None,
         holdout: Faults | None = None,
         observe: Observation | None = None,
-        input_range: tuple[float, float] | None = None,
-        input_levels: int | None = None,
-        method: str | None = None,
-        effort: float | None = None,
-        count: int | None = None,
         start: Any = None,
-        compaction: str | None = None,
-        repair: bool | None = None,
-        detections: int | None = None,
-        max_patterns: int | None = None,
-        max_bytes: int | None = None,
-        min_coverage: float | None = None,
-        time_limit: float | None = None,
-        arithmetic: str | None = None,
-        stay_in_range: bool | None = None,
         criteria: Sequence[str] | None = None,
-        compare: bool | None = None,
-        seed: int | None = None,
         request_id: str | None = None,
         name: str = "",
+        **options: Any,
     ) -> pb.Job:
-        """`atpg.run`, as a job, with its defaults for None. The finished job names the set that it stored."""
+        """`atpg.run`, as a job, with its defaults for None. The finished job names the set that it stored.
+
+        options: the others of `atpg.run`, which are the fields of the same name in the message AtpgRun.
+        """
+        for unknown in options.keys() - pb.AtpgRun.DESCRIPTOR.fields_by_name.keys():
+            raise TypeError(f"submit_run() got an unexpected keyword argument {unknown!r}")
         info = self._models.open(model)
         sample, listed = (faults, faults.faults) if isinstance(faults, Sample) else (None, faults)
         own_start = is_pattern_set(start) and start.model_id == info.id
         run = pb.AtpgRun(
             observation=encode_observation(observe) if observe else None,
-            input_range=input_range,
-            input_levels=input_levels,
-            method=method,
-            effort=effort,
-            count=count,
-            compaction=compaction,
-            repair=repair,
-            detections=detections,
-            max_patterns=max_patterns,
-            max_bytes=max_bytes,
-            min_coverage=min_coverage,
-            time_limit=time_limit,
-            arithmetic=arithmetic,
-            stay_in_range=stay_in_range,
             criteria=encode_criteria(criteria),
-            compare=compare,
-            seed=seed,
-            multiple=multiple,
             start_conditions=encode_conditions(start) if own_start else None,
             confidence=sample.confidence if sample else None,
+            **options,
         )
         header = pb.SubmitJobRequest(request_id=request_id, display_name=name, atpg_run=run)
         request = _request(header, info, data, listed)

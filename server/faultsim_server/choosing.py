@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from atpg.compaction import covers
+from atpg.compaction.requirements import Requirements, device_bytes
 from atpg.patterns.pattern_set import PatternSet
-from atpg.requirements import Requirements, device_bytes
 from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.errors import InputError

@@ -1,3 +1,4 @@
+import inspect
 import json
 import time
 
@@ -6,8 +7,11 @@ import pytest
 
 import atpg
 import faultsim
+from atpg.cli.main import build_parser
+from atpg.flow.options import defaults_of
 from faultsim.faults.presets import Scope, populations
 from faultsim.faults.sampling import stratified
+from faultsim_proto.v1.jobs_pb2 import AtpgRun
 from tests.support.small_mlp import DEAD, SmallMlp
 
 NET = SmallMlp()
@@ -134,7 +138,7 @@ def test_a_time_limit_that_leaves_no_pattern_still_gives_a_true_result(model, fa
 
 
 def test_a_search_that_runs_out_of_time_is_still_followed_by_proofs(model, faults, monkeypatch):
-    monkeypatch.setattr("atpg.requirements._SEARCH_SHARE", 0)
+    monkeypatch.setattr("atpg.generators.generation._SEARCH_SHARE", 0)
     result = atpg.run(
         model, faults=faults, time_limit=3600, criteria=(), progress=lambda *_: time.sleep(0.002)
     )
@@ -198,3 +202,24 @@ def test_a_coarse_arithmetic_widens_the_guard_and_is_recorded(model):
 def test_bad_options_are_refused_before_any_work(model, options, message):
     with pytest.raises(faultsim.InputError, match=message):
         atpg.run(model, progress=lambda *_: pytest.fail("work began"), **options)
+
+
+@pytest.mark.parametrize("method", ["random", "data", "near-tie"])
+def test_every_method_ends_with_the_proofs_that_grading_finds(model, faults, method):
+    result = atpg.run(model, data=NET.data, faults=faults, input_range=(0, 1), **QUICK | {"method": method})
+    graded = atpg.grade(model, result.patterns, faults=faults, criteria=(), compare=False)
+    assert list(result.untestable) == list(graded.untestable) == [2 * DEAD]
+    assert result.summary["test_coverage"] == graded.summary["test_coverage"]
+
+
+def test_a_function_takes_its_own_options_and_no_others(model):
+    assert inspect.signature(atpg.grade).parameters["proof_time"].default == 10
+    with pytest.raises(TypeError, match=r"grade\(\) got an unexpected keyword argument 'effort'"):
+        atpg.grade(model, NET.data, effort=2)
+
+
+def test_every_option_of_a_run_has_its_flag_and_its_field_on_the_wire():
+    options = set(defaults_of(atpg.run)) - {"progress"}
+    assert options <= set(vars(build_parser("run").parse_args(["run", "model", "--out", "out"])))
+    sent_beside = {"data", "faults", "holdout", "start", "observe"}
+    assert options - sent_beside <= set(AtpgRun.DESCRIPTOR.fields_by_name)

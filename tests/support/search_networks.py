@@ -6,6 +6,7 @@ import numpy as np
 
 import faultsim
 from atpg.generators import Problem
+from atpg.patterns.conditions import Conditions
 from tests.support.devices import GRID, simulator_of
 from tests.support.onnx_files import node, onnx_file
 
@@ -47,9 +48,9 @@ class Network:
             nodes.append(node("Gemm", f"{last} w{n} b{n}", last := f"sum{n}", transB=1))
         return onnx_file(nodes, ["n", self.data.shape[1]], constants, outputs=[last])
 
-    def problem(self, **changes):
+    def problem(self, observe=None, space=GRID, **changes):
         return Problem(
-            **{"simulator": self.simulator, "faults": self.faults, "observe": None, "space": GRID} | changes
+            self.simulator, changes.pop("faults", self.faults), Conditions(observe, space), **changes
         )
 
     def scores(self, inputs, stuck=()):

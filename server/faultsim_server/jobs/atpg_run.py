@@ -10,9 +10,7 @@ import numpy as np
 
 import atpg
 from atpg.patterns.remote import decode_conditions
-from atpg.requirements import Requirements
 from faultsim.base.arrays import Array
-from faultsim.detection import observation
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.sampling import Sample
@@ -48,33 +46,16 @@ def run_options(
     if "criteria" in options:
         options["criteria"] = list(run.criteria.names)
     if "input_range" in options:
-        if len(run.input_range) != 2:
-            raise InputError(f"an input range has 2 ends, not {len(run.input_range)}")
         options["input_range"] = tuple(run.input_range)
     return options
 
 
 def check_run(run: AtpgRun, model: ModelInfo, faults: FaultList | None, arrays: Mapping[str, Array]) -> None:
     """Refuse at once what would otherwise fail only when the job's turn came."""
-    from atpg import generators
-    from atpg.compaction.methods import check_method
-    from atpg.grading.structure import check_criteria
-    from atpg.job import checked_data
-    from atpg.patterns import arithmetic
+    from atpg.flow.options import RunOptions
+    from atpg.flow.preparing import check_options
 
-    option = run_options(run, model, faults, arrays).get
-    Requirements(option("max_patterns"), option("max_bytes"), option("min_coverage"), option("time_limit"))
-    observation.resolve(option("observe"), model)
-    data = checked_data(model, option("data"))
-    atpg.InputSpace.for_model(
-        model, data=data, input_range=option("input_range"), levels=option("input_levels")
-    )
-    arithmetic.resolve(model, option("arithmetic"))
-    check_criteria(model, option("criteria"), profiled=data is not None)
-    if run.HasField("compaction"):
-        check_method(run.compaction)
-    if run.HasField("method") and run.method not in generators.METHODS:
-        raise InputError(f"the method must be one of {', '.join(generators.METHODS)}, not {run.method!r}")
+    check_options(model, RunOptions(**run_options(run, model, faults, arrays)))
 
 
 def _sample(faults: FaultList | None, strata: Array, sizes: Array, confidence: float) -> Sample:
@@ -114,7 +95,7 @@ class IsolatedRun:
         options = run_options(self.run, model, faults, read_input(self.job_folder))
         if options["start"] is not None and self.run.HasField("start_conditions"):
             conditions = decode_conditions(self.run.start_conditions, classifier=model.classifier)
-            options["start"] = atpg.PatternSet.from_inputs(simulator, options["start"], **conditions)
+            options["start"] = atpg.PatternSet.under(conditions, simulator, options["start"])
         result = atpg.run(simulator, progress=progress, **options)
         progress("writing the report", 0, 1)
         write_result(self.out, result)

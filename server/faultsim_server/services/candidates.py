@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import atpg
-from atpg.given import Given
-from atpg.patterns import arithmetic
+from atpg.flow.options import RunOptions
+from atpg.flow.user_patterns import read_patterns
 from atpg.patterns.checking import Checker
+from atpg.patterns.conditions import COARSE
 from atpg.patterns.fragility import fragile
 from atpg.patterns.pattern_set import PatternSet
 from atpg.patterns.remote import decode_conditions
@@ -41,11 +42,11 @@ class Candidate:
         simulator, model = self.simulator, self.simulator.model
         if not len(self.inputs):
             raise InputError("there are no patterns")
-        conditions = decode_conditions(self.conditions, classifier=model.classifier)
-        conditions["arithmetic"] = arithmetic.resolve(model, conditions["arithmetic"])
-        sent = PatternSet.from_inputs(simulator, self.inputs, **conditions)
-        given = Given.of(model, sent)
-        checker = Checker.of(simulator, given.as_set(simulator, given.inputs))
+        conditions = decode_conditions(self.conditions, classifier=model.classifier).for_model(model)
+        sent = PatternSet.under(conditions, simulator, self.inputs)
+        conditions, inputs, _ = read_patterns(model, sent, RunOptions())
+        applied = PatternSet.under(conditions, simulator, inputs)
+        checker = Checker.of(simulator, applied)
         if self.expected is not None:
             _refuse(
                 checker.failing(checker.check_responses(self.expected)),
@@ -53,13 +54,13 @@ class Candidate:
             )
         if to_deliver:
             _refuse(
-                fragile(simulator, given.inputs, given.observe),
+                fragile(simulator, applied.inputs, applied.observe),
                 "a good device may fail",
                 "; `atpg compact` leaves them out",
             )
-            if given.arithmetic in arithmetic.COARSE:
-                rounded = simulator.rounded_responses(given.inputs, given.arithmetic)
-                _refuse(checker.failing(rounded), f"a good device in {given.arithmetic} fails")
+            if applied.arithmetic in COARSE:
+                rounded = simulator.rounded_responses(applied.inputs, applied.arithmetic)
+                _refuse(checker.failing(rounded), f"a good device in {applied.arithmetic} fails")
         return atpg.grade(
             simulator,
             sent,

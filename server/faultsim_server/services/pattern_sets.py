@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.empty_pb2 import Empty
 
 import atpg
-from atpg.requirements import Requirements
+from atpg.compaction.requirements import Requirements
 from faultsim.base import limits
 from faultsim.errors import InputError
 from faultsim.remote.errors import NotFoundError

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -69,7 +70,7 @@ def write_result(folder: Path, result: "Result") -> None:
     fault_lists.write_list(folder, result.faults)
 
 
-def grade_of(summary: dict[str, Any]) -> pb.Grade:
+def grade_of(summary: Mapping[str, Any]) -> pb.Grade:
     counts = {name: summary[name] for name in ("patterns", "faults", "detected", "untestable")}
     shares = {name: summary[name] for name in ("fault_coverage", "test_coverage")}
     return pb.Grade(

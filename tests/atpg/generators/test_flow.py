@@ -8,8 +8,10 @@ import pytest
 
 import atpg
 import faultsim
+from atpg import deadline
 from atpg.compaction.covers import exact_cover
-from atpg.generators import budget, generate, generation
+from atpg.deadline import Deadline
+from atpg.generators import generate, generation
 from atpg.grading.population import Targets
 from tests.support import devices
 from tests.support.search_networks import Network
@@ -82,28 +84,29 @@ def test_ctrl_c_keeps_the_best_set_so_far(stage):
         if text == stage and next(calls) == 20:
             raise KeyboardInterrupt
 
-    found = generate(NET.problem(), report=report)
-    assert found.stopped == "interrupted" and found.matrix.detected().mean() > 0.8
+    found = generate(NET.problem(deadline=(end := Deadline(report))))
+    assert end.stopped == "interrupted" and found.matrix.detected().mean() > 0.8
     assert np.array_equal(found.matrix.to_numpy(), NET.detects(found.inputs))
 
 
 @pytest.mark.parametrize("ticks", [1, 3, 8, 15, 40, 400])
 def test_a_time_limit_gives_patterns_wherever_it_falls(monkeypatch, ticks):
-    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=itertools.count().__next__))
-    found = generate(NET.problem(), time_limit=ticks)
-    assert found.stopped == "time limit" and found.matrix.detected().mean() > 0.5
+    monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    found = generate(NET.problem(deadline=(end := Deadline.after(ticks))))
+    assert end.stopped == "time limit" and found.matrix.detected().mean() > 0.5
     assert np.array_equal(found.matrix.to_numpy(), NET.detects(found.inputs))
 
 
 def test_a_slow_machine_makes_the_same_set(monkeypatch):
     quick = generate(NET.problem(), effort=0.1).inputs
-    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=itertools.count(step=3600).__next__))
+    monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=itertools.count(step=3600).__next__))
     assert np.array_equal(generate(NET.problem(), effort=0.1).inputs, quick)
 
 
 def test_progress_rises_to_the_end_of_each_phase():
     seen = {}
-    generate(NET.problem(), effort=0.1, report=lambda text, a, b: seen.setdefault(text, []).append(a / b))
+    watched = Deadline(lambda text, a, b: seen.setdefault(text, []).append(a / b))
+    generate(NET.problem(deadline=watched), effort=0.1)
     for phase in ("cheap patterns", "targeting faults", "merging patterns"):
         assert seen[phase] == sorted(seen[phase]) and seen[phase][-1] == 1
 
@@ -154,7 +157,7 @@ def test_an_int8_network_gets_bytes_that_pass_on_litert(last):
 
 
 def test_a_network_that_most_inputs_switch_off_is_still_steered_by_gradients(monkeypatch):
-    monkeypatch.setattr("atpg.generators.search.Evolution", lambda *_: pytest.fail("it saw no gradient"))
+    monkeypatch.setattr("atpg.generators.shortlist.Evolution", lambda *_: pytest.fail("it saw no gradient"))
     net = Network((48, 6, 6, 3), rare=6)
     assert np.ptp(net.scores(net.data), axis=0).max() == 0
     inputs = generate(net.problem(observe=faultsim.Output()), effort=0.1).inputs

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import atpg
 from atpg import InputSpace
 from atpg.generators import METHODS, generate
 from atpg.generators.fgsm import EPSILON
@@ -31,7 +32,7 @@ def test_patterns_keep_to_the_space_and_are_judged_as_delivered(method, space):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_seed_reproduces_the_patterns(method):
     first, again, other = (
-        generate(NET.problem(data=NET.data), method=method, seed=seed, effort=0.02, count=6).inputs
+        generate(NET.problem(data=NET.data, seed=seed), method=method, effort=0.02, count=6).inputs
         for seed in (4, 4, 5)
     )
     assert np.array_equal(first, again) and not np.array_equal(first, other)
@@ -92,14 +93,14 @@ def test_a_regression_takes_the_same_methods_under_output_observation(method):
         ({"method": "data"}, "give some data"),
         ({"seed": -1}, "seed must be 0 or more"),
         ({"effort": float("nan")}, "effort must be a finite number"),
-        ({"count": 0}, "count must be above 0"),
-        ({"time_limit": 0}, "time limit must be above 0"),
+        ({"count": 0}, "count must be a finite number above 0"),
+        ({"time_limit": 0}, "time limit must be a finite number above 0"),
         ({"min_coverage": 99}, "fraction from 0 to 1"),
     ],
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
-        generate(NET.problem(), **options)
+        atpg.run(NET.simulator, **options)
 
 
 def test_near_ties_need_classes():

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from atpg.compaction.requirements import FaultCoverage, coverage
 from atpg.grading.graded_set import GradedSet
+from atpg.grading.summary import SetEntry
 from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.faults.describe import describe, fault_table
@@ -15,7 +17,7 @@ from faultsim.faults.fault_list import FaultList
 DETECTED, UNTESTABLE, UNDETECTED = STATUSES = ("detected", "untestable", "undetected")
 
 
-class Ledger:
+class FaultStatuses:
     """A fault list in groups, with its proofs. Every set is graded against the same one."""
 
     def __init__(self, faults: FaultList, untestable: Mapping[int, str]) -> None:
@@ -25,12 +27,12 @@ class Ledger:
         self._proved[list(untestable)] = True
         order = {name: place for place, name in enumerate(site.name for site in faults.sites)}
         layers = sorted(self._table["layer"].unique(), key=lambda name: order.get(name, len(order)))
-        self._groups = {
-            "layer": pd.Categorical(self._table["layer"], layers),
-            "kind": pd.Categorical(self._table["kind"]),
-        }
+        self._groups = pd.Categorical(self._table["layer"], layers), pd.Categorical(self._table["kind"])
 
-    def grade(self, graded: GradedSet) -> dict[str, Any]:
+    def coverage(self, graded: GradedSet) -> FaultCoverage:
+        return coverage(len(self._proved), int(graded.detected.sum()), len(self._reasons))
+
+    def grade(self, graded: GradedSet, structural: dict[str, Any]) -> SetEntry:
         """The set's entry in summary.json."""
         if (both := graded.detected & self._proved).any():
             position = int(both.argmax())
@@ -39,17 +41,25 @@ class Ledger:
                 f"pattern {graded.first[position]} of the set {graded.name!r} detects it"
             )
         flags = pd.DataFrame({"faults": True, DETECTED: graded.detected, UNTESTABLE: self._proved})
-        groups = {
-            f"by_{by}": {
-                str(name): _coverage(counts)
+        by_layer, by_kind = (
+            {
+                str(name): coverage(*map(int, counts))
                 for name, counts in flags.groupby(labels, observed=True).sum().iterrows()
             }
-            for by, labels in self._groups.items()
+            for labels in self._groups
+        )
+        return {
+            "name": graded.name,
+            "patterns": len(graded.inputs),
+            **self.coverage(graded),
+            **graded.facts,
+            "by_layer": by_layer,
+            "by_kind": by_kind,
+            "curve": graded.curve(),
+            "structural": structural,
         }
-        totals = {"name": graded.name, "patterns": len(graded.inputs), **_coverage(flags.sum())}
-        return {**totals, **graded.facts, **groups, "curve": graded.curve()}
 
-    def statuses(self, matrix: DetectionMatrix) -> pd.DataFrame:
+    def table(self, matrix: DetectionMatrix) -> pd.DataFrame:
         """`fault_table`, with each fault's status under the set that has this matrix."""
         reasons: Array = np.full(len(self._proved), "", object)
         reasons[list(self._reasons)] = list(self._reasons.values())
@@ -61,15 +71,3 @@ class Ledger:
             first_pattern=matrix.first_detections(),
             nonfinite_only=matrix.nonfinite_only().astype(np.uint8),
         )
-
-
-def _coverage(counts: "pd.Series[int]") -> dict[str, Any]:
-    faults, detected, untestable = (int(counts[name]) for name in ("faults", DETECTED, UNTESTABLE))
-    return {
-        "faults": faults,
-        DETECTED: detected,
-        UNTESTABLE: untestable,
-        UNDETECTED: faults - detected - untestable,
-        "fault_coverage": detected / faults,
-        "test_coverage": detected / (faults - untestable) if faults > untestable else 1.0,
-    }

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,8 @@ from atpg.cli.main import DONE, INTERRUPTED, NOT_MET
 from atpg.cli.options import whole_number
 from atpg.compaction.methods import METHODS, NO_COMPACTION
 from atpg.data.loading import is_pattern_set as is_pattern_set
-from atpg.given import own_set
+from atpg.flow.options import defaults_of
+from atpg.flow.user_patterns import own_set
 from atpg.patterns.pattern_set import PatternSet
 from atpg.results import run_folder
 from faultsim.base.arrays import Array
@@ -26,10 +27,10 @@ if TYPE_CHECKING:
 _USERS_FILES = ("model", "weights", "data", "patterns", "start", "holdout")
 
 
-def add_job_options(parser: argparse.ArgumentParser, *, given: bool) -> None:
-    """What every such command takes. With `given`, it works on the user's patterns and may just print."""
+def add_common_options(parser: argparse.ArgumentParser, *, patterns: bool) -> None:
+    """What every such command takes. With `patterns`, it works on those of the user, and may just print."""
     options.add_model_options(parser)
-    if given:
+    if patterns:
         parser.add_argument(
             "--patterns",
             required=True,
@@ -37,9 +38,9 @@ def add_job_options(parser: argparse.ArgumentParser, *, given: bool) -> None:
             help="a run's folder, patterns.npz, or any file of inputs",
         )
     parser.add_argument("--data", metavar="PATH", help="real inputs, in the model's own units (optional)")
-    own = "the list in the folder of --patterns, else " * given
+    own = "the list in the folder of --patterns, else " * patterns
     parser.add_argument("--faults", metavar="F.csv", help=f"default: {own}the complete stuck-at list")
-    parser.add_argument("--out", metavar="DIR", required=not given, help="the folder for the results")
+    parser.add_argument("--out", metavar="DIR", required=not patterns, help="the folder for the results")
     options.add_seed_option(parser)
     options.add_observation_options(parser)
     options.add_input_space_options(parser)
@@ -60,7 +61,10 @@ def add_compaction_options(parser: argparse.ArgumentParser) -> None:
         help="of the delivered set (default: exact)",
     )
     group.add_argument(
-        "--no-repair", action="store_true", help="add no patterns for the faults that k-means loses"
+        "--no-repair",
+        dest="repair",
+        action="store_false",
+        help="add no patterns for the faults that k-means loses",
     )
 
 
@@ -88,7 +92,7 @@ def add_goal_options(parser: argparse.ArgumentParser, *, budgets: bool) -> None:
         )
 
 
-def add_report_options(parser: argparse.ArgumentParser, *, proofs: bool) -> None:
+def add_report_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("report")
     group.add_argument(
         "--holdout", metavar="F.csv", help="fresh faults like those of --faults, to grade as well"
@@ -96,15 +100,16 @@ def add_report_options(parser: argparse.ArgumentParser, *, proofs: bool) -> None
     group.add_argument(
         "--criteria", type=_criteria, metavar="LIST", help="structural criteria, such as nc:0.5,nbc, or none"
     )
-    group.add_argument("--no-compare", action="store_true", help="grade this set alone, which is quicker")
-    if proofs:
-        group.add_argument(
-            "--proof-time",
-            type=float,
-            default=10.0,
-            metavar="SECONDS",
-            help="for proving missed faults untestable, where the input range is known (default: 10)",
-        )
+    group.add_argument(
+        "--no-compare", dest="compare", action="store_false", help="grade this set alone, which is quicker"
+    )
+    group.add_argument(
+        "--proof-time",
+        type=float,
+        metavar="SECONDS",
+        help="for proving missed faults untestable, where the input range is known "
+        "(default: 10, and more after a long search)",
+    )
 
 
 def add_drop_option(parser: argparse.ArgumentParser) -> None:
@@ -119,38 +124,37 @@ def read_patterns(args: argparse.Namespace, path: str, model: ModelInfo) -> Patt
     return read_inputs(args, path, model)
 
 
-def job_arguments(args: argparse.Namespace, model: ModelInfo, patterns: object = None) -> dict[str, Any]:
-    """What `add_job_options` stands for, as the Python API takes it. `patterns` may lend its observation."""
+def keywords(
+    args: argparse.Namespace, function: Callable[..., Any], model: ModelInfo, patterns: object = None
+) -> dict[str, Any]:
+    """The flags as the function takes them. Each has its option's name, and some name files to read."""
     if args.out:
         run_folder.check_writable(args.out)
-    own, faults = own_set(model, patterns), args.faults
-    if not faults and own is not None and "patterns" in args:
-        folder = run_folder.RunFolder.holding(args.patterns, model)
-        faults = folder and folder.path / run_folder.FAULTS
-    listed, sample = read_sample(faults, model) if faults else (None, None)
-    return {
-        "data": read_inputs(args, args.data, model) if args.data else None,
-        "faults": sample or listed,
-        "observe": options.stated_observation(args, model, None if own is None else own.observe),
-        "input_range": args.input_range and tuple(args.input_range),
-        "input_levels": args.input_levels,
-        "seed": args.seed,
-    }
+    found = {name: value for name in defaults_of(function) if (value := vars(args).get(name)) is not None}
+    if "start" in found:
+        patterns = found["start"] = read_patterns(args, args.start, model)
+    own = own_set(model, patterns)
+    if "faults" not in found and own is not None and "patterns" in args:
+        found["faults"] = (
+            folder := run_folder.RunFolder.holding(args.patterns, model)
+        ) and folder.path / run_folder.FAULTS
+    if found.get("faults"):
+        listed, sample = read_sample(found["faults"], model)
+        found["faults"] = sample or listed
+    if "data" in found:
+        found["data"] = read_inputs(args, args.data, model)
+    if "holdout" in found:
+        found["holdout"] = read_faults(args.holdout, model)
+    return found | {"observe": options.stated_observation(args, model, None if own is None else own.observe)}
 
 
-def goal_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    names = ("detections", "min_coverage", "max_patterns", "max_bytes")
-    return {name: getattr(args, name) for name in names if name in args}
-
-
-def compaction_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    return {"compaction": args.compaction, "repair": not args.no_repair}
-
-
-def report_arguments(args: argparse.Namespace, model: ModelInfo) -> dict[str, Any]:
-    holdout = read_faults(args.holdout, model) if args.holdout else None
-    proofs = {"proof_time": args.proof_time} if "proof_time" in args else {}
-    return {"holdout": holdout, "criteria": args.criteria, "compare": not args.no_compare, **proofs}
+def run_stage(args: argparse.Namespace, function: Callable[..., "Result"], **fixed: Any) -> "Result":
+    """Call `atpg.run` or one of its stages as the flags say."""
+    simulator = options.open_simulator(args)
+    patterns = [read_patterns(args, args.patterns, simulator.model)] if "patterns" in args else []
+    stated = keywords(args, function, simulator.model, *patterns)
+    with options.progress_bars() as progress:
+        return function(simulator, *patterns, progress=progress, **stated | fixed)
 
 
 def finish(

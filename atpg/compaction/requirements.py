@@ -2,45 +2,56 @@
 
 import bisect
 import math
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
+from typing import TypedDict
 
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.errors import InputError
 
-_SEARCH_SHARE = 0.8  # of a time limit. The rest is for compaction and grading.
 _WORD, _CRC_TABLE = 4, 64  # bytes, as the C export has them
 _ENDLESS = 2**40
 
 
+class FaultCoverage(TypedDict):
+    faults: int
+    detected: int
+    untestable: int
+    undetected: int
+    fault_coverage: float
+    test_coverage: float
+
+
+def coverage(faults: int, detected: int, untestable: int) -> FaultCoverage:
+    """Fault coverage is of all faults, and test coverage of those that are not proved untestable."""
+    return {
+        "faults": faults,
+        "detected": detected,
+        "untestable": untestable,
+        "undetected": faults - detected - untestable,
+        "fault_coverage": detected / faults,
+        "test_coverage": detected / (faults - untestable) if faults > untestable else 1.0,
+    }
+
+
 @dataclass(frozen=True)
 class Requirements:
-    """min_coverage: a test coverage, as a fraction. time_limit: seconds from when this object is made."""
+    """min_coverage: a test coverage, as a fraction."""
 
     max_patterns: int | None = None
     max_bytes: int | None = None
     min_coverage: float | None = None
-    time_limit: float | None = None
-    started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        limits = {"patterns": self.max_patterns, "bytes": self.max_bytes, "time": self.time_limit}
+        limits = {"patterns": self.max_patterns, "bytes": self.max_bytes}
         for name, limit in limits.items():
             if limit is not None and not 0 < limit < math.inf:
                 raise InputError(f"the limit on {name} must be above 0, not {limit}")
         if self.min_coverage is not None and not 0 <= self.min_coverage <= 1:
             raise InputError(f"the coverage to reach is a fraction from 0 to 1, not {self.min_coverage:g}")
 
-    @property
-    def deadline(self) -> float:
-        return self.started + (self.time_limit or math.inf)
-
-    @property
-    def search_seconds(self) -> float | None:
-        if self.time_limit is None:
-            return None
-        return max((self.deadline - time.monotonic()) * _SEARCH_SHARE, 1e-3)
+    def met_by(self, test_coverage: float) -> bool:
+        return self.min_coverage is None or test_coverage >= self.min_coverage - 1e-12
 
     def most_patterns(self, like: PatternSet, *, already: int = 0) -> int | None:
         """How many patterns of this kind fit both budgets. A set that is topped up holds `already`."""

@@ -1,0 +1,91 @@
+"""From candidates to the delivered set: compaction, the budget, and a fresh simulation of each set."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from atpg.compaction.methods import METHODS, NO_COMPACTION, Compactor, Selection
+from atpg.flow.preparing import Plan
+from atpg.generators import Candidates, Problem
+from atpg.grading.graded_set import GradedSet
+from atpg.patterns.fragility import fragile
+from faultsim.detection.matrix import DetectionMatrix
+
+FULL, CUT, AS_IT_CAME = "full", "within budget", "given"  # names of sets in summary.json
+_COVER_SECONDS = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """delivered: one of `sets`, and `matrix` is its own. sets: the full set, then the compacted ones.
+
+    fragile: the positions of delivered patterns that a good device may fail.
+    """
+
+    delivered: GradedSet
+    matrix: DetectionMatrix = field(repr=False)
+    sets: list[GradedSet]
+    fragile: list[int] = field(default_factory=list)
+
+
+def compact_candidates(plan: Plan, candidates: Candidates) -> Delivery:
+    """Compact by the chosen method, within the budget. A set that is topped up stays in front."""
+    options, problem, must_finish = plan.options, plan.problem, plan.problem.deadline.must_finish
+    method, fixed = options.compaction, 0 if options.start is None else len(plan.inputs)
+    compactor = Compactor(
+        candidates.inputs, candidates.matrix, problem.detections, fixed, options.repair, problem.seed
+    )
+    whole = must_finish(partial(_select, problem, compactor, method))
+    chosen = must_finish(partial(compactor.within, whole, plan.limit))
+    name = CUT if chosen is not whole else FULL if method == NO_COMPACTION else method
+    inputs = candidates.inputs[chosen.picks]
+    matrix = must_finish(partial(problem.simulate, "simulating the delivered set", inputs))
+    delivered = GradedSet.of(name, inputs, matrix, chosen.facts)
+    full = [] if name == FULL else [GradedSet.of(FULL, candidates.inputs, candidates.matrix)]
+    delivery = Delivery(delivered, matrix, [*full, delivered])
+    return _with_other_methods(problem, compactor, delivery) if options.compare else delivery
+
+
+def keep_candidates(plan: Plan, candidates: Candidates) -> Delivery:
+    """Deliver them as they are. Compaction is only shown beside them, and leaves the fragile ones out."""
+    problem, inputs, matrix = plan.problem, candidates.inputs, candidates.matrix
+    weak, graded = (
+        fragile(problem.simulator, inputs, problem.observe),
+        GradedSet.of(AS_IT_CAME, inputs, matrix),
+    )
+    delivery = Delivery(graded, matrix, [graded], np.flatnonzero(weak).tolist())
+    if not plan.options.compare or plan.options.drop is not None:
+        return delivery
+    firm = np.flatnonzero(~weak)
+    compactor = Compactor(inputs[firm], matrix.select(firm), problem.detections, seed=problem.seed)
+    return _with_other_methods(problem, compactor, delivery)
+
+
+def _with_other_methods(problem: Problem, compactor: Compactor, delivery: Delivery) -> Delivery:
+    """The delivery, with a set by each method that it lacks, as far as time allows."""
+    sets = {graded.name: graded for graded in delivery.sets}
+    simulated = {graded.inputs.tobytes(): graded.first for graded in delivery.sets[1:]}
+
+    def grade(method: str) -> None:
+        selection = _select(problem, compactor, method)
+        inputs = compactor.inputs[selection.picks]
+        if (key := inputs.tobytes()) not in simulated:
+            # Dropping a fault at its first detection leaves the coverage and its curve as they are.
+            simulated[key] = problem.simulate(
+                f"simulating the {method} set", inputs, drop=1
+            ).first_detections()
+        sets[method] = GradedSet(method, inputs, simulated[key], selection.facts)
+
+    for method in METHODS:
+        if method not in sets:
+            problem.deadline.if_time_allows(partial(grade, method))
+    order = (delivery.sets[0].name, *METHODS, CUT)
+    return replace(delivery, sets=[sets[name] for name in order if name in sets])
+
+
+def _select(problem: Problem, compactor: Compactor, method: str) -> Selection:
+    seconds = min(_COVER_SECONDS, max(problem.deadline.seconds_left / 2, 1.0))
+    return compactor.select(
+        method, time_limit=seconds, progress=problem.deadline.stage(f"compacting ({method})")
+    )

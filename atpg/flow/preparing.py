@@ -1,0 +1,111 @@
+"""The first stage: from a model and options to the problem that the other stages work on."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import faultsim
+from atpg.deadline import Deadline
+from atpg.flow.options import RunOptions
+from atpg.flow.user_patterns import own_set, read_patterns, space_for
+from atpg.generators import Problem
+from atpg.grading.population import Targets
+from atpg.grading.structure import check_criteria
+from atpg.patterns.arithmetic import for_device
+from atpg.patterns.conditions import Conditions
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.base.arrays import Array
+from faultsim.errors import InputError
+from faultsim.interface import BaseSimulator
+from faultsim.model import Model, ModelInfo, Patterns
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """One call of `run`, `generate`, `compact` or `grade`, with everything checked and settled.
+
+    inputs: the user's patterns: those to compact or to grade, or the usable ones of a set to top up.
+    limit: how many patterns the budgets allow.
+    call: the call in words, for the report.
+    warnings: what the user must hear of, in sentences. Later stages add to them.
+    """
+
+    options: RunOptions
+    problem: Problem
+    targets: Targets
+    inputs: Array = field(repr=False)
+    limit: int | None
+    call: str
+    warnings: list[str]
+
+
+def prepare(
+    model: Model | BaseSimulator,
+    options: RunOptions,
+    call: str,
+    patterns: PatternSet | Patterns | None = None,
+) -> Plan:
+    """For new patterns or, with `patterns`, for those of the user."""
+    deadline = Deadline.after(options.time_limit, options.progress)
+    simulator = model if isinstance(model, BaseSimulator) else faultsim.Simulator(model)
+    data, conditions, inputs, warnings = check_options(simulator.model, options, patterns)
+    targets = Targets.of(
+        simulator, options.faults, data, options.seed, multiple=options.multiple, holdout=options.holdout
+    )
+    admit = None
+    if patterns is None:
+        conditions, admit = for_device(simulator, conditions, data, options.seed)
+    detections = max(options.detections, options.drop or 0)
+    problem = Problem(simulator, targets.faults, conditions, data, detections, admit, options.seed, deadline)
+    if patterns is None:
+        inputs = usable_only(
+            problem, inputs[np.sort(np.unique(inputs, axis=0, return_index=True)[1])], warnings
+        )
+    limit = options.requirements.most_patterns(
+        problem.pattern_set(inputs[:0]), already=len(inputs) if patterns is None else 0
+    )
+    return Plan(options, problem, targets, inputs, limit, call, warnings)
+
+
+def check_options(
+    model: ModelInfo, options: RunOptions, patterns: PatternSet | Patterns | None = None
+) -> tuple[Array | None, Conditions, Array, list[str]]:
+    """The part that needs no simulator: the data, the conditions, the user's patterns, and warnings."""
+    data = None if options.data is None else model.check_patterns(options.data)
+    if data is not None and not len(data):
+        raise InputError("the data holds no inputs")
+    check_criteria(model, options.criteria, profiled=data is not None)
+    if patterns is not None:
+        conditions, inputs, warnings = read_patterns(model, patterns, options)
+        if not len(inputs):
+            raise InputError("there are no patterns")
+        return data, conditions, inputs, warnings
+
+    # A set to top up lends its own conditions to the options that are left open.
+    own = own_set(model, options.start)
+    lent = Conditions() if own is None else own.conditions
+    conditions = Conditions(
+        options.observe or lent.observe,
+        space_for(model, options, data, lent.space),
+        options.arithmetic or lent.arithmetic,
+        options.stay_in_range or lent.in_range,
+    )
+    conditions.for_model(model)
+    inputs, warnings = np.zeros((0, *model.input_shape), model.input_dtype), []
+    if options.start is not None:
+        _, inputs, warnings = read_patterns(model, options.start, options, conditions.space)
+    if data is None and options.input_range is None and lent.space is None and model.input_dtype == "float32":
+        warnings.append("The inputs were taken to run from 0 to 1. If they do not, give --input-range.")
+    if conditions.in_range and model.score_step is None:
+        warnings.append("A good quantised copy may still fail: check it with atpg verify --deployed.")
+    return data, conditions, inputs, warnings
+
+
+def usable_only(problem: Problem, inputs: Array, warnings: list[str]) -> Array:
+    """The user's patterns that may be delivered, with a warning of the others."""
+    usable = problem.usable(inputs)
+    if not usable.all():
+        warnings.append(
+            f"A good device may fail {(~usable).sum():,} of the given patterns: they are left out."
+        )
+    return inputs[usable]

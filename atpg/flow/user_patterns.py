@@ -1,0 +1,58 @@
+"""Patterns that the user brings: one of our sets, or anyone's array."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from atpg.flow.options import RunOptions
+from atpg.patterns.conditions import Conditions
+from atpg.patterns.input_space import InputSpace
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
+from faultsim.model import ModelInfo, Patterns
+
+
+def read_patterns(
+    model: ModelInfo, patterns: PatternSet | Patterns, options: RunOptions, space: InputSpace | None = None
+) -> tuple[Conditions, Array, list[str]]:
+    """The conditions to judge them under, the inputs as a tester would apply them, and warnings.
+
+    A set that was made for this model lends what the options leave open. Its claim to stay in range holds
+    while its inputs are unchanged, and its arithmetic while its observation is too.
+    """
+    inputs = model.check_patterns(patterns.inputs if isinstance(patterns, PatternSet) else patterns)
+    own, warnings = own_set(model, patterns), []
+    if isinstance(patterns, PatternSet) and own is None:
+        warnings.append(
+            f"The set was made for another model ({patterns.model_id[:12]}). Only its inputs are used, "
+            "and their expected responses are worked out anew."
+        )
+    lent = Conditions() if own is None else own.conditions
+    if space or options.input_range or options.input_levels or model.input_dtype != "float32":
+        space = space_for(model, options, inputs, space or lent.space)
+    space = space or lent.space
+    applied = model.check_patterns(space.snap(inputs)) if space else inputs
+    moved = ~np.isclose(applied, inputs, rtol=1e-6, atol=0).all(axis=tuple(range(1, inputs.ndim)))
+    conditions = Conditions(observation.resolve(options.observe or lent.observe, model), space)
+    if moved.any():
+        warnings.append(f"{moved.sum():,} of the given patterns had to be rounded to the input grid.")
+    elif conditions.observe == lent.observe:
+        conditions = replace(lent, space=space)
+    else:
+        conditions = replace(conditions, in_range=lent.in_range)
+    return conditions, applied, warnings
+
+
+def own_set(model: ModelInfo, patterns: object) -> PatternSet | None:
+    """The patterns, if they are a set that was made for this model."""
+    return patterns if isinstance(patterns, PatternSet) and patterns.model_id == model.id else None
+
+
+def space_for(
+    model: ModelInfo, options: RunOptions, data: Array | None, lent: InputSpace | None
+) -> InputSpace:
+    """The stated range and levels, or else those that are lent, or else those of the model and the data."""
+    input_range = options.input_range or ((lent.low, lent.high) if lent else None)
+    levels = options.input_levels or (lent.levels if lent else None)
+    return InputSpace.for_model(model, data=data, input_range=input_range, levels=levels)

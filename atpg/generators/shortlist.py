@@ -1,0 +1,108 @@
+"""What the phases of the default flow share: all the patterns tried, and the best set among them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from atpg.compaction.covers import best_subset, completed_cover, exact_cover
+from atpg.generators import starts, ties
+from atpg.generators.aiming import Goals
+from atpg.generators.budget import BLOCK
+from atpg.generators.evolution import WIDTH, Evolution
+from atpg.generators.excitation import Excitation
+from atpg.generators.search import Search
+from atpg.generators.steering import Steering, StepPlan
+from atpg.generators.trials import Trials
+from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
+
+_KEPT = 192  # trials, beyond those of the best set
+_COVER_WORK = 0.02
+_WATCHED_RESPONSES = 2**23
+
+
+class Shortlist:
+    """found: bool [fault], some usable pattern detects it. best: the positions in `trials` of the best set.
+
+    batch, width: how many patterns to simulate, and to steer, at once.
+    tying: whether ties between the classes help. step_scale: below 1 while steered patterns are not admitted.
+    """
+
+    def __init__(self, search: Search, *, gradients: bool) -> None:
+        self.search, budget = search, search.budget
+        sample = starts.varied(search, min(2 * BLOCK, search.batch))
+        self._excitation = Excitation(search, sample)
+        steering = Steering(search, self._excitation, sample) if gradients else None
+        self._steering = (
+            steering if steering and steering.has_gradient else Evolution(search, self._excitation, sample)
+        )
+        self.tying = search.by_label or search.squashed(sample)
+        self.trials = Trials.none(search)
+        self.found = np.zeros(len(search.problem.faults), bool)
+        self.best = np.zeros(0, int)
+        self.step_scale = 1.0
+        spare = budget.pass_cost(0) / budget.pattern_cost
+        self.batch = min(int(np.clip(1 + spare // BLOCK, 1, 2)) * BLOCK, search.batch)
+        self.width = self.batch if self._steering is steering else WIDTH
+        watched = 10 * budget.pass_cost(self.width) / budget.fault_cost(self.width)
+        self._watched = max(
+            int(min(watched, 256, _WATCHED_RESPONSES / self.width / search.model.score_count)), 1
+        )
+
+    def try_out(self, patterns: Array) -> Trials:
+        """Simulate patterns and remember them."""
+        new = Trials.of(self.search, self._excitation, patterns)
+        self.trials += new
+        self.found = self.found | new.hits.any(axis=0)
+        return new
+
+    def improve(self, patterns: Array, goals: Goals, plan: StepPlan) -> Trials:
+        """Steer patterns and try them out. Only the most urgent goals are watched on the way."""
+        faults, first = np.unique(goals.fault, return_index=True)
+        watched = np.isin(goals.fault, faults[np.argsort(first)[: self._watched]])
+        # Another label would lose some of the faults that are not watched.
+        free = plan.free & ~np.isin(np.arange(len(patterns)), goals.pattern[~watched])
+        plan = replace(plan, free=free, rate=plan.rate * self.step_scale)
+        new = self.try_out(self._steering.steer(patterns, goals[watched], plan))
+        if self.search.problem.admit:
+            self.step_scale = float(np.clip(self.step_scale * (0.4 + new.usable.mean()), 0.02, 1.0))
+        return new
+
+    def choose(self, team: Trials | None = None) -> None:
+        """Find the best set among the trials, and forget the oldest of the others. `team` may be a start."""
+        if team:
+            self.trials += team
+        if not len(self.trials):
+            return
+        search, matrix = self.search, DetectionMatrix.from_numpy(self.trials.hits)
+        search.budget.spent += _COVER_WORK
+        best = exact_cover(matrix, time_limit=0)[0]
+        if team:
+            start = np.arange(len(self.trials) - len(team), len(self.trials))
+            best = min(best, completed_cover(matrix, start), key=len)
+        keep = np.arange(len(self.trials)) >= len(self.trials) - _KEPT
+        keep[best] = True
+        if search.max_patterns and len(best) > search.max_patterns:
+            best = best_subset(matrix, search.max_patterns, start=self.best)
+        elif len(self.best) < len(best) and self.complete:
+            best = self.best
+        keep[best] = True
+        keep[self.trials.promise()[:, ~self.found].argmax(axis=0)[:_KEPT]] = True
+        self.trials, self.best = self.trials[keep], (np.cumsum(keep) - 1)[best]
+
+    @property
+    def satisfied(self) -> bool:
+        """Whether as many faults are found as were asked for."""
+        return bool(self.found.mean() >= (self.search.min_coverage or 1.0))
+
+    @property
+    def complete(self) -> bool:
+        """Whether the best set detects every fault that was found. It may not, under `max_patterns`."""
+        return bool(np.any(self.trials[self.best].hits, axis=0)[self.found].all())
+
+    def rival_of(self, scores: Array) -> Array:
+        """int [pattern]: a random class behind the top one. The label sets an effect's sign."""
+        if scores.shape[1] < 2:
+            return np.zeros(len(scores), int)
+        rivals = ties.nearest(scores, scores.argmax(axis=1))
+        return rivals[np.arange(len(scores)), self.search.rng.integers(rivals.shape[1], size=len(scores))]
