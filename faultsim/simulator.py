@@ -1,6 +1,7 @@
 """The local simulator: it checks what it is given, and hands the work to an engine."""
 
 import os
+import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -138,16 +139,25 @@ class Simulator(BaseSimulator):
         if not (np.isfinite([low, high]).all() and (low <= high).all()):
             raise InputError("the input range needs finite ends, low first")
         threshold = observation.threshold(observe, self.model)
-        return proofs.prove(
+        in_hardware = faults.in_hardware()
+        hard, soft, start = np.flatnonzero(in_hardware), np.flatnonzero(~in_hardware), time.monotonic()
+        found = proofs.prove(
             self.model.graph,
-            faults,
+            faults[soft],
             low,
             high,
             observe=observe,
             threshold=threshold,
-            time_limit=time_limit,
+            time_limit=time_limit / 2 if len(hard) else time_limit,
             progress=progress,
         )
+        reasons = {int(soft[at]): reason for at, reason in found.items()}
+        if len(hard) and time_limit:
+            from faultsim.proofs import hardware
+
+            found = hardware.prove(self.model, faults[hard], low, high, start, time_limit, progress)
+            reasons.update({int(hard[at]): reason for at, reason in found.items()})
+        return dict(sorted(reasons.items()))
 
     def rounded_responses(self, patterns: Patterns, arithmetic: str, *, scores: bool = False) -> Array:
         from faultsim.engines.tensor.engine import ARITHMETICS

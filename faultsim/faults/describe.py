@@ -15,7 +15,18 @@ if TYPE_CHECKING:
 
 SEVERAL = "(several)"
 _EFFECTS = ("stuck-at", "bit flip", "bit stuck at 0", "bit stuck at 1")
-_SUBJECTS = ("neuron", "channel", "element", "weight", "bias", "norm", "constant")
+_SUBJECTS = (
+    "neuron",
+    "channel",
+    "element",
+    "weight",
+    "bias",
+    "norm",
+    "constant",
+    "register",
+    "gate",
+    "buffer",
+)
 _ROWS_IN_WORDS = 3
 
 
@@ -68,10 +79,10 @@ def describe(faults: FaultList, position: int) -> str:
 def index_texts(sites: Sequence[Site], rows: Array) -> Array:
     """str [row]: each row's index as a fault list spells it, such as "2 * *"."""
     texts = np.full(len(rows), "", object)
-    for number in np.unique(rows["site"]):
-        if not (shape := sites[number].shape):
+    order = np.argsort(rows["site"], kind="stable")
+    for site, mine in zip(sites, np.split(order, np.bincount(rows["site"]).cumsum()), strict=False):
+        if not (shape := site.shape) or not len(mine):
             continue
-        mine = np.flatnonzero(rows["site"] == number)
         places, codes = np.unique(rows["offset"][mine] << 16 | rows["stars"][mine], return_inverse=True)
         axes = [
             np.where(places & 1 << axis, "*", entries.astype(str)).tolist()
@@ -85,6 +96,8 @@ def _subjects(sites: Sequence[Site], rows: Array) -> Array:
     """int [row]: a position in `_SUBJECTS`."""
 
     def subject(site: Site) -> str:
+        if site.in_hardware:
+            return site.kind
         if site.kind == "weight":
             return site.role if site.role in _SUBJECTS else "weight"
         return "neuron" if site.size == site.channels else "element"

@@ -107,6 +107,11 @@ class FaultList:
         """int [row]: the position of each row's fault."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
+    def in_hardware(self) -> Array:
+        """bool [fault]: whether any of its rows is in an accelerator's registers, gates or buffer."""
+        rows = np.array([site.in_hardware for site in self.sites])[self.rows["site"]]
+        return np.bincount(self.owners(), rows, len(self)) > 0
+
     def to_bytes(self) -> bytes:
         """What identifies the faults, whatever they are called. `stars` takes one byte wherever it fits."""
         narrow = [(name, "<u1" if name == "stars" else ROW[name]) for name in ROW.names or ()]
@@ -176,12 +181,15 @@ def first_bad_row(sites: Sequence[Site], rows: Array) -> tuple[int, str] | None:
     spans = [dtypes.integer_range(s.dtype) if "int" in s.dtype else (np.nan, np.nan) for s in sites]
     low, high = column(span[0] for span in spans), column(span[1] for span in spans)
     bad_value = stuck & ~np.isnan(low) & (fraction | (value < low) | (value > high))
-    if not (bad := outside | bad_bit | bad_value).any():
+    bad_pin = column(site.kind == "gate" for site in sites) & ~(stuck & ((value == 0) | (value == 1)))
+    if not (bad := outside | bad_pin | bad_bit | bad_value).any():
         return None
     row = int(bad.argmax())
     site = sites[number[row]]
     if outside[row]:
         return row, f"the index is outside {site.name!r}, whose shape is {site.shape}"
+    if bad_pin[row]:
+        return row, f"{site.name!r} is a pin of a gate: its effect is stuck, and its value 0 or 1"
     if bad_bit[row]:
         top = dtypes.bit_width(site.dtype) - 1
         return row, f"{site.name!r} is {site.dtype}, with bits 0 to {top}, so there is no bit {value[row]:g}"

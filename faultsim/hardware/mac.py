@@ -4,6 +4,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,6 +117,12 @@ class Mac:
         nets[~self.pin_drives] = [net for cell in self.cells for net in cell.nets]
         return nets
 
+    @cached_property
+    def cell_outputs(self) -> list[range]:
+        """The nets that each cell drives."""
+        ends = accumulate((len(self.types[cell.type].outputs) for cell in self.cells), initial=FIRST_DRIVEN)
+        return [range(*pair) for pair in pairwise(ends)]
+
     @property
     def net_count(self) -> int:
         return FIRST_DRIVEN + int(self.pin_drives.sum())
@@ -130,6 +137,21 @@ class Mac:
                 nets.append(nets[stuck[pin]] if pin in stuck else value)
                 pin += 1
         return nets
+
+    def disturbed(self, good: Sequence[Any], pin: int, value: int) -> dict[int, Any]:
+        """The nets that a stuck pin can change, with their faulty values. `good` is a result of `run`."""
+        first, faulty = int(self.pin_cells[pin]), dict[int, Any]()
+        if self.pin_drives[pin]:
+            faulty[int(self.pin_nets[pin])] = good[value]
+        for number, cell in enumerate(self.cells[first:], first):
+            stuck = number == first and not faulty
+            if stuck or not faulty.keys().isdisjoint(cell.nets):
+                values = [faulty.get(net, good[net]) for net in cell.nets]
+                if stuck:
+                    values[pin - self.pin_starts[first]] = good[value]
+                outputs = self.types[cell.type].apply(values, good[0], good[1])
+                faulty.update(zip(self.cell_outputs[number], outputs, strict=True))
+        return faulty
 
     def evaluate(
         self, input: Array, weight: Array, sum_in: Array, stuck: Mapping[int, int] | None = None

@@ -1,0 +1,130 @@
+"""Asks a SAT solver for operands on which the good and the faulty MAC differ."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from pysat.solvers import Solver
+
+from faultsim.hardware.mac import FIRST_DRIVEN, INPUT, SUM_IN, WEIGHT, Mac
+from faultsim.proofs.hardware.operands import Cases
+
+_TRUE = 1
+_CONFLICTS = 100_000  # for one question
+
+
+class Formula:
+    """Clauses, and the number of variables in them."""
+
+    def __init__(self) -> None:
+        self.clauses, self.count = [[_TRUE]], _TRUE
+        self.zero, self.one = Bit(self, -_TRUE), Bit(self, _TRUE)
+
+    def fresh(self) -> "Bit":
+        self.count += 1
+        return Bit(self, self.count)
+
+
+class Bit:
+    """A literal, whose operators add the clauses of a gate."""
+
+    def __init__(self, formula: Formula, literal: int) -> None:
+        self.formula, self.literal = formula, literal
+
+    def __invert__(self) -> "Bit":
+        return Bit(self.formula, -self.literal)
+
+    def __and__(self, other: "Bit") -> "Bit":
+        x, y = self.literal, other.literal
+        if x == _TRUE or y == -_TRUE:
+            return other
+        if y == _TRUE or x == -_TRUE:
+            return self
+        z = (out := self.formula.fresh()).literal
+        self.formula.clauses += [[x, -z], [y, -z], [-x, -y, z]]
+        return out
+
+    def __or__(self, other: "Bit") -> "Bit":
+        return ~(~self & ~other)
+
+    def __xor__(self, other: "Bit") -> "Bit":
+        x, y = self.literal, other.literal
+        if abs(x) == _TRUE:
+            return ~other if x == _TRUE else other
+        if abs(y) == _TRUE:
+            return other ^ self
+        z = (out := self.formula.fresh()).literal
+        self.formula.clauses += [[-x, -y, -z], [x, y, -z], [x, -y, z], [-x, y, z]]
+        return out
+
+
+class Miter:
+    """The good MAC with limits on its operands that each question sets. Faults are added one at a time."""
+
+    def __init__(self, mac: Mac) -> None:
+        self._mac, self._formula = mac, (formula := Formula())
+        ports = [formula.fresh() for _ in range(INPUT.start, FIRST_DRIVEN)]
+        self._good = mac.run(ports, formula.zero, formula.one, {})
+        self._limits = []
+        for port in (INPUT, SUM_IN):
+            low, high = ([formula.fresh() for _ in port] for _ in range(2))
+            self._require_order(low, self._port(port))
+            self._require_order(self._port(port), high)
+            self._limits += [low, high]
+        self._allowed = np.array([formula.fresh().literal for _ in range(256)])
+        for weight, allowed in enumerate(self._allowed.tolist(), -128):
+            formula.clauses.append([allowed, *(-one for one in _spelled(self._port(WEIGHT), weight))])
+
+    @contextmanager
+    def under(self, pin: int, value: int) -> Iterator[Solver]:
+        """A solver whose solutions show this stuck pin in the result."""
+        formula, mac, good = self._formula, self._mac, self._good
+        before = len(formula.clauses), formula.count
+        faulty = mac.disturbed(good, pin, value)
+        # A difference needs a path to the result. Saying so spares the solver the parts beyond its end.
+        on_path = {net: formula.fresh().literal for net in faulty}
+        onward: dict[int, list[int]] = {net: [] for net in faulty}
+        for cell, outputs in zip(mac.cells, mac.cell_outputs, strict=True):
+            for net in onward.keys() & cell.nets:
+                onward[net] += [on_path[output] for output in outputs]
+        for net, flag in on_path.items():
+            x, y = good[net].literal, faulty[net].literal
+            formula.clauses += [[-flag, x, y], [-flag, -x, -y]]
+            if net not in mac.sum_out:
+                formula.clauses.append([-flag, *onward[net]])
+        formula.clauses.append(
+            [on_path[net] for net in mac.cell_outputs[mac.pin_cells[pin]] if net in faulty]
+        )
+        with Solver("cadical153", formula.clauses) as solver:
+            del formula.clauses[before[0] :]
+            formula.count = before[1]
+            yield solver
+
+    def solve(self, solver: Solver, cases: Cases) -> bool | None:
+        """Whether any operands within the cases' common bounds show the fault. None is no answer."""
+        ends = cases.input_low.min(), cases.input_high.max(), cases.sum_low.min(), cases.sum_high.max()
+        assumptions = (self._allowed * np.where(np.isin(np.arange(-128, 128), cases.weight), 1, -1)).tolist()
+        for bits, end in zip(self._limits, ends, strict=True):
+            assumptions += _spelled(bits, int(end))
+        solver.conf_budget(_CONFLICTS)
+        return solver.solve_limited(assumptions)
+
+    def operands(self, solver: Solver) -> tuple[int, ...]:
+        """The input, the weight and the sum of the last solution."""
+        solution = solver.get_model()
+        ports = [[solution[bit.literal - 1] > 0 for bit in self._port(p)] for p in (INPUT, WEIGHT, SUM_IN)]
+        return tuple(sum(bit << n for n, bit in enumerate(bits)) - (bits[-1] << len(bits)) for bits in ports)
+
+    def _port(self, nets: range) -> list[Bit]:
+        return self._good[nets.start : nets.stop]
+
+    def _require_order(self, left: Sequence[Bit], right: Sequence[Bit]) -> None:
+        """left <= right, as signed numbers."""
+        holds = self._formula.one
+        for x, y in [*zip(left[:-1], right[:-1], strict=True), (right[-1], left[-1])]:
+            holds = ~x & y | (~x | y) & holds
+        self._formula.clauses.append([holds.literal])
+
+
+def _spelled(bits: Sequence[Bit], number: int) -> list[int]:
+    return [bit.literal if number >> n & 1 else -bit.literal for n, bit in enumerate(bits)]
