@@ -2,6 +2,7 @@
 
 import math
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 _LOOKUP_SECONDS = 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_OUTAGES = 10  # in one call, which might itself be what brings the server down
 _OPTIONS = (
     *transport.KEEPALIVE,
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -43,7 +45,10 @@ def open_channel(
 
 
 class Connection:
-    """Makes calls. Every method of the API is safe to repeat, so each is retried while the server is away."""
+    """Makes calls. Every method of the API is safe to repeat, so each is retried while the server is away.
+
+    Each outage gets the whole allowance for retries: it starts again once the server has taken the call up.
+    """
 
     def __init__(
         self,
@@ -68,23 +73,34 @@ class Connection:
 
     def call(self, method: Any, request: Any, *, deadline: float | None = None) -> Any:
         """A call with one response. The request is a message, an `Outgoing`, or the maker of a stream."""
-        return self._retrying(lambda left: self._start(method, request, left), deadline)
+        return self._retrying(lambda left, _: self._start(method, request, left), deadline, _OUTAGES)
 
     def stream(
-        self, method: Any, request: Any, read: Callable[[Iterator[Any]], T], *, deadline: float | None = None
+        self,
+        method: Any,
+        request: Any,
+        read: Callable[[Iterator[Any]], T],
+        *,
+        deadline: float | None = None,
+        outages: float = _OUTAGES,
     ) -> T:
         """A call with a stream of responses. `read` starts again on a retry, and cancels by raising."""
 
-        def attempt(left: float | None) -> T:
+        def attempt(left: float | None, answered: threading.Event) -> T:
+            def noted() -> Iterator[Any]:
+                for response in responses:
+                    answered.set()
+                    yield response
+
             responses = self._start(method, request, left)
             try:
-                result = read(responses)
+                result = read(noted())
                 next(responses, None)  # the status comes last
                 return result
             finally:
                 responses.cancel()
 
-        return self._retrying(attempt, deadline)
+        return self._retrying(attempt, deadline, outages)
 
     def _start(self, method: Any, request: Any, timeout: float | None) -> Any:
         messages = iter(request) if isinstance(request, Outgoing) else request
@@ -92,13 +108,20 @@ class Connection:
             messages() if callable(messages) else messages, timeout=timeout, metadata=self._metadata
         )
 
-    def _retrying(self, attempt: Callable[[float | None], T], deadline: float | None) -> T:
+    def _retrying(
+        self, attempt: Callable[[float | None, threading.Event], T], deadline: float | None, outages: float
+    ) -> T:
         end = time.monotonic() + ((self._deadline or math.inf) if deadline is None else deadline)
         give_up, pause = math.inf, _FIRST_PAUSE
         while True:
+            answered = threading.Event()
             try:
-                return attempt(None if end == math.inf else end - time.monotonic())
+                return attempt(None if end == math.inf else end - time.monotonic(), answered)
             except grpc.RpcError as error:
+                if outages > 0 and (
+                    answered.is_set() or transport.ADMITTED in (error.initial_metadata() or ())
+                ):
+                    give_up, pause, outages = math.inf, _FIRST_PAUSE, outages - 1
                 now = time.monotonic()
                 give_up = min(give_up, now + self._retry_for, end)
                 if error.code() != grpc.StatusCode.UNAVAILABLE or now + pause >= give_up:
@@ -108,12 +131,17 @@ class Connection:
 
     def _translate(self, error: Any) -> Exception:
         code, details = error.code(), error.details() or ""
-        if known := error_for(dict(error.trailing_metadata() or ()).get(REASON_KEY, ""), details):
+        if known := error_for(
+            dict(error.trailing_metadata() or ()).get(REASON_KEY, ""), details, self.address
+        ):
             return known
         if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
             return LimitError(details)
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return DeadlineError(f"the server at {self.address} did not finish by the deadline", code.name)
+        if code == grpc.StatusCode.CANCELLED:
+            causes = "it is stopping, this client was closed, or the call's data stalled"
+            return ServerError(f"the call to the server at {self.address} was cut off: {causes}", code.name)
         if code == grpc.StatusCode.UNAVAILABLE:
             hint = "check that it runs, and that the TLS options match its own"
             return ServerError(f"cannot reach the server at {self.address}: {hint} ({details})", code.name)

@@ -26,5 +26,13 @@ class ServerError(ConnectionError):
         self.status = status
 
 
+class BusyError(ServerError):
+    """The server answers, and has had no room for the call."""
+
+
+class DamagedError(ServerError):
+    """Something in the server's store is not what was written there."""
+
+
 class DeadlineError(ServerError, TimeoutError):
     """The server gave no answer in the time allowed."""

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import grpc
 import numpy as np
 
 from faultsim.detection import observation
@@ -105,32 +104,24 @@ class Jobs(Collection[pb.Job]):
         end = time.monotonic() + (math.inf if timeout is None else timeout)
 
         def follow(updates: Iterator[pb.Job]) -> pb.Job:
-            latest = next(updates)
-            try:
-                while True:
-                    if watch:
-                        watch(latest)
-                    latest = next(updates)
-            except StopIteration:
-                return latest
-            except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.UNAVAILABLE:
-                    raise
-                raise _Dropped from None
+            latest = pb.Job()
+            for latest in updates:
+                if watch:
+                    watch(latest)
+            return latest
 
         request, latest = pb.WatchJobRequest(id=id_of(job)), pb.Job()
         while latest.state not in ENDED:
-            try:
-                left = end - time.monotonic()
-                latest = self._connection.stream(self._stub.WatchJob, request, follow, deadline=left)
-            except _Dropped:
-                continue
+            left = end - time.monotonic()
+            latest = self._connection.stream(
+                self._stub.WatchJob, request, follow, deadline=left, outages=math.inf
+            )
         if latest.state == pb.Job.CANCELLED:
             raise ServerError(f"the job {latest.id} was cancelled", "CANCELLED")
         if latest.state == pb.Job.FAILED:
             reason = Reason.Name(latest.error_reason) if latest.error_reason in Reason.values() else ""
             failure = ServerError(f"the job {latest.id} failed: {latest.error_message}", "INTERNAL")
-            raise error_for(reason, latest.error_message) or failure
+            raise error_for(reason, latest.error_message, self._connection.address) or failure
         return latest
 
     def cancel(self, job: Named) -> pb.Job:
@@ -161,7 +152,3 @@ def _request(
     if faults is not None:
         put_faults(request, header.faults, faults, model)
     return request
-
-
-class _Dropped(Exception):
-    """A watch that had begun has lost its connection, and starts afresh with a full allowance of retries."""

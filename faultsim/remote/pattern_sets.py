@@ -18,20 +18,26 @@ from faultsim.remote.connection import Connection
 from faultsim.remote.faults import Faults, put_faults
 from faultsim.remote.models import Models
 from faultsim.remote.wire.detection import encode_observation
-from faultsim.remote.wire.pattern_sets import encode_conditions, encode_criteria, is_pattern_set
+from faultsim.remote.wire.pattern_sets import (
+    encode_conditions,
+    encode_criteria,
+    is_pattern_set,
+    terms_in_words,
+)
 from faultsim.remote.wire.tensors import Incoming, Outgoing
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_proto.v1.pattern_sets_pb2_grpc import PatternSetsStub
 
 
 @dataclass(frozen=True, eq=False)
-class Delivery:
+class FetchedSet:
     """Patterns from a server, in the order in which to apply them. `atpg.from_server` makes a set.
 
     expected: labels [pattern] under label observation, else outputs [pattern, ...].
     coverage: what these patterns alone detect.
     source: the stored set that they come from, with the conditions of the test.
     positions: theirs in that set. Empty when they are all of it.
+    other_terms: for a request, the model's best set on each other fault list, device or test conditions.
     """
 
     inputs: Array = field(repr=False)
@@ -39,6 +45,12 @@ class Delivery:
     coverage: pb.Coverage
     source: pb.PatternSet = field(repr=False)
     positions: tuple[int, ...] = field(repr=False)
+    other_terms: tuple[pb.PatternSet, ...] = field(repr=False)
+
+    @property
+    def terms(self) -> str:
+        """In words, which faults the coverage counts and what it holds for."""
+        return terms_in_words(self.source)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -86,7 +98,7 @@ class PatternSets(Collection[pb.PatternSet]):
         request = self._candidate(header, model, patterns, faults, data, observe)
         return self._connection.call(self._stub.GradePatternSet, request)
 
-    def fetch(self, pattern_set: Named) -> Delivery:
+    def fetch(self, pattern_set: Named) -> FetchedSet:
         request = pb.FetchPatternSetRequest(id=id_of(pattern_set))
         return self._connection.stream(self._stub.FetchPatternSet, request, _read_delivery)
 
@@ -110,7 +122,7 @@ class PatternSets(Collection[pb.PatternSet]):
         fault_list: Named = "",
         observe: str | None = None,
         arithmetic: str = "",
-    ) -> Delivery:
+    ) -> FetchedSet:
         """The best stored patterns within a budget, or the fewest that reach a test coverage (a fraction).
 
         `fault_list`, `observe` ("label", "output" or "exact") and `arithmetic` narrow the choice of sets.
@@ -129,7 +141,7 @@ class PatternSets(Collection[pb.PatternSet]):
 
     def diagnose(
         self,
-        patterns: Delivery | Named,
+        patterns: FetchedSet | Named,
         responses: Array,
         *,
         positions: Sequence[int] = (),
@@ -138,9 +150,9 @@ class PatternSets(Collection[pb.PatternSet]):
     ) -> pb.Diagnosis:
         """Pass or fail for a device's labels or outputs, with `top` groups of suspects if it fails.
 
-        `patterns` is what was applied: a delivery, or a stored set with the `positions` of a delivery.
+        `patterns` is what was applied: a fetched set, or a stored one with the `positions` of a fetched one.
         """
-        if isinstance(patterns, Delivery):
+        if isinstance(patterns, FetchedSet):
             positions, patterns = patterns.positions, patterns.source
         request = Outgoing(
             pb.DiagnoseRequest(pattern_set=id_of(patterns), positions=positions, top=top, noise=noise)
@@ -179,8 +191,10 @@ class PatternSets(Collection[pb.PatternSet]):
         return request
 
 
-def _read_delivery(responses: Iterator[pb.Delivery]) -> Delivery:
+def _read_delivery(responses: Iterator[pb.Delivery]) -> FetchedSet:
     stream = Incoming(responses)
     first = stream.first
     inputs, expected = stream.read(first.inputs), stream.read(first.expected)
-    return Delivery(inputs, expected, first.coverage, first.source, tuple(first.positions))
+    return FetchedSet(
+        inputs, expected, first.coverage, first.source, tuple(first.positions), tuple(first.other_terms)
+    )

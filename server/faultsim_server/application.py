@@ -3,7 +3,7 @@
 import errno
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import grpc
 import prometheus_client
@@ -14,11 +14,12 @@ from faultsim.errors import InputError
 from faultsim.remote.wire.transport import KEEPALIVE, split_address
 from faultsim_server import services
 from faultsim_server.backend import Backend
+from faultsim_server.base import logs, metrics
+from faultsim_server.base.pool import Pool
 from faultsim_server.settings import Settings
-from faultsim_server.transport import logs, metrics
 from faultsim_server.transport.access import Access
-from faultsim_server.transport.capacity import Pool
 from faultsim_server.transport.gate import Gate
+from faultsim_server.transport.stalls import StallWatch
 
 _OPTIONS = (*KEEPALIVE, ("grpc.so_reuseport", 0))  # by default two servers would silently share a port
 _TURNS = 8  # simulations at once. Each may use every core, so more would only take memory.
@@ -48,7 +49,8 @@ class Application(ExitStack):
         self._backend = backend = self.enter_context(Backend(settings))
         memory = Pool(settings.memory)
         metrics.RESERVED_BYTES.set_function(lambda: memory.lent)
-        self._gate = gate = Gate(access, memory, Pool(_TURNS), settings.max_calls)
+        stalls = self.enter_context(closing(StallWatch(settings.stall_seconds)))
+        self._gate = gate = Gate(access, stalls, memory, Pool(_TURNS), settings.max_calls)
 
         server = grpc.server(ThreadPoolExecutor(gate.threads, "call"), interceptors=[gate], options=_OPTIONS)
         names, status = services.add_to(server, backend), health.HealthServicer()
@@ -59,7 +61,9 @@ class Application(ExitStack):
         if settings.metrics_listen:
             addresses["metrics"] = self._serve_metrics(settings.metrics_listen)
         if settings.health_listen:
-            probes = grpc.server(ThreadPoolExecutor(4, "health"), options=_OPTIONS)
+            probes = grpc.server(
+                ThreadPoolExecutor(gate.threads, "health"), interceptors=[gate], options=_OPTIONS
+            )
             addresses["health"] = self._serve(probes, status, settings.health_listen, None)
         self.address = self._serve(server, status, settings.listen, access.credentials)
         self.callback(backend.jobs.close)

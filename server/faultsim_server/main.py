@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from faultsim.errors import InputError
+from faultsim_server.base import logs
 from faultsim_server.settings import parse
-from faultsim_server.transport import logs
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 

@@ -39,6 +39,7 @@ class Settings:
     max_matrix_cells: int
     max_queued_jobs: int
     max_calls: int
+    stall_seconds: float
     memory: int
     model_cache: int
 
@@ -106,7 +107,7 @@ def parse(argv: Sequence[str] | None) -> Settings:
         ("--max-fault-rows", "10M", limits.FAULT_ROWS, "one fault list"),
         ("--max-matrix-cells", "32G", limits.MATRIX_CELLS, "patterns times faults, in a job or a stored set"),
         ("--max-queued-jobs", "100", 10**6, "the jobs that wait"),
-        ("--max-calls", "64", 10**4, "simulations and transfers in progress; more get UNAVAILABLE"),
+        ("--max-calls", "128", 10**4, "simulations and transfers in progress; more get UNAVAILABLE"),
         ("--memory", "4G", 2**50, "the working memory of the calls in progress"),
         ("--model-cache", "1G", 2**50, "the memory of loaded models"),
     ):
@@ -117,6 +118,13 @@ def parse(argv: Sequence[str] | None) -> Settings:
             metavar="N",
             help=f"{meaning} (default: {default})",
         )
+    add(
+        "--stall-seconds",
+        type=_seconds,
+        default=20.0,
+        metavar="S",
+        help="cut off a call that stalls this long, or a quarter of it if others wait (default: 20)",
+    )
     settings = Settings(**vars(parser.parse_args(argv)))
     if settings.dask and settings.dask_workers:
         parser.error("give --dask or --dask-workers, not both")

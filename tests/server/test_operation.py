@@ -26,7 +26,7 @@ LIMITS = {
     "--max-tensor-bytes": "1M",
     "--max-fault-rows": 20_000,
     "--max-queued-jobs": 1,
-    "--max-calls": 4,
+    "--max-calls": 8,
     "--model-cache": "2M",
 }
 ONE = Tensor(data_type=FLOAT32, shape=[1, 6], values=[0.5] * 6)
@@ -160,6 +160,9 @@ def test_health_and_look_ups_answer_under_full_load(tight, channel, model):
     )
     calls = [SimulationStub(channel).Detect(iter([request])) for _ in range(4)]
     until(lambda: tight.metric("faultsim_calls_in_progress", lane="work") == 4)
+    second = tight.enter_context(channel_to(tight.address))
+    calls += [SimulationStub(second).Detect(iter([request])) for _ in range(2)]
+    until(lambda: tight.metric("faultsim_calls_in_progress", lane="work") == 6)
 
     check = health_pb2_grpc.HealthStub(channel).Check(
         health_pb2.HealthCheckRequest(service="faultsim.v1.Jobs")

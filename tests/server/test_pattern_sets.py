@@ -96,6 +96,27 @@ def test_a_request_that_cannot_be_met_says_why(client, model, stored, wanted, er
         client.pattern_sets.request(model, **wanted)
 
 
+def test_a_request_finds_the_terms_that_meet_it_and_names_all_of_them(client, model, patterns, stored):
+    detected = DETECTS.any(axis=0)
+    mixed = NET.stuck_at(model)[[detected.argmax(), *np.flatnonzero(~detected)]]
+    newer = client.pattern_sets.store(model, INPUTS, faults=mixed, criteria=())
+    try:
+        assert newer.coverage.test_coverage < 0.6 < stored.coverage.test_coverage
+        fetched = client.pattern_sets.request(model, min_coverage=0.6)
+        assert fetched.source == stored and fetched.other_terms == (newer,)
+        assert (
+            f"16 faults of the list {stored.fault_list}, label observation with guard 0.01" in fetched.terms
+        )
+        assert client.pattern_sets.request(model).source == newer
+        both = f"the best is .*{newer.fault_list}.*{stored.fault_list}"
+        with pytest.raises(ConflictError, match=both):
+            client.pattern_sets.request(model, min_coverage=1, max_patterns=1)
+        with pytest.raises(ConflictError, match=f"filters leave out: .*{stored.fault_list}"):
+            client.pattern_sets.request(model, min_coverage=0.6, fault_list=newer.fault_list)
+    finally:
+        client.pattern_sets.delete(newer)
+
+
 def test_a_set_that_would_fail_good_devices_is_not_stored(client, model, patterns):
     with pytest.raises(faultsim.InputError, match="does not give the expected response to 14 of"):
         client.pattern_sets.store(model, replace(patterns, expected=(patterns.expected + 1) % 4))

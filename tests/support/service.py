@@ -71,7 +71,7 @@ def until(condition, seconds=120):
 
 
 def channel_to(address, credentials=None):
-    direct = [("grpc.enable_http_proxy", 0)]
+    direct = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
     if credentials:
         return grpc.secure_channel(address, credentials, direct)
     return grpc.insecure_channel(address, direct)

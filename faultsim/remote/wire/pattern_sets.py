@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from faultsim.remote.wire.detection import encode_observation
+from faultsim.detection import observation
+from faultsim.detection.coverage import FaultCounts
+from faultsim.remote.wire.detection import decode_observation, encode_observation
 from faultsim_proto.v1.common_pb2 import InputSpace
-from faultsim_proto.v1.pattern_sets_pb2 import Criteria, TestConditions
+from faultsim_proto.v1.pattern_sets_pb2 import Coverage, Criteria, PatternSet, TestConditions
 
 
 def is_pattern_set(patterns: object) -> bool:
@@ -22,6 +24,31 @@ def encode_conditions(patterns: Any) -> TestConditions:
         arithmetic=patterns.arithmetic,
         in_range=patterns.in_range,
     )
+
+
+def encode_coverage(counts: FaultCounts, patterns: int, size_bytes: int) -> Coverage:
+    names = "faults", "detected", "untestable", "fault_coverage", "test_coverage"
+    return Coverage(
+        patterns=patterns, size_bytes=size_bytes, **{name: getattr(counts, name) for name in names}
+    )
+
+
+def terms_in_words(record: PatternSet) -> str:
+    """What a stored set's coverage counts, and what it holds for."""
+    conditions, space = record.conditions, record.conditions.input_space
+    rule = observation.to_dict(decode_observation(conditions.observation))
+    bands = [f"{name} {rule[name]:g}" for name in ("tolerance", "guard") if rule.get(name)]
+    grid = f" in {space.levels} levels" if space.levels else ""
+    parts = (
+        f"the {record.coverage.faults:,} faults of the list {record.fault_list}",
+        f"{rule['mode']} observation" + f" with {' and '.join(bands)}" * bool(bands),
+        f"{conditions.arithmetic} arithmetic",
+        record.runtime and f"the runtime {record.runtime}",
+        record.hardware and f"the hardware {record.hardware[:12]}",
+        conditions.HasField("input_space") and f"inputs from {space.low:g} to {space.high:g}{grid}",
+        conditions.in_range and "activations kept in range",
+    )
+    return ", ".join(part for part in parts if part)
 
 
 def encode_criteria(criteria: Sequence[str] | None) -> Criteria | None:

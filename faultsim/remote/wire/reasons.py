@@ -3,7 +3,7 @@
 from grpc import StatusCode
 
 from faultsim.errors import FaultError, InputError, LimitError, ModelError
-from faultsim.remote.errors import ConflictError, NotFoundError, RequestIdError
+from faultsim.remote.errors import BusyError, ConflictError, DamagedError, NotFoundError, RequestIdError
 from faultsim_proto.v1 import common_pb2
 from faultsim_proto.v1.common_pb2 import Reason
 
@@ -25,6 +25,10 @@ def reason_for(error: InputError) -> tuple[Reason, StatusCode]:
     return next((reason, code) for kind, reason, code in _ERRORS if isinstance(error, kind))
 
 
-def error_for(reason_name: str, message: str) -> InputError | None:
-    """None for a reason that is not the caller's input, or that a later release has added."""
+def error_for(reason_name: str, message: str, address: str) -> Exception | None:
+    """None for a failure of the server's own, and for a reason that a later release has added."""
+    if reason_name == Reason.Name(common_pb2.BUSY):
+        return BusyError(f"the server at {address} is busy: {message}", "UNAVAILABLE")
+    if reason_name == Reason.Name(common_pb2.DAMAGED):
+        return DamagedError(f"the server at {address} has damaged data: {message}", "INTERNAL")
     return next((kind(message) for kind, reason, _ in _ERRORS if Reason.Name(reason) == reason_name), None)

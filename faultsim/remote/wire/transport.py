@@ -13,6 +13,8 @@ KEEPALIVE = (
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
+ADMITTED = ("faultsim-admitted", "1")
+"""The header that tells a caller that work has begun, where no response would."""
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -31,6 +31,8 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CONFLICT: _ClassVar[Reason]
     REQUEST_ID_USED: _ClassVar[Reason]
     SERVER_FAILED: _ClassVar[Reason]
+    BUSY: _ClassVar[Reason]
+    DAMAGED: _ClassVar[Reason]
 DATA_TYPE_UNSPECIFIED: DataType
 FLOAT32: DataType
 FLOAT64: DataType
@@ -50,6 +52,8 @@ NOT_FOUND: Reason
 CONFLICT: Reason
 REQUEST_ID_USED: Reason
 SERVER_FAILED: Reason
+BUSY: Reason
+DAMAGED: Reason
 
 class Tensor(_message.Message):
     __slots__ = ("name", "data_type", "shape", "data", "values")

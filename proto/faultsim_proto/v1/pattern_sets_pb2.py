@@ -28,7 +28,7 @@ from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$faultsim_proto/v1/pattern_sets.proto\x12\x0b\x66\x61ultsim.v1\x1a\x1e\x66\x61ultsim_proto/v1/common.proto\x1a\x1e\x66\x61ultsim_proto/v1/faults.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x95\x01\n\x08\x43overage\x12\x10\n\x08patterns\x18\x01 \x01(\x03\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12\x0e\n\x06\x66\x61ults\x18\x03 \x01(\x03\x12\x10\n\x08\x64\x65tected\x18\x04 \x01(\x03\x12\x12\n\nuntestable\x18\x05 \x01(\x03\x12\x16\n\x0e\x66\x61ult_coverage\x18\x06 \x01(\x01\x12\x15\n\rtest_coverage\x18\x07 \x01(\x01\"G\n\x12StructuralCoverage\x12\x11\n\tcriterion\x18\x01 \x01(\t\x12\x0f\n\x07\x63overed\x18\x02 \x01(\x03\x12\r\n\x05total\x18\x03 \x01(\x03\"{\n\x05Grade\x12\'\n\x08\x63overage\x18\x01 \x01(\x0b\x32\x15.faultsim.v1.Coverage\x12\x33\n\nstructural\x18\x02 \x03(\x0b\x32\x1f.faultsim.v1.StructuralCoverage\x12\x14\n\x0csummary_json\x18\x03 \x01(\t\"\xa6\x01\n\x0eTestConditions\x12-\n\x0bobservation\x18\x01 \x01(\x0b\x32\x18.faultsim.v1.Observation\x12\x11\n\ttolerance\x18\x02 \x01(\x01\x12,\n\x0binput_space\x18\x03 \x01(\x0b\x32\x17.faultsim.v1.InputSpace\x12\x12\n\narithmetic\x18\x04 \x01(\t\x12\x10\n\x08in_range\x18\x05 \x01(\x08\"\xa0\x02\n\nPatternSet\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x14\n\x0c\x64isplay_name\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nfault_list\x18\x05 \x01(\t\x12/\n\nconditions\x18\x06 \x01(\x0b\x32\x1b.faultsim.v1.TestConditions\x12\'\n\x08\x63overage\x18\x07 \x01(\x0b\x32\x15.faultsim.v1.Coverage\x12\x33\n\nstructural\x18\x08 \x03(\x0b\x32\x1f.faultsim.v1.StructuralCoverage\x12\r\n\x05\x66iles\x18\t \x03(\t\"\xb0\x02\n\tCandidate\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x06inputs\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12%\n\x08\x65xpected\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x04 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12!\n\x04\x64\x61ta\x18\x05 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12/\n\nconditions\x18\x06 \x01(\x0b\x32\x1b.faultsim.v1.TestConditions\x12\'\n\x08\x63riteria\x18\x07 \x01(\x0b\x32\x15.faultsim.v1.Criteria\x12\x17\n\nproof_time\x18\x08 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_proof_time\"\x19\n\x08\x43riteria\x12\r\n\x05names\x18\x01 \x03(\t\"m\n\x17\x43reatePatternSetRequest\x12)\n\tcandidate\x18\x01 \x01(\x0b\x32\x16.faultsim.v1.Candidate\x12\x14\n\x0c\x64isplay_name\x18\x02 \x01(\t\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"V\n\x16GradePatternSetRequest\x12)\n\tcandidate\x18\x01 \x01(\x0b\x32\x16.faultsim.v1.Candidate\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\"\n\x14GetPatternSetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"N\n\x16ListPatternSetsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\"a\n\x17ListPatternSetsResponse\x12-\n\x0cpattern_sets\x18\x01 \x03(\x0b\x32\x17.faultsim.v1.PatternSet\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"$\n\x16\x46\x65tchPatternSetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"6\n\x1a\x46\x65tchPatternSetFileRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x19\n\tFileChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\xfc\x01\n\x18RequestPatternSetRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x19\n\x0cmax_patterns\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x16\n\tmax_bytes\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x19\n\x0cmin_coverage\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x12\n\nfault_list\x18\x05 \x01(\t\x12+\n\x04mode\x18\x06 \x01(\x0e\x32\x1d.faultsim.v1.Observation.Mode\x12\x12\n\narithmetic\x18\x07 \x01(\tB\x0f\n\r_max_patternsB\x0c\n\n_max_bytesB\x0f\n\r_min_coverage\"\xce\x01\n\x08\x44\x65livery\x12\'\n\x06source\x18\x01 \x01(\x0b\x32\x17.faultsim.v1.PatternSet\x12\'\n\x08\x63overage\x18\x02 \x01(\x0b\x32\x15.faultsim.v1.Coverage\x12\x11\n\tpositions\x18\x03 \x03(\x03\x12#\n\x06inputs\x18\x04 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12%\n\x08\x65xpected\x18\x05 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\xac\x01\n\x0f\x44iagnoseRequest\x12\x13\n\x0bpattern_set\x18\x01 \x01(\t\x12\x11\n\tpositions\x18\x02 \x03(\x03\x12&\n\tresponses\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12\x10\n\x03top\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\x05noise\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\x06\n\x04_topB\x08\n\x06_noise\"\xd6\x02\n\tDiagnosis\x12\x0e\n\x06passed\x18\x01 \x01(\x08\x12\x15\n\rfailing_count\x18\x02 \x01(\x03\x12\x34\n\x07\x66\x61iling\x18\x03 \x03(\x0b\x32#.faultsim.v1.Diagnosis.FailingEntry\x12.\n\x08suspects\x18\x04 \x03(\x0b\x32\x1c.faultsim.v1.Diagnosis.Group\x1a\x8b\x01\n\x05Group\x12\x13\n\x0b\x66\x61ult_count\x18\x01 \x01(\x03\x12\"\n\x06\x66\x61ults\x18\x02 \x03(\x0b\x32\x12.faultsim.v1.Fault\x12\x10\n\x08\x65xplains\x18\x03 \x01(\x08\x12\x0f\n\x07matched\x18\x04 \x01(\x03\x12\x17\n\ndifference\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_difference\x1a.\n\x0c\x46\x61ilingEntry\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"%\n\x17\x44\x65letePatternSetRequest\x12\n\n\x02id\x18\x01 \x01(\t2\xf1\x05\n\x0bPatternSets\x12S\n\x10\x43reatePatternSet\x12$.faultsim.v1.CreatePatternSetRequest\x1a\x17.faultsim.v1.PatternSet(\x01\x12L\n\x0fGradePatternSet\x12#.faultsim.v1.GradePatternSetRequest\x1a\x12.faultsim.v1.Grade(\x01\x12K\n\rGetPatternSet\x12!.faultsim.v1.GetPatternSetRequest\x1a\x17.faultsim.v1.PatternSet\x12\\\n\x0fListPatternSets\x12#.faultsim.v1.ListPatternSetsRequest\x1a$.faultsim.v1.ListPatternSetsResponse\x12O\n\x0f\x46\x65tchPatternSet\x12#.faultsim.v1.FetchPatternSetRequest\x1a\x15.faultsim.v1.Delivery0\x01\x12X\n\x13\x46\x65tchPatternSetFile\x12\'.faultsim.v1.FetchPatternSetFileRequest\x1a\x16.faultsim.v1.FileChunk0\x01\x12S\n\x11RequestPatternSet\x12%.faultsim.v1.RequestPatternSetRequest\x1a\x15.faultsim.v1.Delivery0\x01\x12\x42\n\x08\x44iagnose\x12\x1c.faultsim.v1.DiagnoseRequest\x1a\x16.faultsim.v1.Diagnosis(\x01\x12P\n\x10\x44\x65letePatternSet\x12$.faultsim.v1.DeletePatternSetRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$faultsim_proto/v1/pattern_sets.proto\x12\x0b\x66\x61ultsim.v1\x1a\x1e\x66\x61ultsim_proto/v1/common.proto\x1a\x1e\x66\x61ultsim_proto/v1/faults.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x95\x01\n\x08\x43overage\x12\x10\n\x08patterns\x18\x01 \x01(\x03\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12\x0e\n\x06\x66\x61ults\x18\x03 \x01(\x03\x12\x10\n\x08\x64\x65tected\x18\x04 \x01(\x03\x12\x12\n\nuntestable\x18\x05 \x01(\x03\x12\x16\n\x0e\x66\x61ult_coverage\x18\x06 \x01(\x01\x12\x15\n\rtest_coverage\x18\x07 \x01(\x01\"G\n\x12StructuralCoverage\x12\x11\n\tcriterion\x18\x01 \x01(\t\x12\x0f\n\x07\x63overed\x18\x02 \x01(\x03\x12\r\n\x05total\x18\x03 \x01(\x03\"{\n\x05Grade\x12\'\n\x08\x63overage\x18\x01 \x01(\x0b\x32\x15.faultsim.v1.Coverage\x12\x33\n\nstructural\x18\x02 \x03(\x0b\x32\x1f.faultsim.v1.StructuralCoverage\x12\x14\n\x0csummary_json\x18\x03 \x01(\t\"\xa6\x01\n\x0eTestConditions\x12-\n\x0bobservation\x18\x01 \x01(\x0b\x32\x18.faultsim.v1.Observation\x12\x11\n\ttolerance\x18\x02 \x01(\x01\x12,\n\x0binput_space\x18\x03 \x01(\x0b\x32\x17.faultsim.v1.InputSpace\x12\x12\n\narithmetic\x18\x04 \x01(\t\x12\x10\n\x08in_range\x18\x05 \x01(\x08\"\xd7\x02\n\nPatternSet\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x14\n\x0c\x64isplay_name\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nfault_list\x18\x05 \x01(\t\x12/\n\nconditions\x18\x06 \x01(\x0b\x32\x1b.faultsim.v1.TestConditions\x12\'\n\x08\x63overage\x18\x07 \x01(\x0b\x32\x15.faultsim.v1.Coverage\x12\x33\n\nstructural\x18\x08 \x03(\x0b\x32\x1f.faultsim.v1.StructuralCoverage\x12\r\n\x05\x66iles\x18\t \x03(\t\x12\x12\n\ndeployment\x18\n \x01(\t\x12\x0f\n\x07runtime\x18\x0b \x01(\t\x12\x10\n\x08hardware\x18\x0c \x01(\t\"\xb0\x02\n\tCandidate\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x06inputs\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12%\n\x08\x65xpected\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x04 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12!\n\x04\x64\x61ta\x18\x05 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12/\n\nconditions\x18\x06 \x01(\x0b\x32\x1b.faultsim.v1.TestConditions\x12\'\n\x08\x63riteria\x18\x07 \x01(\x0b\x32\x15.faultsim.v1.Criteria\x12\x17\n\nproof_time\x18\x08 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_proof_time\"\x19\n\x08\x43riteria\x12\r\n\x05names\x18\x01 \x03(\t\"m\n\x17\x43reatePatternSetRequest\x12)\n\tcandidate\x18\x01 \x01(\x0b\x32\x16.faultsim.v1.Candidate\x12\x14\n\x0c\x64isplay_name\x18\x02 \x01(\t\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"V\n\x16GradePatternSetRequest\x12)\n\tcandidate\x18\x01 \x01(\x0b\x32\x16.faultsim.v1.Candidate\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\"\n\x14GetPatternSetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"N\n\x16ListPatternSetsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\"a\n\x17ListPatternSetsResponse\x12-\n\x0cpattern_sets\x18\x01 \x03(\x0b\x32\x17.faultsim.v1.PatternSet\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"$\n\x16\x46\x65tchPatternSetRequest\x12\n\n\x02id\x18\x01 \x01(\t\"6\n\x1a\x46\x65tchPatternSetFileRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x19\n\tFileChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x9f\x02\n\x18RequestPatternSetRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x19\n\x0cmax_patterns\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x16\n\tmax_bytes\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x19\n\x0cmin_coverage\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x12\n\nfault_list\x18\x05 \x01(\t\x12+\n\x04mode\x18\x06 \x01(\x0e\x32\x1d.faultsim.v1.Observation.Mode\x12\x12\n\narithmetic\x18\x07 \x01(\t\x12\x0f\n\x07runtime\x18\x08 \x01(\t\x12\x10\n\x08hardware\x18\t \x01(\tB\x0f\n\r_max_patternsB\x0c\n\n_max_bytesB\x0f\n\r_min_coverage\"\xfc\x01\n\x08\x44\x65livery\x12\'\n\x06source\x18\x01 \x01(\x0b\x32\x17.faultsim.v1.PatternSet\x12\'\n\x08\x63overage\x18\x02 \x01(\x0b\x32\x15.faultsim.v1.Coverage\x12\x11\n\tpositions\x18\x03 \x03(\x03\x12#\n\x06inputs\x18\x04 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12%\n\x08\x65xpected\x18\x05 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12,\n\x0bother_terms\x18\x06 \x03(\x0b\x32\x17.faultsim.v1.PatternSet\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\xac\x01\n\x0f\x44iagnoseRequest\x12\x13\n\x0bpattern_set\x18\x01 \x01(\t\x12\x11\n\tpositions\x18\x02 \x03(\x03\x12&\n\tresponses\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12\x10\n\x03top\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\x05noise\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\x06\n\x04_topB\x08\n\x06_noise\"\xd6\x02\n\tDiagnosis\x12\x0e\n\x06passed\x18\x01 \x01(\x08\x12\x15\n\rfailing_count\x18\x02 \x01(\x03\x12\x34\n\x07\x66\x61iling\x18\x03 \x03(\x0b\x32#.faultsim.v1.Diagnosis.FailingEntry\x12.\n\x08suspects\x18\x04 \x03(\x0b\x32\x1c.faultsim.v1.Diagnosis.Group\x1a\x8b\x01\n\x05Group\x12\x13\n\x0b\x66\x61ult_count\x18\x01 \x01(\x03\x12\"\n\x06\x66\x61ults\x18\x02 \x03(\x0b\x32\x12.faultsim.v1.Fault\x12\x10\n\x08\x65xplains\x18\x03 \x01(\x08\x12\x0f\n\x07matched\x18\x04 \x01(\x03\x12\x17\n\ndifference\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_difference\x1a.\n\x0c\x46\x61ilingEntry\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"%\n\x17\x44\x65letePatternSetRequest\x12\n\n\x02id\x18\x01 \x01(\t2\xf1\x05\n\x0bPatternSets\x12S\n\x10\x43reatePatternSet\x12$.faultsim.v1.CreatePatternSetRequest\x1a\x17.faultsim.v1.PatternSet(\x01\x12L\n\x0fGradePatternSet\x12#.faultsim.v1.GradePatternSetRequest\x1a\x12.faultsim.v1.Grade(\x01\x12K\n\rGetPatternSet\x12!.faultsim.v1.GetPatternSetRequest\x1a\x17.faultsim.v1.PatternSet\x12\\\n\x0fListPatternSets\x12#.faultsim.v1.ListPatternSetsRequest\x1a$.faultsim.v1.ListPatternSetsResponse\x12O\n\x0f\x46\x65tchPatternSet\x12#.faultsim.v1.FetchPatternSetRequest\x1a\x15.faultsim.v1.Delivery0\x01\x12X\n\x13\x46\x65tchPatternSetFile\x12\'.faultsim.v1.FetchPatternSetFileRequest\x1a\x16.faultsim.v1.FileChunk0\x01\x12S\n\x11RequestPatternSet\x12%.faultsim.v1.RequestPatternSetRequest\x1a\x15.faultsim.v1.Delivery0\x01\x12\x42\n\x08\x44iagnose\x12\x1c.faultsim.v1.DiagnoseRequest\x1a\x16.faultsim.v1.Diagnosis(\x01\x12P\n\x10\x44\x65letePatternSet\x12$.faultsim.v1.DeletePatternSetRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,41 +46,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TESTCONDITIONS']._serialized_start=530
   _globals['_TESTCONDITIONS']._serialized_end=696
   _globals['_PATTERNSET']._serialized_start=699
-  _globals['_PATTERNSET']._serialized_end=987
-  _globals['_CANDIDATE']._serialized_start=990
-  _globals['_CANDIDATE']._serialized_end=1294
-  _globals['_CRITERIA']._serialized_start=1296
-  _globals['_CRITERIA']._serialized_end=1321
-  _globals['_CREATEPATTERNSETREQUEST']._serialized_start=1323
-  _globals['_CREATEPATTERNSETREQUEST']._serialized_end=1432
-  _globals['_GRADEPATTERNSETREQUEST']._serialized_start=1434
-  _globals['_GRADEPATTERNSETREQUEST']._serialized_end=1520
-  _globals['_GETPATTERNSETREQUEST']._serialized_start=1522
-  _globals['_GETPATTERNSETREQUEST']._serialized_end=1556
-  _globals['_LISTPATTERNSETSREQUEST']._serialized_start=1558
-  _globals['_LISTPATTERNSETSREQUEST']._serialized_end=1636
-  _globals['_LISTPATTERNSETSRESPONSE']._serialized_start=1638
-  _globals['_LISTPATTERNSETSRESPONSE']._serialized_end=1735
-  _globals['_FETCHPATTERNSETREQUEST']._serialized_start=1737
-  _globals['_FETCHPATTERNSETREQUEST']._serialized_end=1773
-  _globals['_FETCHPATTERNSETFILEREQUEST']._serialized_start=1775
-  _globals['_FETCHPATTERNSETFILEREQUEST']._serialized_end=1829
-  _globals['_FILECHUNK']._serialized_start=1831
-  _globals['_FILECHUNK']._serialized_end=1856
-  _globals['_REQUESTPATTERNSETREQUEST']._serialized_start=1859
-  _globals['_REQUESTPATTERNSETREQUEST']._serialized_end=2111
-  _globals['_DELIVERY']._serialized_start=2114
-  _globals['_DELIVERY']._serialized_end=2320
-  _globals['_DIAGNOSEREQUEST']._serialized_start=2323
-  _globals['_DIAGNOSEREQUEST']._serialized_end=2495
-  _globals['_DIAGNOSIS']._serialized_start=2498
-  _globals['_DIAGNOSIS']._serialized_end=2840
-  _globals['_DIAGNOSIS_GROUP']._serialized_start=2653
-  _globals['_DIAGNOSIS_GROUP']._serialized_end=2792
-  _globals['_DIAGNOSIS_FAILINGENTRY']._serialized_start=2794
-  _globals['_DIAGNOSIS_FAILINGENTRY']._serialized_end=2840
-  _globals['_DELETEPATTERNSETREQUEST']._serialized_start=2842
-  _globals['_DELETEPATTERNSETREQUEST']._serialized_end=2879
-  _globals['_PATTERNSETS']._serialized_start=2882
-  _globals['_PATTERNSETS']._serialized_end=3635
+  _globals['_PATTERNSET']._serialized_end=1042
+  _globals['_CANDIDATE']._serialized_start=1045
+  _globals['_CANDIDATE']._serialized_end=1349
+  _globals['_CRITERIA']._serialized_start=1351
+  _globals['_CRITERIA']._serialized_end=1376
+  _globals['_CREATEPATTERNSETREQUEST']._serialized_start=1378
+  _globals['_CREATEPATTERNSETREQUEST']._serialized_end=1487
+  _globals['_GRADEPATTERNSETREQUEST']._serialized_start=1489
+  _globals['_GRADEPATTERNSETREQUEST']._serialized_end=1575
+  _globals['_GETPATTERNSETREQUEST']._serialized_start=1577
+  _globals['_GETPATTERNSETREQUEST']._serialized_end=1611
+  _globals['_LISTPATTERNSETSREQUEST']._serialized_start=1613
+  _globals['_LISTPATTERNSETSREQUEST']._serialized_end=1691
+  _globals['_LISTPATTERNSETSRESPONSE']._serialized_start=1693
+  _globals['_LISTPATTERNSETSRESPONSE']._serialized_end=1790
+  _globals['_FETCHPATTERNSETREQUEST']._serialized_start=1792
+  _globals['_FETCHPATTERNSETREQUEST']._serialized_end=1828
+  _globals['_FETCHPATTERNSETFILEREQUEST']._serialized_start=1830
+  _globals['_FETCHPATTERNSETFILEREQUEST']._serialized_end=1884
+  _globals['_FILECHUNK']._serialized_start=1886
+  _globals['_FILECHUNK']._serialized_end=1911
+  _globals['_REQUESTPATTERNSETREQUEST']._serialized_start=1914
+  _globals['_REQUESTPATTERNSETREQUEST']._serialized_end=2201
+  _globals['_DELIVERY']._serialized_start=2204
+  _globals['_DELIVERY']._serialized_end=2456
+  _globals['_DIAGNOSEREQUEST']._serialized_start=2459
+  _globals['_DIAGNOSEREQUEST']._serialized_end=2631
+  _globals['_DIAGNOSIS']._serialized_start=2634
+  _globals['_DIAGNOSIS']._serialized_end=2976
+  _globals['_DIAGNOSIS_GROUP']._serialized_start=2789
+  _globals['_DIAGNOSIS_GROUP']._serialized_end=2928
+  _globals['_DIAGNOSIS_FAILINGENTRY']._serialized_start=2930
+  _globals['_DIAGNOSIS_FAILINGENTRY']._serialized_end=2976
+  _globals['_DELETEPATTERNSETREQUEST']._serialized_start=2978
+  _globals['_DELETEPATTERNSETREQUEST']._serialized_end=3015
+  _globals['_PATTERNSETS']._serialized_start=3018
+  _globals['_PATTERNSETS']._serialized_end=3771
 # @@protoc_insertion_point(module_scope)

@@ -65,7 +65,7 @@ class TestConditions(_message.Message):
     def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., tolerance: _Optional[float] = ..., input_space: _Optional[_Union[_common_pb2.InputSpace, _Mapping]] = ..., arithmetic: _Optional[str] = ..., in_range: _Optional[bool] = ...) -> None: ...
 
 class PatternSet(_message.Message):
-    __slots__ = ("id", "model", "display_name", "create_time", "fault_list", "conditions", "coverage", "structural", "files")
+    __slots__ = ("id", "model", "display_name", "create_time", "fault_list", "conditions", "coverage", "structural", "files", "deployment", "runtime", "hardware")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -75,6 +75,9 @@ class PatternSet(_message.Message):
     COVERAGE_FIELD_NUMBER: _ClassVar[int]
     STRUCTURAL_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: str
     display_name: str
@@ -84,7 +87,10 @@ class PatternSet(_message.Message):
     coverage: Coverage
     structural: _containers.RepeatedCompositeFieldContainer[StructuralCoverage]
     files: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., fault_list: _Optional[str] = ..., conditions: _Optional[_Union[TestConditions, _Mapping]] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., structural: _Optional[_Iterable[_Union[StructuralCoverage, _Mapping]]] = ..., files: _Optional[_Iterable[str]] = ...) -> None: ...
+    deployment: str
+    runtime: str
+    hardware: str
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., fault_list: _Optional[str] = ..., conditions: _Optional[_Union[TestConditions, _Mapping]] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., structural: _Optional[_Iterable[_Union[StructuralCoverage, _Mapping]]] = ..., files: _Optional[_Iterable[str]] = ..., deployment: _Optional[str] = ..., runtime: _Optional[str] = ..., hardware: _Optional[str] = ...) -> None: ...
 
 class Candidate(_message.Message):
     __slots__ = ("model", "inputs", "expected", "faults", "data", "conditions", "criteria", "proof_time")
@@ -175,7 +181,7 @@ class FileChunk(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class RequestPatternSetRequest(_message.Message):
-    __slots__ = ("model", "max_patterns", "max_bytes", "min_coverage", "fault_list", "mode", "arithmetic")
+    __slots__ = ("model", "max_patterns", "max_bytes", "min_coverage", "fault_list", "mode", "arithmetic", "runtime", "hardware")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     MAX_PATTERNS_FIELD_NUMBER: _ClassVar[int]
     MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -183,6 +189,8 @@ class RequestPatternSetRequest(_message.Message):
     FAULT_LIST_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
     model: str
     max_patterns: int
     max_bytes: int
@@ -190,23 +198,27 @@ class RequestPatternSetRequest(_message.Message):
     fault_list: str
     mode: _common_pb2.Observation.Mode
     arithmetic: str
-    def __init__(self, model: _Optional[str] = ..., max_patterns: _Optional[int] = ..., max_bytes: _Optional[int] = ..., min_coverage: _Optional[float] = ..., fault_list: _Optional[str] = ..., mode: _Optional[_Union[_common_pb2.Observation.Mode, str]] = ..., arithmetic: _Optional[str] = ...) -> None: ...
+    runtime: str
+    hardware: str
+    def __init__(self, model: _Optional[str] = ..., max_patterns: _Optional[int] = ..., max_bytes: _Optional[int] = ..., min_coverage: _Optional[float] = ..., fault_list: _Optional[str] = ..., mode: _Optional[_Union[_common_pb2.Observation.Mode, str]] = ..., arithmetic: _Optional[str] = ..., runtime: _Optional[str] = ..., hardware: _Optional[str] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("source", "coverage", "positions", "inputs", "expected", "more_data")
+    __slots__ = ("source", "coverage", "positions", "inputs", "expected", "other_terms", "more_data")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     COVERAGE_FIELD_NUMBER: _ClassVar[int]
     POSITIONS_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    OTHER_TERMS_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     source: PatternSet
     coverage: Coverage
     positions: _containers.RepeatedScalarFieldContainer[int]
     inputs: _common_pb2.Tensor
     expected: _common_pb2.Tensor
+    other_terms: _containers.RepeatedCompositeFieldContainer[PatternSet]
     more_data: bytes
-    def __init__(self, source: _Optional[_Union[PatternSet, _Mapping]] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., positions: _Optional[_Iterable[int]] = ..., inputs: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., expected: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, source: _Optional[_Union[PatternSet, _Mapping]] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., positions: _Optional[_Iterable[int]] = ..., inputs: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., expected: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., other_terms: _Optional[_Iterable[_Union[PatternSet, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class DiagnoseRequest(_message.Message):
     __slots__ = ("pattern_set", "positions", "responses", "top", "noise", "more_data")

@@ -4,12 +4,12 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from faultsim.remote.wire.detection import SparseMatrix
 from faultsim.simulator import Simulator
+from faultsim_server.base import logs, metrics
 from faultsim_server.jobs.running import RunningJob
 from faultsim_server.jobs.shards import Dropping, Outcome, ShardFiles, Work
 from faultsim_server.jobs.tiles import Tile, Tiler, forward_seconds
 from faultsim_server.jobs.workers import Workers
 from faultsim_server.storage.store import sync_folder
-from faultsim_server.transport import logs, metrics
 
 _CHECK_SECONDS = 0.1
 _STAGE = "simulating"

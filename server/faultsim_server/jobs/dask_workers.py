@@ -25,11 +25,11 @@ from faultsim.errors import InputError
 from faultsim.importers.loading import load_bytes
 from faultsim.model import Model
 from faultsim.simulator import Simulator
+from faultsim_server.base import logs
 from faultsim_server.jobs.shards import Outcome, Work
 from faultsim_server.jobs.tiles import Tile
 from faultsim_server.jobs.workers import Crew, WorkersLost
 from faultsim_server.storage.store import Store
-from faultsim_server.transport import logs
 
 _CONNECT_SECONDS = 10
 _CENSUS_SECONDS = 1.0

@@ -10,12 +10,11 @@ from faultsim.remote.errors import ConflictError, RequestIdError
 from faultsim.remote.jobs import ENDED
 from faultsim_proto.v1.common_pb2 import SERVER_FAILED
 from faultsim_proto.v1.jobs_pb2 import Job
+from faultsim_server.base import logs, metrics
+from faultsim_server.base.errors import Busy, Cancelled, explain
 from faultsim_server.jobs.running import RunningJob
 from faultsim_server.jobs.workers import WorkersLost
 from faultsim_server.storage.store import Store
-from faultsim_server.transport import logs, metrics
-from faultsim_server.transport.capacity import Cancelled, Unavailable
-from faultsim_server.transport.gate import explain
 from faultsim_server.transport.isolation import ProcessDied
 
 _MOST_ATTEMPTS = 5  # or a job that brings the server down would do so at every start
@@ -94,7 +93,7 @@ class JobQueue:
         while shown.state not in ENDED:
             check()
             if self._closing.is_set():
-                raise Unavailable("the server is stopping, and the job goes on when it is back")
+                raise Busy("it is stopping, and the job goes on when it is back")
             with self._changed:
                 if (job := self.get(id)).state == shown.state:
                     self._changed.wait(_WATCH_SECONDS)
@@ -122,7 +121,7 @@ class JobQueue:
 
         with self._changed:
             if not self._changed.wait_for(settled, _STOP_SECONDS):
-                raise Unavailable(f"the job {id} is still stopping: try again")
+                raise Busy(f"the job {id} is still stopping: try again")
             self._table.delete(id)
 
     def _work(self) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from faultsim_proto.v1.common_pb2 import Progress
 from faultsim_proto.v1.jobs_pb2 import Job
-from faultsim_server.transport.capacity import Cancelled
+from faultsim_server.base.errors import Cancelled
 
 
 class RunningJob:

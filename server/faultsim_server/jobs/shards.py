@@ -15,8 +15,8 @@ from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
 from faultsim.io.files import pack_archive, unpack_archive, write_file
 from faultsim.remote.wire.detection import SparseMatrix, empty_matrix
+from faultsim_server.base.errors import Cancelled
 from faultsim_server.jobs.tiles import Tile
-from faultsim_server.transport.capacity import Cancelled
 
 JOIN_CELLS = 2**29
 _KIND, _VERSION = "campaign shard", 1

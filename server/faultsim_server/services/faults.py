@@ -10,7 +10,7 @@ from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import faults_pb2 as pb
 from faultsim_server.backend import Backend
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, checked_name, page
-from faultsim_server.transport.capacity import Call
+from faultsim_server.transport.call import Call
 
 
 class FaultLists:

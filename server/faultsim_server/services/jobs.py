@@ -22,7 +22,7 @@ from faultsim_server.jobs.shards import JOIN_CELLS, ShardFiles
 from faultsim_server.services import requests
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, checked_name
 from faultsim_server.storage.digests import digest, short_digest
-from faultsim_server.transport.capacity import Call
+from faultsim_server.transport.call import Call
 
 
 class Jobs:

@@ -11,7 +11,7 @@ from faultsim_proto.v1 import models_pb2 as pb
 from faultsim_server.backend import Backend
 from faultsim_server.services.requests import checked_name, page
 from faultsim_server.storage import model_files
-from faultsim_server.transport.capacity import Call
+from faultsim_server.transport.call import Call
 
 _PROCESS_BYTES = 2**28
 
@@ -24,9 +24,15 @@ class Models:
         header, most = Incoming(messages).first, self._backend.limits
         checked_name(header.display_name)
         limits.check(header.size_bytes, most.model_bytes, "bytes in a model for this server")
-        call.reserve(min(_PROCESS_BYTES + model_files.COPIES * max(header.size_bytes, 0), most.memory_bytes))
-        chunks = (message.data for message in itertools.chain([header], messages))
-        return self._models.add(header, chunks, call.check)
+
+        def chunks() -> Iterator[bytes]:
+            yield from (message.data for message in itertools.chain([header], messages))
+            # The file has gone to the disk, and only reading it takes memory.
+            call.reserve(
+                min(_PROCESS_BYTES + model_files.COPIES * max(header.size_bytes, 0), most.memory_bytes)
+            )
+
+        return self._models.add(header, chunks(), call.check)
 
     def GetModel(self, request: pb.GetModelRequest, call: Call) -> pb.Model:
         return self._models.resolve(request.id)

@@ -16,26 +16,27 @@ from faultsim.remote.errors import NotFoundError
 from faultsim.remote.wire import faults as wire
 from faultsim.remote.wire.tensors import CHUNK_BYTES, Outgoing
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
-from faultsim_server import choosing
 from faultsim_server.backend import Backend
-from faultsim_server.services import requests
+from faultsim_server.services import requests, set_requests
 from faultsim_server.services.candidates import Candidate
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, optional
+from faultsim_server.services.set_requests import Choice
 from faultsim_server.storage.cache import Cache
 from faultsim_server.storage.digests import short_digest
 from faultsim_server.storage.pattern_sets import grade_of, write_result
-from faultsim_server.transport.capacity import Call
+from faultsim_server.transport.call import Call
 
 _ANALYSIS_BYTES = 2**26  # for proofs, structural coverage, a report or a fault dictionary
 _TABLE_BYTES_PER_ROW = 500
 _SET_COPIES = 4
+_TERMS_LISTED = 100
 _GROUPS, _MOST_GROUPS, _FAULTS_LISTED, _FAILURES_LISTED = 10, 100, 100, 1000
 
 
 class PatternSets:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._sets, self._table = backend, backend.pattern_sets, backend.store.pattern_sets
-        self._choices = Cache("choices", backend.cache_bytes, choosing.Choice.size)
+        self._choices = Cache("choices", backend.cache_bytes, Choice.size)
 
     def CreatePatternSet(self, messages: Iterator[pb.CreatePatternSetRequest], call: Call) -> pb.PatternSet:
         request = Request(messages, call, self._backend)
@@ -61,7 +62,7 @@ class PatternSets:
     def FetchPatternSet(self, request: pb.FetchPatternSetRequest, call: Call) -> Iterator[pb.Delivery]:
         record = self._table.get(request.id)
         call.reserve(self._sets.size(record))
-        yield from _delivery(choosing.Choice(record, self._sets.patterns(record), record.coverage))
+        yield from _delivery(Choice(record, self._sets.patterns(record), record.coverage))
 
     def FetchPatternSetFile(
         self, request: pb.FetchPatternSetFileRequest, call: Call
@@ -77,25 +78,24 @@ class PatternSets:
             *(optional(request, name) for name in ("max_patterns", "max_bytes", "min_coverage"))
         )
         model = self._backend.models.resolve(request.model)
-        stored = self._table.where("model", model.id)
-        records = [
-            record
-            for record in stored
-            if request.fault_list in ("", record.fault_list)
-            and request.mode in (0, record.conditions.observation.mode)
-            and request.arithmetic in ("", record.conditions.arithmetic)
-        ]
-        if not records:
-            why = " that passes the filters" if stored else " yet: submit a run for it, or store a set"
-            raise NotFoundError(f"the server has no pattern set for the model {model.display_name!r}{why}")
-        records = choosing.comparable(records)
-        call.reserve(_SET_COPIES * max(map(self._sets.size, records)))
+        if not (stored := self._table.where("model", model.id)):
+            remedy = "submit a run for it, or store a set"
+            raise NotFoundError(
+                f"the server has no pattern set for the model {model.display_name!r} yet: {remedy}"
+            )
+        call.reserve(_SET_COPIES * max(map(self._sets.size, stored)))
         # A whole fleet asks the same thing, and a search can take seconds.
-        if (choice := self._choices.get(key := short_digest(repr(wanted), *records))) is None:
+        if (choice := self._choices.get(key := short_digest(request, *stored))) is None:
             with call.turn():
-                choice = self._choices.get(key) or choosing.choose(self._sets, records, wanted, call.check)
+                choice = self._choices.get(key) or set_requests.choose(
+                    self._sets, stored, request, wanted, call.check
+                )
                 self._choices.put(key, choice)
-        yield from _delivery(choice)
+        delivery = _delivery(choice)
+        delivery.first.other_terms.extend(
+            islice(set_requests.other_terms(stored, choice.source), _TERMS_LISTED)
+        )
+        yield from delivery
 
     def Diagnose(self, messages: Iterator[pb.DiagnoseRequest], call: Call) -> pb.Diagnosis:
         backend, request = self._backend, Request(messages, call, self._backend)
@@ -169,7 +169,7 @@ def _id_of(candidate: Candidate) -> str:
     return short_digest(model.id, listed, candidate.conditions, options, *arrays)
 
 
-def _delivery(choice: choosing.Choice) -> Outgoing[pb.Delivery]:
+def _delivery(choice: Choice) -> Outgoing[pb.Delivery]:
     delivery = Outgoing(
         pb.Delivery(source=choice.source, coverage=choice.coverage, positions=choice.positions)
     )

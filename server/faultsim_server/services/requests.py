@@ -21,7 +21,7 @@ from faultsim_proto.v1.common_pb2 import Tensor
 from faultsim_proto.v1.faults_pb2 import Faults
 from faultsim_server.backend import Backend
 from faultsim_server.storage.store import Table
-from faultsim_server.transport.capacity import Call
+from faultsim_server.transport.call import Call
 
 M = TypeVar("M", bound=Message)
 

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from faultsim_proto.v1 import server_pb2 as pb
 from faultsim_server.backend import Backend
 from faultsim_server.transport.access import Role
-from faultsim_server.transport.capacity import Call
+from faultsim_server.transport.call import Call
 
 
 class Server:

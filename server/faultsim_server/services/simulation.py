@@ -23,12 +23,13 @@ from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import simulation_pb2 as pb
 from faultsim_proto.v1.common_pb2 import Progress
 from faultsim_server.backend import Backend
+from faultsim_server.base import metrics
+from faultsim_server.base.errors import Cancelled
 from faultsim_server.services import requests
 from faultsim_server.services.requests import BYTES_PER_ROW, Request
 from faultsim_server.storage.cache import Cache
 from faultsim_server.storage.models import Loaded
-from faultsim_server.transport import metrics
-from faultsim_server.transport.capacity import Call, Cancelled
+from faultsim_server.transport.call import Call
 
 T = TypeVar("T")
 M = TypeVar("M")

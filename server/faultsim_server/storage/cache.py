@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import cachetools
 
-from faultsim_server.transport import metrics
+from faultsim_server.base import metrics
 
 V = TypeVar("V")
 

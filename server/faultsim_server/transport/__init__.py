@@ -1,1 +1,1 @@
-"""What stands between a call and its service: access, admission, isolation, the log and the metrics."""
+"""What stands between a call and its service: access, admission and the watch for stalls."""

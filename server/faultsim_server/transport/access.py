@@ -12,8 +12,9 @@ import grpc
 
 from faultsim.errors import InputError
 from faultsim.remote.wire.transport import read_pem, read_tokens, split_address
+from faultsim_server.base import logs
+from faultsim_server.base.pool import Borrower
 from faultsim_server.settings import Settings
-from faultsim_server.transport import logs
 
 _SHORT_TOKEN = 16
 
@@ -54,15 +55,18 @@ class Access:
     def role(self, context: grpc.ServicerContext) -> Role:
         role = Role.FULL
         if self._roles:
-            scheme, _, token = dict(context.invocation_metadata()).get("authorization", "").partition(" ")
-            role = self._roles.get(_digest(token), Role.NOBODY) if scheme.lower() == "bearer" else Role.NOBODY
+            role = self._roles.get(_digest(_token(context)), Role.NOBODY)
         if self._read_only_names:
-            facts = context.auth_context()
-            keys = "x509_common_name", "x509_subject_alternative_name"
-            names = [name.decode(errors="replace") for key in keys for name in facts.get(key, ())]
+            names = _certificate_names(context)
             if any(fnmatch.filter(names, pattern) for pattern in self._read_only_names):
                 role = min(role, Role.READER)
         return role
+
+    def borrower(self, context: grpc.ServicerContext) -> Borrower:
+        """A token that we do not know counts for nothing, or each made-up one would get a share."""
+        peer, token = context.peer(), _digest(_token(context))
+        known = token.hex() if token in self._roles else ""
+        return Borrower(repr((peer.rpartition(":")[0], known, _certificate_names(context))), peer)
 
 
 def is_loopback(address: str) -> bool:
@@ -71,6 +75,16 @@ def is_loopback(address: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _token(context: grpc.ServicerContext) -> str:
+    scheme, _, token = dict(context.invocation_metadata()).get("authorization", "").partition(" ")
+    return token if scheme.lower() == "bearer" else ""
+
+
+def _certificate_names(context: grpc.ServicerContext) -> list[str]:
+    facts, keys = context.auth_context(), ("x509_common_name", "x509_subject_alternative_name")
+    return [name.decode(errors="replace") for key in keys for name in facts.get(key, ())]
 
 
 def _digest(token: str) -> bytes:

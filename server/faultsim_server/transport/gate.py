@@ -1,24 +1,24 @@
 """What every call passes through: credentials, admission, errors as statuses, the log and the metrics."""
 
 import logging
-import threading
 import time
-import uuid
-from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
-from faultsim.errors import InputError, LimitError
-from faultsim.remote.wire.reasons import REASON_KEY, reason_for
-from faultsim_proto.v1.common_pb2 import SERVER_FAILED, Reason
-from faultsim_server.transport import logs, metrics
+from faultsim.errors import InputError
+from faultsim.remote.wire.reasons import REASON_KEY
+from faultsim.remote.wire.transport import ADMITTED
+from faultsim_proto.v1.common_pb2 import Reason
+from faultsim_server.base import logs, metrics
+from faultsim_server.base.errors import Busy, Cancelled, explain
+from faultsim_server.base.pool import Pool
 from faultsim_server.transport.access import Access, Role
-from faultsim_server.transport.capacity import Call, Cancelled, Pool, Unavailable
+from faultsim_server.transport.call import Call
+from faultsim_server.transport.stalls import Pace, StallWatch
 
 # A method that is not listed here needs full access.
 READ_ONLY = frozenset(
@@ -37,8 +37,8 @@ READ_ONLY = frozenset(
     }
 )
 _HEALTH = "/grpc.health.v1.Health/"
+_WIDTHS = {"watch": 512, "look-up": 256, "health": 64}
 _SPARE_THREADS = 16
-_MESSAGE_BYTES = 2000  # a status travels in a header, percent-encoded, and headers stop at 8 KiB
 
 
 class _Refused(Exception):
@@ -53,24 +53,21 @@ class Gate(grpc.ServerInterceptor):
     So health checks, look-ups and cancels find a thread however many simulations there are.
     """
 
-    def __init__(self, access: Access, memory: Pool, turns: Pool, max_calls: int) -> None:
-        self._access, self._memory, self._turns = access, memory, turns
-        self._widths = {"work": max_calls, "watch": 256, "look-up": 128}
-        self._occupied: Counter[str] = Counter()
-        self._lock = threading.Lock()
+    def __init__(self, access: Access, stalls: StallWatch, memory: Pool, turns: Pool, max_calls: int) -> None:
+        self._access, self._stalls, self._memory, self._turns = access, stalls, memory, turns
+        self._lanes = {lane: Pool(width) for lane, width in {"work": max_calls, **_WIDTHS}.items()}
 
     @property
     def threads(self) -> int:
-        return sum(self._widths.values()) + _SPARE_THREADS
+        return sum(lane.total for lane in self._lanes.values()) + _SPARE_THREADS
 
     @property
     def calls_in_progress(self) -> int:
-        return self._occupied.total()
+        return sum(lane.lent for lane in self._lanes.values())
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: grpc.HandlerCallDetails) -> Any:
-        handler = continuation(details)
-        if handler is None or details.method.startswith(_HEALTH):
-            return handler
+        if (handler := continuation(details)) is None:
+            return None
         name = details.method.rpartition("/")[2]
         behaviour = (
             handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
@@ -79,8 +76,8 @@ class Gate(grpc.ServerInterceptor):
         lane = "look-up" if handler.unary_unary else lane
 
         # Every method takes a stream here, so that no message is read before the caller is known.
-        def request(messages: Iterator[bytes]) -> Any:
-            parsed = map(handler.request_deserializer, messages)
+        def request(messages: Iterator[bytes], pace: Pace) -> Any:
+            parsed = map(handler.request_deserializer, pace.receiving(messages))
             if handler.request_streaming:
                 return parsed
             if (only := next(parsed, None)) is None:
@@ -88,81 +85,79 @@ class Gate(grpc.ServerInterceptor):
             return only
 
         def respond(messages: Iterator[bytes], context: grpc.ServicerContext) -> Any:
-            with self._serving(name, lane, context) as call:
-                return behaviour(request(messages), call)
+            with self._serving(name, lane, context) as (call, pace):
+                if lane == "work":
+                    context.send_initial_metadata([ADMITTED])
+                return behaviour(request(messages, pace), call)
 
-        def stream(messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._serving(name, lane, context) as call:
-                yield from behaviour(request(messages), call)
+        def stream(messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+            with self._serving(name, lane, context) as (call, pace):
+                responses = behaviour(request(messages, pace), call)
+                yield from pace.sending(responses, handler.response_serializer)
 
+        def probe(messages: Iterator[bytes], context: grpc.ServicerContext, **options: Any) -> Any:
+            with self._serving(name, "health", context) as (_, pace):
+                asked = request(messages, pace)
+            return behaviour(asked, context, **options)
+
+        if details.method.startswith(_HEALTH):
+            vars(probe).update(vars(behaviour))  # these tell gRPC that a watch of health needs no thread
+            kind = "stream" if handler.response_streaming else "unary"
+            return getattr(grpc, f"stream_{kind}_rpc_method_handler")(
+                probe, None, handler.response_serializer
+            )
         if handler.response_streaming:
-            return grpc.stream_stream_rpc_method_handler(stream, None, handler.response_serializer)
+            return grpc.stream_stream_rpc_method_handler(stream)
         return grpc.stream_unary_rpc_method_handler(respond, None, handler.response_serializer)
 
     @contextmanager
-    def _serving(self, name: str, lane: str, context: grpc.ServicerContext) -> Iterator[Call]:
-        started, peer, role = time.monotonic(), context.peer(), self._access.role(context)
+    def _serving(self, name: str, lane: str, context: grpc.ServicerContext) -> Iterator[tuple[Call, Pace]]:
+        started, role, borrower = time.monotonic(), self._access.role(context), self._access.borrower(context)
+        call, places = Call(context, role, borrower, self._memory, self._turns), self._lanes[lane]
+        pace = Pace(context, lambda: places.wanted or call.in_the_way)
         code, fields = StatusCode.CANCELLED, {}
         try:
-            if role == Role.NOBODY:
-                raise _Refused(StatusCode.UNAUTHENTICATED, "the bearer token is missing or wrong")
-            if role == Role.READER and name not in READ_ONLY:
-                raise _Refused(StatusCode.PERMISSION_DENIED, f"read-only credentials may not call {name}")
-            with self._in_lane(lane), Call(context, role, self._memory, self._turns) as call:
-                yield call
+            if lane != "health":
+                _check_role(role, name)
+            with ExitStack() as stack:
+                stack.enter_context(places.borrow(1, _turn_away, borrower))
+                stack.enter_context(metrics.CALLS_IN_PROGRESS.labels(lane).track_inprogress())
+                stack.enter_context(self._stalls.watching(pace))
+                yield stack.enter_context(call), pace
             code = StatusCode.OK
         except Exception as error:
-            code, reason, message = _status(error)
+            code, reason, message = _status(Cancelled() if pace.cut_off else error)
             fields = {"message": message}
             if reason is not None:
                 context.set_trailing_metadata([(REASON_KEY, Reason.Name(reason))])
             context.abort(code, message)
         finally:
             seconds = time.monotonic() - started
-            metrics.CALLS.labels(name, code.name).inc()
-            metrics.CALL_SECONDS.labels(name).observe(seconds)
-            who = {"peer": peer, "role": role.name.lower()}
-            logs.event(
-                "call", {"method": name, "code": code.name, "seconds": round(seconds, 4), **who, **fields}
-            )
-
-    @contextmanager
-    def _in_lane(self, lane: str) -> Iterator[None]:
-        with self._lock:
-            if self._occupied[lane] >= self._widths[lane]:
-                raise Unavailable("the server is busy: try again")
-            self._occupied[lane] += 1
-        try:
-            with metrics.CALLS_IN_PROGRESS.labels(lane).track_inprogress():
-                yield
-        finally:
-            with self._lock:
-                self._occupied[lane] -= 1
+            who = {"peer": borrower.connection, "role": role.name.lower()}
+            if pace.cut_off:
+                metrics.STALLED_CALLS.inc()
+                logs.event("stalled call cut off", {"method": name, **who}, level=logging.WARNING)
+            if lane != "health":
+                metrics.CALLS.labels(name, code.name).inc()
+                metrics.CALL_SECONDS.labels(name).observe(seconds)
+                outcome = {"method": name, "code": code.name, "seconds": round(seconds, 4)}
+                logs.event("call", {**outcome, **who, **fields})
 
 
-def explain(error: Exception) -> tuple[StatusCode, Reason, str]:
-    """A failure as the caller may see it. The text of an unexpected one goes to the log alone."""
-    if isinstance(error, MemoryError):
-        error = LimitError("the server is out of memory: use fewer patterns or faults")
-    if isinstance(error, DecodeError):
-        error = InputError("the request is not a message of the type that this method takes")
-    if isinstance(error, InputError):
-        reason, code = reason_for(error)
-        return code, reason, str(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
-    incident = uuid.uuid4().hex[:12]
-    logs.event("failure", {"incident": incident}, level=logging.ERROR, error=error)
-    return (
-        StatusCode.INTERNAL,
-        SERVER_FAILED,
-        f"internal error: the server's log has it as incident {incident}",
-    )
+def _check_role(role: Role, method: str) -> None:
+    if role == Role.NOBODY:
+        raise _Refused(StatusCode.UNAUTHENTICATED, "the bearer token is missing or wrong")
+    if role == Role.READER and method not in READ_ONLY:
+        raise _Refused(StatusCode.PERMISSION_DENIED, f"read-only credentials may not call {method}")
+
+
+def _turn_away() -> None:
+    raise Busy("it has all the calls in progress that it allows, in total or for this client: try again")
 
 
 def _status(error: Exception) -> tuple[StatusCode, Reason | None, str]:
     if isinstance(error, _Refused):
         return error.code, None, str(error)
-    if isinstance(error, Unavailable):
-        return StatusCode.UNAVAILABLE, None, str(error)
     if isinstance(error, Cancelled | grpc.RpcError):
         return StatusCode.CANCELLED, None, "the call was cancelled"
     return explain(error)

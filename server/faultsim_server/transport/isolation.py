@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
 from faultsim.errors import InputError
-from faultsim_server.transport import logs
+from faultsim_server.base import logs
 
 T = TypeVar("T")
 Report = Callable[[Any], None]

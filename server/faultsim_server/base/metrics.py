@@ -5,6 +5,8 @@ from prometheus_client import Counter, Gauge, Histogram
 CALLS = Counter("faultsim_calls", "Calls that have ended", ["method", "code"])
 CALL_SECONDS = Histogram("faultsim_call_seconds", "How long calls took", ["method"])
 CALLS_IN_PROGRESS = Gauge("faultsim_calls_in_progress", "Calls that have not ended", ["lane"])
+STALLED_CALLS = Counter("faultsim_stalled_calls", "Calls that were cut off for a stalled client")
+DAMAGE = Counter("faultsim_damage", "Times that a stored file or record failed its check")
 RESERVED_BYTES = Gauge("faultsim_reserved_bytes", "The working memory that calls have reserved")
 CACHE_BYTES = Gauge("faultsim_cache_bytes", "The memory that a cache accounts for", ["cache"])
 MODEL_LOADS = Counter("faultsim_model_loads", "Models that were loaded into the cache")
