@@ -25,6 +25,7 @@ from faultsim.io.files import write_file
 from faultsim.remote.client import Client
 from faultsim.remote.wire.faults import decode_faults
 from faultsim.remote.wire.models import encode_model
+from faultsim.remote.wire.pattern_sets import terms_in_words
 from faultsim_proto.v1.pattern_sets_pb2 import Coverage
 
 _ORIGIN = "stored_set"  # the entry of summary.json that says where a folder's patterns are on the server
@@ -114,11 +115,17 @@ def request(args: argparse.Namespace, client: Client) -> int:
     delivery = client.pattern_sets.request(args.model, **{name: getattr(args, name) for name in names})
     summary = {field.name: getattr(delivery.coverage, field.name) for field in Coverage.DESCRIPTOR.fields}
     summary["bytes"] = summary.pop("size_bytes")
+    summary["terms"] = delivery.terms
     summary[_ORIGIN] = {"id": delivery.source.id, "positions": list(delivery.positions)}
     _write(
         client, delivery.source.model, args.out, summary, {run_folder.PATTERNS: from_server(delivery).save}
     )
     print(f"{coverage_in_words(delivery.coverage)}: {args.out}")
+    print(f"That is on {delivery.terms}.")
+    if delivery.other_terms:
+        print("The model has sets on other terms too, which --fault-list and the other filters choose:")
+    for other in delivery.other_terms:
+        print(f"   {percent(other.coverage.test_coverage)} on {terms_in_words(other)}")
     return DONE
 
 
@@ -174,6 +181,7 @@ def _fetch_set(client: Client, id: str, out: Path) -> dict[str, Any]:
         {name: partial(client.pattern_sets.fetch_file, record, name) for name in names},
     )
     print(f"{coverage_in_words(record.coverage)}: {out}")
+    print(f"That is on {terms_in_words(record)}.")
     return summary
 
 

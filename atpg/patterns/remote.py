@@ -9,10 +9,10 @@ from faultsim.remote.wire.detection import decode_observation
 from faultsim_proto.v1.pattern_sets_pb2 import TestConditions
 
 if TYPE_CHECKING:
-    from faultsim.remote.pattern_sets import Delivery
+    from faultsim.remote.pattern_sets import FetchedSet
 
 
-def from_server(delivery: "Delivery") -> PatternSet:
+def from_server(delivery: "FetchedSet") -> PatternSet:
     """What `client.pattern_sets.request` or `fetch` gave, as a set to save, verify or export."""
     source, stated = delivery.source, decode_conditions(delivery.source.conditions)
     return PatternSet(

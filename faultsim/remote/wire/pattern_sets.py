@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from faultsim.detection import observation
-from faultsim.detection.coverage import FaultCounts
 from faultsim.remote.wire.detection import decode_observation, encode_observation
 from faultsim_proto.v1.common_pb2 import InputSpace
-from faultsim_proto.v1.pattern_sets_pb2 import Coverage, Criteria, PatternSet, TestConditions
+from faultsim_proto.v1.pattern_sets_pb2 import Criteria, PatternSet, TestConditions
 
 
 def is_pattern_set(patterns: object) -> bool:
@@ -23,13 +22,6 @@ def encode_conditions(patterns: Any) -> TestConditions:
         input_space=InputSpace(low=space.low, high=space.high, levels=space.levels) if space else None,
         arithmetic=patterns.arithmetic,
         in_range=patterns.in_range,
-    )
-
-
-def encode_coverage(counts: FaultCounts, patterns: int, size_bytes: int) -> Coverage:
-    names = "faults", "detected", "untestable", "fault_coverage", "test_coverage"
-    return Coverage(
-        patterns=patterns, size_bytes=size_bytes, **{name: getattr(counts, name) for name in names}
     )
 
 

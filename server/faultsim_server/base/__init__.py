@@ -1,1 +1,1 @@
-"""What every other part of the server uses: errors, shared amounts, the log and the metrics."""
+"""What every other part of the server uses: errors, shared amounts, isolation, the log and the metrics."""

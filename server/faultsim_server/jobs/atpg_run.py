@@ -20,10 +20,10 @@ from faultsim.remote.wire.faults import from_columns
 from faultsim.simulator import Simulator
 from faultsim_proto.v1.jobs_pb2 import AtpgRun
 from faultsim_proto.v1.models_pb2 import Model
+from faultsim_server.base.isolation import Report
 from faultsim_server.jobs.inputs import read_input
 from faultsim_server.storage import fault_lists, model_files
 from faultsim_server.storage.pattern_sets import write_result
-from faultsim_server.transport.isolation import Report
 
 _REPORT_SECONDS = 0.1
 _CONFIDENCE = 0.95

@@ -12,10 +12,10 @@ from faultsim_proto.v1.common_pb2 import SERVER_FAILED
 from faultsim_proto.v1.jobs_pb2 import Job
 from faultsim_server.base import logs, metrics
 from faultsim_server.base.errors import Busy, Cancelled, explain
+from faultsim_server.base.isolation import ProcessDied
 from faultsim_server.jobs.running import RunningJob
 from faultsim_server.jobs.workers import WorkersLost
 from faultsim_server.storage.store import Store
-from faultsim_server.transport.isolation import ProcessDied
 
 _MOST_ATTEMPTS = 5  # or a job that brings the server down would do so at every start
 _RETRY_SECONDS = 2.0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from faultsim.remote.wire.detection import decode_observation
+from faultsim_server.base.isolation import run_isolated
 from faultsim_server.jobs.atpg_run import IsolatedRun
 from faultsim_server.jobs.campaign import run_campaign
 from faultsim_server.jobs.inputs import read_input
@@ -15,7 +16,6 @@ from faultsim_server.storage.fault_lists import FaultLists
 from faultsim_server.storage.models import Models
 from faultsim_server.storage.pattern_sets import PatternSets
 from faultsim_server.storage.store import Store
-from faultsim_server.transport.isolation import run_isolated
 
 
 @dataclass(frozen=True)

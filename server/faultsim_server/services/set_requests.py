@@ -5,16 +5,16 @@ Coverages compare only on the same terms, so each kind of terms is tried by itse
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from atpg.compaction.requirements import Requirements, coverage, device_bytes
 from atpg.compaction.trimming import Trimmed, trim
 from atpg.patterns.pattern_set import PatternSet
-from atpg.requirements import Requirements, device_bytes
-from faultsim.detection.coverage import FaultCounts
 from faultsim.errors import InputError
 from faultsim.remote.errors import ConflictError, NotFoundError
-from faultsim.remote.wire.pattern_sets import encode_coverage, terms_in_words
+from faultsim.remote.wire.pattern_sets import terms_in_words
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_server.storage.pattern_sets import PatternSets
 
@@ -91,7 +91,7 @@ def _passes(record: pb.PatternSet, request: pb.RequestPatternSetRequest) -> bool
 def _best(
     sets: PatternSets, group: Sequence[pb.PatternSet], wanted: Requirements, check: Callable[[], None]
 ) -> Choice:
-    best, nearest, too_small, target = None, None, "", wanted.min_coverage
+    best, nearest, too_small = None, None, ""
     for record in group:
         check()
         patterns, total = sets.patterns(record), record.coverage
@@ -100,12 +100,12 @@ def _best(
         except InputError as error:
             too_small = str(error)
             continue
-        found = Trimmed(np.arange(len(patterns)), FaultCounts(total.faults, total.detected, total.untestable))
-        if limit < len(patterns) or (target is not None and found.counts.reaches(target)):
-            found = trim(sets.matrix(record), total.untestable, limit=limit, target=target, check=check)
-        nearest = max(nearest or 0.0, found.counts.test_coverage)
-        if found.counts.reaches(target) and (best is None or found.cost(target) < best[0]):
-            best = found.cost(target), _choice(record, patterns, found)
+        found = Trimmed(np.arange(len(patterns)), coverage(total.faults, total.detected, total.untestable))
+        if limit < len(patterns) or (wanted.min_coverage is not None and found.meets(wanted)):
+            found = trim(sets.matrix(record), total.untestable, wanted, limit, check)
+        nearest = max(nearest or 0.0, found.coverage["test_coverage"])
+        if found.meets(wanted) and (best is None or found.cost(wanted) < best[0]):
+            best = found.cost(wanted), _choice(record, patterns, found)
     if best is None:
         raise ConflictError(too_small if nearest is None else f"the best is {nearest:.6g}")
     return best[1]
@@ -115,8 +115,9 @@ def _choice(record: pb.PatternSet, patterns: PatternSet, found: Trimmed) -> Choi
     picks = found.picks
     if np.array_equal(picks, np.arange(len(patterns))):
         return Choice(record, patterns, record.coverage)
-    coverage = encode_coverage(found.counts, len(picks), device_bytes(patterns, len(picks)))
-    return Choice(record, patterns[picks], coverage, picks.tolist())
+    figures: dict[str, Any] = {name: value for name, value in found.coverage.items() if name != "undetected"}
+    part = pb.Coverage(patterns=len(picks), size_bytes=device_bytes(patterns, len(picks)), **figures)
+    return Choice(record, patterns[picks], part, picks.tolist())
 
 
 def _some(sentences: Sequence[str]) -> str:

@@ -10,7 +10,7 @@ from faultsim.graph import Graph
 from faultsim.importers.loading import load_bytes
 from faultsim.model import Model
 from faultsim.remote.wire.models import encode_model
-from faultsim_server.transport.isolation import Report
+from faultsim_server.base.isolation import Report
 
 SOURCE, DESCRIPTION = "source", "description.pb"
 COPIES = 6

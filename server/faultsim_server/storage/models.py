@@ -19,12 +19,12 @@ from faultsim.remote.wire.models import decode_model
 from faultsim.simulator import Simulator, available_cores
 from faultsim_proto.v1 import models_pb2 as pb
 from faultsim_server.base import metrics
+from faultsim_server.base.isolation import ProcessDied, run_isolated
 from faultsim_server.base.pool import Pool
 from faultsim_server.settings import Settings
 from faultsim_server.storage import model_files
 from faultsim_server.storage.cache import Cache
 from faultsim_server.storage.store import Store
-from faultsim_server.transport.isolation import ProcessDied, run_isolated
 
 _INSPECTION_SECONDS = 300
 _BYTES_PER_WEIGHT = 24  # the graph's own, and the layouts that the two engines keep
