@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from itertools import product
 from typing import Any
 
 import h5py
@@ -176,8 +177,8 @@ def _own(names: list[str], trail: Trail) -> list[str]:
     siblings = {layer_name(layer) for layer in layers}
     # The most exact spelling wins. TensorFlow numbers a name that it has seen before.
     spellings = [re.escape("/".join(path[start:])) for start in range(len(path))]
-    for spelling in [*spellings, f"(?P<numbered>{spellings[-1]}_[0-9]+)"]:
-        hits = [re.search(f"(^|/){spelling}{tail}/[^/]+$", name) for name in names]
+    for spelling, start in product([*spellings, f"(?P<numbered>{spellings[-1]}_[0-9]+)"], "^/"):
+        hits = [re.search(f"{start}{spelling}{tail}/[^/]+$", name) for name in names]
         if own := [hit.string for hit in hits if hit and hit.groupdict().get("numbered") not in siblings]:
             return own
     return [name for name in names if name.rpartition("_")[0] == path[-1]]  # Keras 1

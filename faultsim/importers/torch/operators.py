@@ -199,7 +199,21 @@ def _comparison(relation: str) -> Operator:
     return lambda call: arithmetic.compare(call.x, call["other"], relation)
 
 
-_FUNCTIONS = ("abs", "erf", "exp", "floor", "log", "neg", "sigmoid", "sign", "silu", "sqrt", "tanh")
+_FUNCTIONS = (
+    "abs",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "log",
+    "neg",
+    "sigmoid",
+    "sign",
+    "silu",
+    "sin",
+    "sqrt",
+    "tanh",
+)
 _CONVOLUTIONS = ("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "convolution")
 _POOLS = [(kind, fn, rank) for kind, fn in (("max", "max"), ("avg", "mean")) for rank in (1, 2, 3)]
 

@@ -13,8 +13,10 @@ from faultsim.errors import ModelError
 from faultsim.graph import Graph, archive
 from faultsim.graph.builder import require
 from faultsim.importers import outputs, self_check
+from faultsim.importers.lowering.arithmetic import cast
 from faultsim.importers.lowering.values import Lowering, Value, blaming, lower_at_any, refuse_operators
 from faultsim.importers.torch.operators import OPERATORS
+from faultsim.importers.torch.quantised import naming_the_export
 from faultsim.importers.torch.running import Caller, evaluating, flatten, to_numpy
 from faultsim.importers.torch.slots import Slot, Step
 from faultsim.importers.torch.tracing import Tracer
@@ -31,7 +33,11 @@ def load_module(module: Any, example: Any, *, output: str | int | None = None) -
         f"a model is a path, a torch module or 'package.module:factory', not a {type(module).__name__}",
     )
     require(example is not None, "a torch module needs example_input (--input-shape)")
-    module = _unwrapped(module)
+    with naming_the_export(module):
+        return _checked_model(_unwrapped(module), example, output)
+
+
+def _checked_model(module: torch.nn.Module, example: Any, output: str | int | None) -> Model:
     caller, used = Caller(module, example), []
 
     def lower(size: int) -> Graph:
@@ -143,7 +149,16 @@ class _Walk:
             require(value.shape == slot.shape, f"its result was read as {value.shape}, not {slot.shape}")
             if not slot.varies:
                 value = replace(value, array=slot.array)
-            self._values[slot] = self._net.publish(value, slot.name)
+            self._values[slot] = self._net.publish(self._typed(value, slot), slot.name)
+
+    def _typed(self, value: Value, slot: Slot) -> Value:
+        """A float result in the type that torch gave it, whatever its lowering passed through."""
+        if not (value.varies and value.tensor and "float" in slot.dtype and value.floating):
+            return value
+        stored = self._net.builder.tensors[value.tensor].dtype
+        return (
+            value if stored == value.dtype == slot.dtype else cast(replace(value, dtype="float"), slot.dtype)
+        )
 
     def _results(self, step: Step) -> Sequence[Value]:
         arguments = pytree.tree_map_only(Slot, self.value, step.arguments)

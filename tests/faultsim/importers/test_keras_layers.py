@@ -12,6 +12,7 @@ FIRST = {"data_format": "channels_first"}
 ACTIVATIONS = (
     *("relu", "relu6", "hard_tanh", "leaky_relu", "elu", "selu", "sigmoid", "hard_sigmoid", "tanh"),
     *("softplus", "softsign", "gelu", "silu", "hard_silu", "mish", "exponential", "softmax", "log_softmax"),
+    *("celu", "squareplus", "soft_shrink", "hard_shrink", "tanh_shrink", "log_sigmoid"),
 )
 
 
@@ -120,6 +121,91 @@ def elementwise(keras):
     )
 
 
+def transposed(keras):
+    k = keras.layers
+    return side_by_side(
+        keras,
+        (3, 4, 2),
+        [
+            lambda: k.Conv2DTranspose(3, (3, 2), strides=2, padding="same", activation="relu"),
+            lambda: k.Conv2DTranspose(3, (2, 4), strides=(3, 2), use_bias=False),
+            lambda: k.Conv2DTranspose(2, (4, 1), strides=2, padding="same"),
+            lambda: k.Conv2DTranspose(2, 3, strides=2, padding="same", output_padding=(1, 0)),
+            lambda: k.Conv2DTranspose(2, (2, 3), dilation_rate=2),
+            lambda: k.Conv2DTranspose(2, 2, strides=2, **FIRST),
+            lambda: lambda x: k.Conv1DTranspose(3, 3, strides=2, output_padding=1)(x[:, 0]),
+        ],
+    )
+
+
+def slices(keras):
+    k, ops = keras.layers, keras.ops
+    cuts = [
+        lambda x: x[..., :1],
+        lambda x: x[:, 1::2, -1],
+        lambda x: x[:, None, 2, ..., 1:, None],
+        lambda x: x[:, 0, 0, 0],
+        lambda x: ops.concatenate(ops.split(x, [1, 3], axis=2)[::-1], axis=2),
+        lambda x: ops.split(x, 3, axis=-1)[1],
+        lambda x: k.RepeatVector(2)(x[:, 0, 0]),
+    ]
+    return side_by_side(keras, (4, 5, 3), [lambda cut=cut: cut for cut in cuts])
+
+
+def options(keras):
+    k = keras.layers
+
+    def adapted(layer, shape=(1, 4, 5, 6)):
+        layer.build(shape)
+        layer.enable_lora(2)
+        layer.lora_alpha = 3
+        return layer
+
+    def with_slopes():
+        layer = k.Dense(3, activation=k.PReLU(shared_axes=[1]))
+        layer(np.zeros((1, 4, 5, 6), "f"))
+        return layer
+
+    return side_by_side(
+        keras,
+        (4, 5, 6),
+        [
+            lambda: adapted(k.Dense(3, "tanh")),
+            lambda: adapted(k.Conv2D(4, 2, groups=2, strides=2, padding="same")),
+            with_slopes,
+            lambda: k.Dense(3, activation=k.PReLU()),
+            lambda: k.Conv2D(2, 2, activation=k.LeakyReLU(0.1)),
+            lambda: k.Dense(3, activation=k.Softmax(1)),
+            lambda: k.Activation(k.ReLU(0.5)),
+            lambda: k.Activation(keras.ops.gelu),
+            *(
+                lambda name=name: k.Activation(name)
+                for name in ("sparse_plus", "sparse_sigmoid", "sparsemax")
+            ),
+            lambda: k.Dense(4, "glu"),
+            lambda: k.ReLU(threshold=0.3),
+            lambda: k.ReLU(0.9, 0.2, 0.3),
+            lambda: k.Softmax([1, 3]),
+            lambda: k.BatchNormalization(axis=2),
+            lambda: k.LayerNormalization(axis=1),
+            lambda: k.LayerNormalization(axis=[1, 3]),
+            lambda: k.LayerNormalization(rms_scaling=True),
+            lambda: k.Normalization(axis=None, mean=2, variance=3),
+            lambda: k.Rescaling([1, 2, 3, 4, 5, 6], 1),
+            lambda: k.UpSampling2D((2, 3), interpolation="bilinear"),
+        ],
+    )
+
+
+def shared_with_nested(keras):
+    k = keras.layers
+    x, start = keras.Input((4,), name="x"), keras.Input((4,))
+    shared, twins = k.Dense(4, "tanh", name="shared"), [k.Dense(4, name="twin") for _ in range(2)]
+    inner = keras.Sequential([keras.Input((4,)), twins[0], shared], name="inner")
+    outer = keras.Model(start, twins[1](inner(shared(start))), name="outer")
+    return keras.Model(x, shared(outer(inner(x))))
+
+
 def merges(keras):
     k = keras.layers
     x, y = keras.Input((4, 5, 3), name="x"), keras.Input((3,), name="y")
@@ -173,7 +259,11 @@ def run(model, inputs):
 
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
 @pytest.mark.parametrize(
-    "build", [windows, sequences, channels_first, elementwise, merges, arithmetic, nested, classifier]
+    "build",
+    [
+        *(windows, sequences, channels_first, elementwise, merges, arithmetic, nested, classifier),
+        *(transposed, slices, options, shared_with_nested),
+    ],
 )
 def test_outputs_equal_those_of_keras(build, suffix, tmp_path):
     model, ours, inputs = saved(build, tmp_path / f"model{suffix}")
@@ -183,13 +273,18 @@ def test_outputs_equal_those_of_keras(build, suffix, tmp_path):
         np.testing.assert_allclose(one, expected, rtol=1e-4, atol=1e-5, err_msg=port.name)
 
 
-@pytest.mark.parametrize("suffix", [".keras", ".h5"])
-def test_a_weight_fault_is_that_weight_changed_in_keras(suffix, tmp_path):
-    model, ours, inputs = saved(windows, tmp_path / f"model{suffix}")
+@pytest.mark.parametrize(
+    ("build", "suffix"), [(windows, ".keras"), (windows, ".h5"), (transposed, ".keras"), (options, ".h5")]
+)
+def test_a_weight_fault_is_that_weight_changed_in_keras(build, suffix, tmp_path):
+    model, ours, inputs = saved(build, tmp_path / f"model{suffix}")
     simulator, rng = faultsim.Simulator(ours, threads=1), np.random.default_rng(1)
     for layer in model.layers[1:9]:
         sites = [site for site in ours.sites.values() if site.kind == "weight" and site.layer == layer.name]
-        for site, weight in zip(sites, layer.weights, strict=True):
+        weights = {weight.name: weight for weight in layer.weights}
+        assert len(sites) == len(weights) or layer.activation.__class__.__name__ == "PReLU"
+        for site in sites:
+            weight = weights[site.name.rpartition("/")[2]]
             index, good = tuple(rng.integers(site.shape)), weight.value.detach().numpy().copy()
             faulty = good.copy()
             faulty[index] = 7
@@ -220,11 +315,27 @@ def test_each_call_of_a_shared_layer_is_a_site_and_its_weights_are_one(tmp_path)
     assert [name for name in ours.sites if name.startswith("shared/")] == ["shared/kernel", "shared/bias"]
 
 
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_layer_that_nested_models_share_is_faulty_in_all_of_them(suffix, tmp_path):
+    model, ours, inputs = saved(shared_with_nested, tmp_path / f"model{suffix}")
+    kernels = [name for name, site in ours.sites.items() if site.role == "kernel"]
+    (name,) = (name for name in kernels if "shared" in name)
+    kernel = model.get_layer("shared").kernel
+    faulty = kernel.value.detach().numpy().copy()
+    faulty[1, 2] = 7
+    kernel.assign(faulty)
+    fault = faultsim.FaultList.of(ours, [(name, (1, 2), "stuck", 7)])
+    found = faultsim.Simulator(ours, threads=1).outputs(inputs, fault=fault)
+    np.testing.assert_allclose(found, run(model, inputs)[0], atol=1e-5)
+    assert len(kernels) == 3
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda k: k.LSTM(2, name="odd"), r"layer 'odd' \(LSTM\): this kind of layer is not supported"),
         (lambda k: k.Lambda(lambda x: x + 1, name="odd"), r"layer 'odd' \(Lambda\)"),
+        (lambda k: lambda x: x[0], "it indexes the batch axis"),
         (lambda k: lambda x: k.Dropout(0.5)(x, training=True), "the argument 'training'"),
         (lambda k: type("Mine", (k.Identity,), {})(), r"\(Mine\): (it is custom code|this kind of)"),
     ],
