@@ -103,7 +103,7 @@ def test_the_words_of_keras_1(tmp_path):
     model = load(
         tmp_path, functional(layers, [["x", 0, 0]], [["n", 0, 0]]) | {"keras_version": "1.2.2"}, weights
     )
-    assert outputs(model, [[1], [2], [3], [4]]) == [[11], [33], [5], [3], [4], [5]]
+    assert outputs(model, [[1], [2], [3], [4]]) == [11, 33, 5, 3, 4, 5]
 
 
 def slicing_layers():
