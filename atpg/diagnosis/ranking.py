@@ -1,12 +1,13 @@
 """Pass or fail, and the listed faults ranked by how well they explain a failure."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from atpg.diagnosis.comparison import Comparison, comparison_for
-from atpg.diagnosis.dictionary import FaultDictionary, SavedDictionary
+from atpg.diagnosis.dictionary import FaultDictionary, GrowingDictionary, SavedDictionary
+from atpg.diagnosis.narrowing import Element, narrow, rank_elements
 from atpg.patterns.checking import Checker
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.base.arrays import Array, Progress
@@ -45,6 +46,7 @@ class Diagnosis:
     failing: why each failing pattern fails, by its position.
     groups: the best of the suspects, in order. Those that explain the responses come first.
     explaining: the positions of all the faults that explain them, in order, whether in `groups` or not.
+    elements: for faults in an accelerator's array, the best of the suspect processing elements, in order.
     """
 
     patterns: int
@@ -52,6 +54,7 @@ class Diagnosis:
     failing: dict[int, str]
     groups: tuple[Group, ...] = ()
     explaining: Array = field(default_factory=lambda: np.zeros(0, np.int64), repr=False)
+    elements: tuple[Element, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -78,6 +81,7 @@ class Diagnosis:
                 }
                 for group in self.groups
             ],
+            **({"elements": [asdict(element) for element in self.elements]} if self.elements else {}),
         }
 
 
@@ -96,6 +100,7 @@ def diagnose(
 
     noise: how far the device's values may be from simulated ones; by default half of the set's guard.
     dictionary: a file to keep the fault dictionary in, so that only the first failing device simulates it.
+        For an accelerator's faults it holds what has been needed so far, and grows.
     """
     if top < 1:
         raise InputError(f"a diagnosis shows at least 1 group of suspects, not {top}")
@@ -105,6 +110,18 @@ def diagnose(
     comparison = comparison_for(observed, simulator.model, patterns, noise)
     if not failing or faults is None:
         return Diagnosis(len(patterns), observed, failing)
+
+    if faults.in_hardware().any():
+        growing = GrowingDictionary(simulator, patterns, faults, dictionary)
+        try:
+            case = _Case(growing, comparison, responses)
+            ranking = case.rank(narrow(growing, comparison, responses, progress), progress)
+            elements, order = rank_elements(faults, *ranking)
+            ranked, explains, distances = (column[order] for column in ranking)
+            groups = case.group(ranked, explains, distances, top)
+        finally:
+            growing.save()
+        return Diagnosis(len(patterns), observed, failing, groups, ranked[explains], tuple(elements[:top]))
 
     if dictionary is None:
         book = FaultDictionary(simulator, patterns, faults)
