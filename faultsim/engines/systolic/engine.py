@@ -1,0 +1,66 @@
+"""Responses and verdicts for a list in which some faults sit in the accelerator."""
+
+import numpy as np
+
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.engines.systolic.campaign import Campaigns, Results
+from faultsim.engines.systolic.injections import distinct_faults
+from faultsim.engines.verdicts import judge
+from faultsim.faults.fault_list import FaultList
+from faultsim.hardware.description import Hardware
+from faultsim.model import Model
+
+
+class SystolicEngine:
+    def __init__(self, model: Model, hardware: Hardware, threads: int) -> None:
+        self._graph, self._hardware = model.graph, hardware
+        self._campaigns = Campaigns(model, hardware, threads)
+
+    def responses(self, patterns: Array, faults: FaultList, name: str) -> Array:
+        positions, same_as = distinct_faults(self._hardware, faults)
+        result = np.empty((len(positions), len(patterns), self._graph.tensors[name].size), np.float32)
+
+        def keep(results: Results) -> None:
+            result[results.faults, results.patterns] = results.faulty[0]
+
+        self._campaigns.run(patterns, faults[positions], [name], keep)
+        return result[same_as]
+
+    def detect(
+        self,
+        patterns: Array,
+        faults: FaultList,
+        label: bool,
+        threshold: float,
+        progress: Progress,
+        drop: int | None = None,
+    ) -> DetectionMatrix:
+        graph, (positions, same_as) = self._graph, distinct_faults(self._hardware, faults)
+        bits = np.zeros((2, len(positions), -(-len(patterns) // 8)), np.uint8)
+        lacking, members = np.full(len(positions), drop or len(patterns)), np.bincount(same_as)
+        settled, done, total = np.zeros(len(positions), np.int64), 0, len(patterns) * len(faults)
+
+        def keep(results: Results) -> None:
+            nonlocal done
+            fault, pattern, (scores, outputs), faulty = results
+            cells = judge(
+                (scores, outputs), (faulty[0][None], faulty[1][None]), label=label, threshold=threshold
+            )
+            masks = (1 << pattern % 8).astype(np.uint8)
+            for part, (found,) in zip(bits, cells, strict=True):
+                np.bitwise_or.at(part, (fault[found], pattern[found] // 8), masks[found])
+            np.subtract.at(lacking, fault[cells[0][0]], 1)
+            # A dropped fault is done with all patterns.
+            own, counts = np.unique(fault, return_counts=True)
+            now = np.where(lacking[own] > 0, settled[own] + counts, len(patterns))
+            done, settled[own] = done + int((now - settled[own]) @ members[own]), now
+            progress(done, total)
+
+        # An integer output is finite, so a label needs the scores alone.
+        last = graph.scores if label and graph.tensors[graph.output].integer else graph.output
+        self._campaigns.run(
+            patterns, faults[positions], [graph.scores, last], keep, lacking if drop else None
+        )
+        matrix = DetectionMatrix(len(patterns), bits[0][same_as], bits[1][same_as])
+        return matrix.keep_first(drop) if drop else matrix

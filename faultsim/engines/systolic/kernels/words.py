@@ -1,0 +1,198 @@
+"""Vectors of 32-bit words, one for each trial, and the instructions on them that numba lacks."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic
+
+from faultsim.engines.native.kernels.compiler import Routine, inlined
+from faultsim.engines.native.kernels.lanes import (
+    LANES,
+    VECTOR_BYTES,
+    Lanes,
+    as_f32,
+    as_i32,
+    broadcast,
+    load,
+    splat,
+    store,
+)
+
+_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+# The lanes of the processor's own instruction for four products of bytes, if it has one.
+_DOT_LANES = 16 if "+avx512vnni" in _FEATURES else 8 if "+avxvnni" in _FEATURES else 0
+QUAD = 4  # the channels whose bytes share a word
+TILE_POSITIONS = 4 if "+avx512f" in _FEATURES else 1  # so that a tile's sums stay in registers
+
+_I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
+_WORDS = ir.VectorType(_I32, LANES)
+
+
+def routine(function: Callable[..., Any]) -> Routine:
+    """A routine that is compiled again whenever a file of this folder changes."""
+    function.__qualname__ += f"_{_fingerprint()}"
+    return Routine(function)
+
+
+@cache
+def _fingerprint() -> str:
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
+@inlined
+def get(address: int, index: int) -> Lanes:
+    return as_i32(load(address, index))
+
+
+@inlined
+def put(address: int, index: int, words: Lanes) -> None:
+    store(address, index, as_f32(words))
+
+
+@inlined
+def same(word: int) -> Lanes:
+    return as_i32(splat(0)) + word
+
+
+def _pointer(element: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+    return intrinsic(lambda typer, address: (types.CPointer(element)(types.int64), emit))
+
+
+signed_bytes, unsigned_bytes = _pointer(types.int8), _pointer(types.uint8)
+
+
+def _at(builder: Any, kind: Any, address: Any, offset: Any = 0) -> Any:
+    offset = _I64(offset) if isinstance(offset, int) else offset
+    start = builder.gep(builder.inttoptr(address, _I8.as_pointer()), [offset])
+    return builder.bitcast(start, kind.as_pointer())
+
+
+def _filled(like: Any, number: int) -> Any:
+    return ir.Constant(like.type, [number] * like.type.count)
+
+
+def _picked(builder: Any, left: Any, right: Any, picks: Any) -> Any:
+    return builder.shuffle_vector(left, right, ir.VectorType(_I32, len(picks))(list(picks)))
+
+
+def _dot(builder: Any, total: Any, inputs: Any, weights: Any) -> Any:
+    if _DOT_LANES:
+        return _dot_instruction(builder, total, inputs, weights)
+    # As pairs of 16-bit products, which LLVM knows an instruction for on most processors.
+    halves, wide = ir.VectorType(_I16, 2 * LANES), ir.VectorType(_I32, 2 * LANES)
+    inputs, weights = builder.bitcast(inputs, halves), builder.bitcast(weights, halves)
+    eight = _filled(inputs, 8)
+    for x, weight in (
+        (builder.and_(inputs, _filled(inputs, 255)), builder.ashr(builder.shl(weights, eight), eight)),
+        (builder.lshr(inputs, eight), builder.ashr(weights, eight)),
+    ):
+        both = builder.mul(builder.sext(x, wide), builder.sext(weight, wide))
+        even, odd = (_picked(builder, both, both, range(first, 2 * LANES, 2)) for first in (0, 1))
+        total = builder.add(total, builder.add(even, odd))
+    return total
+
+
+def _dot_instruction(builder: Any, *operands: Any) -> Any:
+    kind = ir.VectorType(_I32, _DOT_LANES)
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(kind, [kind] * 3), f"llvm.x86.avx512.vpdpbusd.{32 * _DOT_LANES}"
+    )
+    parts = [
+        builder.call(function, [_picked(builder, x, x, range(start, start + _DOT_LANES)) for x in operands])
+        for start in range(0, LANES, _DOT_LANES)
+    ]
+    return _picked(builder, parts[0], parts[-1], range(LANES))
+
+
+@intrinsic
+def dot(typer: Any, total: Any, inputs: Any, weights: Any) -> Any:
+    """Add the four products of each word's unsigned input bytes and signed weight bytes. Sums wrap."""
+    return total(total, total, total), lambda context, builder, signature, values: _dot(builder, *values)
+
+
+@intrinsic
+def high_product(typer: Any, words: Any, mantissa: Any) -> Any:
+    """`fixed_point.high_product` without leaving the words: even and odd lanes are multiplied apart."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = builder.bitcast(values[0], ir.VectorType(_I64, LANES // 2))
+        half = _filled(pairs, 32)
+        factor = builder.bitcast(broadcast(builder, values[1]), pairs.type)
+        even, odd = (
+            builder.add(builder.mul(builder.ashr(x, half), builder.ashr(factor, half)), _filled(x, 2**30))
+            for x in (builder.shl(pairs, half), pairs)
+        )
+        even, odd = builder.lshr(even, _filled(even, 31)), builder.shl(odd, _filled(odd, 1))
+        picks = [lane + lane % 2 * LANES for lane in range(LANES)]
+        return _picked(builder, builder.bitcast(even, _WORDS), builder.bitcast(odd, _WORDS), picks)
+
+    return words(words, types.int32), emit
+
+
+def bit_turn(source_step: int, target_step: int, count: int = 32) -> Any:
+    """Transposes 32 vectors, so that bit b of vector v becomes bit v of vector b. It writes `count` of them.
+
+    The steps are the distances between vectors, in vectors.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        rows = [
+            builder.load(_at(builder, _WORDS, values[0], n * source_step * VECTOR_BYTES), align=4)
+            for n in range(32)
+        ]
+        for width in (16, 8, 4, 2, 1):
+            low = sum(1 << bit for bit in range(32) if not bit & width)
+            keep, move, places = (_filled(rows[0], number) for number in (low, ~low, width))
+            for n in (n for n in range(32) if not n & width):
+                x, y = rows[n], rows[n + width]
+                rows[n] = builder.or_(builder.and_(x, keep), builder.and_(builder.shl(y, places), move))
+                rows[n + width] = builder.or_(
+                    builder.and_(builder.lshr(x, places), keep), builder.and_(y, move)
+                )
+        for n in range(count):
+            builder.store(rows[n], _at(builder, _WORDS, values[1], n * target_step * VECTOR_BYTES), align=4)
+
+    return intrinsic(lambda typer, source, target: (types.void(types.int64, types.int64), emit))
+
+
+def tile(positions: int) -> Any:
+    """The inner loop of every layer: the sums [position, channel] of a quad of channels.
+
+    `sources` is int64 [position, tap], with the offset in `x` of the first of `quads` input vectors.
+    `weights` is int32 [tap, quad, channel].
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        x, sources, taps, quads, weights, out = values
+        sums = [cgutils.alloca_once_value(builder, _WORDS(None)) for _ in range(positions * QUAD)]
+        next_weights = cgutils.alloca_once_value(builder, weights)
+        with cgutils.for_range(builder, taps) as tap:
+            entries = [builder.add(builder.mul(taps, _I64(n)), tap.index) for n in range(positions)]
+            starts = [builder.load(_at(builder, _I64, sources, builder.mul(n, _I64(8)))) for n in entries]
+            with cgutils.for_range(builder, quads) as quad:
+                origin = builder.add(x, builder.mul(quad.index, _I64(VECTOR_BYTES)))
+                inputs = [builder.load(_at(builder, _WORDS, origin, start), align=4) for start in starts]
+                here = builder.load(next_weights)
+                for channel in range(QUAD):
+                    weight = broadcast(builder, builder.load(_at(builder, _I32, here, 4 * channel)))
+                    for words, total in zip(inputs, sums[channel::QUAD], strict=True):
+                        builder.store(_dot(builder, builder.load(total), words, weight), total)
+                builder.store(builder.add(here, _I64(4 * QUAD)), next_weights)
+        for n, total in enumerate(sums):
+            builder.store(builder.load(total), _at(builder, _WORDS, out, n * VECTOR_BYTES), align=4)
+
+    return intrinsic(
+        lambda typer, x, sources, taps, quads, weights, out: (types.void(*[types.int64] * 6), emit)
+    )

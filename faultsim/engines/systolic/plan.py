@@ -1,0 +1,136 @@
+"""Cuts a network into stages: layers on the array, tables, and the rest, which the native engine runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from faultsim.base.arrays import Array, offsets
+from faultsim.engines.native.engine import NativeEngine
+from faultsim.engines.systolic.layers import ArrayLayer
+from faultsim.engines.systolic.tensors import Layout
+from faultsim.graph import Graph, Node, Tensor
+from faultsim.hardware.description import Hardware
+from faultsim.hardware.products import products
+
+_ELEMENTWISE = ("quantize", "dequantize", "requantize", "qadd", "qmul", "lookup", "unary", "binary")
+_JOINED = "\0joined"  # a name that no file gives
+
+
+class Outside:
+    """The operators between some tensors and `output`. They are fault-free.
+
+    graph: those operators alone. Its input is `inputs`, flattened and joined.
+    """
+
+    def __init__(self, whole: Graph, nodes: Sequence[Node], inputs: Sequence[str]) -> None:
+        self.nodes, self.inputs, self.output = tuple(nodes), tuple(inputs), nodes[-1].output
+        tensors, cuts, first = dict(whole.tensors), [], inputs[0]
+        if len(inputs) > 1:
+            ends, first = offsets(np.array([tensors[name].size for name in inputs])), _JOINED
+            tensors[first] = Tensor((int(ends[-1]),))
+            for name, start, end in zip(inputs, ends, ends[1:], strict=False):
+                tensors[_JOINED + name] = Tensor((int(end - start),))
+                picks = {"axis": 0, "indices": np.arange(start, end), "fill": 0.0}
+                cuts += [
+                    Node("take", (first,), _JOINED + name, {}, picks),
+                    Node("reshape", (_JOINED + name,), name),
+                ]
+        ends_of = {"input": first, "output": self.output, "scores": self.output}
+        self.graph = replace(whole, tensors=tensors, nodes=(*cuts, *nodes), **ends_of)  # type: ignore[arg-type]
+
+    @cached_property
+    def table(self) -> Array | None:
+        """uint8 [256, 256] if each int8 result is one function of the same element of one or two inputs."""
+        tensors, (*inputs, result) = self.graph.tensors, (*self.inputs, self.output)
+        shape, size = tensors[result].shape, tensors[result].size
+        alike = all(
+            (tensors[name].shape, tensors[name].dtype) == (shape, "int8") for name in (*inputs, result)
+        )
+        if not (alike and len(inputs) <= 2 and all(map(self._is_uniform, self.nodes))):
+            return None
+        cases = 256 ** len(inputs)
+        pairs = np.divmod(np.arange(-(-cases // size) * size).reshape(-1, size) % cases, 256)
+        operands = np.concatenate(pairs[-len(inputs) :], axis=1) - 128
+        results = NativeEngine(self.graph, 1).activations(operands, [result])[0].ravel()[:cases]
+        return np.resize((results + 128).astype(np.uint8), (256, 256))
+
+    def _is_uniform(self, node: Node) -> bool:
+        """Whether the node treats every element alike."""
+        numbers = [self.graph.param(node, role) for role in node.params] + [node.attrs.get("multiplier", 0)]
+        if any(np.ptp(values) != 0 for values in numbers):
+            return False
+        if node.op == "reshape":
+            shapes = {self.graph.tensors[name].shape for name in (node.output, *node.inputs)}
+            return len(shapes) == 1
+        return node.op == "constant" or node.op in _ELEMENTWISE
+
+
+Stage = ArrayLayer | Outside
+
+
+class Plan:
+    """Each stage makes one tensor: a site, an input of the array, or a result.
+
+    layouts: how each int8 tensor is packed where it is made.
+    last_uses: for each stage, the tensors that no later one reads.
+    """
+
+    def __init__(self, graph: Graph, hardware: Hardware, known: Mapping[str, Stage] | None = None) -> None:
+        self.graph, self.hardware, self.stages = graph, hardware, list[Stage]()
+        layers = {}
+        for product in products(graph):
+            requantize = _fused_requantize(graph, product.node)
+            layers[(requantize or product.node).output] = product, requantize
+        kept = {graph.input, graph.scores, graph.output, *layers}
+        kept |= {name for name, tensor in graph.tensors.items() if tensor.site}
+        kept |= {product.node.inputs[0] for product, _ in layers.values()}
+        for name in (node.output for node in graph.nodes if node.output in kept):
+            if known and name in known:
+                self.stages.append(known[name])
+            elif name in layers:
+                self.stages.append(ArrayLayer(graph, hardware, *layers[name]))
+            else:
+                self.stages.append(_outside(graph, name, kept))
+        self.layouts = {name: Layout(graph.tensors[name].shape, 0) for name in kept}
+        for stage in self.stages:
+            if isinstance(stage, ArrayLayer):
+                self.layouts[stage.output] = stage.target
+            elif stage.table is not None:
+                self.layouts[stage.output] = self.layouts[stage.inputs[0]]
+        last = {name: number for number, stage in enumerate(self.stages) for name in stage.inputs}
+        self.last_uses = [
+            {name for name in stage.inputs if last[name] == number} - {graph.scores, graph.output}
+            for number, stage in enumerate(self.stages)
+        ]
+
+    def with_weights(self, changed: Mapping[str, Array]) -> "Plan":
+        """The plan of the network in which some weights hold other values."""
+        weights = {name: replace(self.graph.weights[name], values=values) for name, values in changed.items()}
+        untouched = {
+            stage.output: stage
+            for stage in self.stages
+            if not any(param.weight in changed for node in stage.nodes for param in node.params.values())
+        }
+        return Plan(replace(self.graph, weights={**self.graph.weights, **weights}), self.hardware, untouched)
+
+
+def _fused_requantize(graph: Graph, layer: Node) -> Node | None:
+    """The node that turns the layer's sums into int8, if nothing else needs them."""
+    readers, sums = [node for node in graph.nodes if layer.output in node.inputs], graph.tensors[layer.output]
+    if sums.site or layer.output in (graph.scores, graph.output) or len(readers) != 1:
+        return None
+    (node,), axis = readers, 0 if layer.op == "conv" else len(sums.shape) - 1
+    fits = node.op == "requantize" and node.attrs["axis"] == axis
+    return node if fits and graph.tensors[node.output].dtype == "int8" else None
+
+
+def _outside(graph: Graph, output: str, kept: set[str]) -> Outside:
+    wanted, nodes = {output}, []
+    for node in reversed(graph.nodes):
+        if node.output in wanted and (node.output == output or node.output not in kept):
+            wanted.update(node.inputs)
+            nodes.append(node)
+    inputs = dict.fromkeys(name for node in reversed(nodes) for name in node.inputs if name in kept)
+    return Outside(graph, nodes[::-1], list(inputs) or [graph.input])
