@@ -20,6 +20,7 @@ from faultsim.model import Model, Patterns
 
 if TYPE_CHECKING:
     from faultsim.engines.native.engine import NativeEngine
+    from faultsim.engines.systolic.engine import SystolicEngine
     from faultsim.engines.tensor.engine import TensorEngine
 
 _FIRST_ROUND = 16  # patterns before faults are first dropped; each later round is as long as all before it
@@ -29,7 +30,8 @@ class Simulator(BaseSimulator):
     """Simulates a model on this machine. Calls from several threads at once are safe.
 
     threads: how many to use; by default, one for each core that the process may run on.
-    device: None for the numba engine, or a torch device such as "cuda" for the torch engine.
+    device: None for the numba engine, or a torch device such as "cuda" for the torch engine. Faults in an
+        accelerator always run in numba.
     """
 
     model: Model
@@ -57,12 +59,26 @@ class Simulator(BaseSimulator):
         rule = isinstance(observe, Label), observation.threshold(observe, self.model)
         if self._device and rule == (False, 0):
             raise InputError("the torch engine's last bits depend on the batch: give it a guard above 0")
-        report = progress or (lambda done, total: None)
+        if drop is not None and drop < 1:
+            raise InputError(f"faults can be dropped after 1 detection or more, not after {drop}")
+        report, hard = progress or (lambda done, total: None), self._in_hardware(faults)
+        if not hard.any():
+            return self._detect_in_model(checked, faults, rule, drop, report)
+        bits = np.zeros((2, len(faults), -(-len(checked) // 8)), np.uint8)
+        total, before = len(checked) * len(faults), len(checked) * int(hard.sum())
+        part = self._systolic.detect(checked, faults[hard], *rule, lambda done, _: report(done, total), drop)
+        bits[:, hard] = part.bits, part.nonfinite
+        if not hard.all():
+            rest = faults[~hard]
+            part = self._detect_in_model(checked, rest, rule, drop, lambda n, _: report(before + n, total))
+            bits[:, ~hard] = part.bits, part.nonfinite
+        return DetectionMatrix(len(checked), bits[0], bits[1])
+
+    def _detect_in_model(
+        self, checked: Array, faults: FaultList, rule: tuple[bool, float], drop: int | None, report: Progress
+    ) -> DetectionMatrix:
         if drop is None:
             return self._engine.detect(checked, faults, *rule, report)
-        if drop < 1:
-            raise InputError(f"faults can be dropped after 1 detection or more, not after {drop}")
-
         bits = np.zeros((2, len(faults), -(-len(checked) // 8)), np.uint8)
         counts, start, total = np.zeros(len(faults), np.int64), 0, len(checked) * len(faults)
         while start < len(checked) and len(left := np.flatnonzero(counts < drop)):
@@ -84,7 +100,14 @@ class Simulator(BaseSimulator):
         checked, name = self._checked(patterns, faults), self._observed(scores)
         size = 4 * len(faults) * len(checked) * self.model.graph.tensors[name].size
         limits.check(size, limits.ARRAY_BYTES, "bytes of responses")
-        return self._engine.responses(checked, faults, name)
+        if not (hard := self._in_hardware(faults)).any():
+            return self._engine.responses(checked, faults, name)
+        if hard.all():
+            return self._systolic.responses(checked, faults, name)
+        result = np.empty((len(faults), len(checked), self.model.graph.tensors[name].size), np.float32)
+        result[hard] = self._systolic.responses(checked, faults[hard], name)
+        result[~hard] = self._engine.responses(checked, faults[~hard], name)
+        return result
 
     def good_responses(self, patterns: Patterns) -> Array:
         return self._engine.activations(self._checked(patterns), [self.model.graph.output])[0]
@@ -176,6 +199,20 @@ class Simulator(BaseSimulator):
         from faultsim.engines.tensor.engine import TensorEngine
 
         return TensorEngine(self.model.graph, self._device or "cpu", self._threads)
+
+    @cached_property
+    def _systolic(self) -> "SystolicEngine":
+        from faultsim.engines.systolic.engine import SystolicEngine
+
+        assert self.model.hardware is not None  # or no fault could name it
+        return SystolicEngine(self.model, self.model.hardware, self._threads)
+
+    def _in_hardware(self, faults: FaultList) -> Array:
+        """bool [fault]: whether some row of it names a site of the accelerator."""
+        if self.model.hardware is None or not len(faults):
+            return np.zeros(0, bool)
+        sites = np.array([site.in_hardware for site in faults.sites])
+        return np.asarray(np.logical_or.reduceat(sites[faults.rows["site"]], faults.starts[:-1]))
 
     def _observed(self, scores: bool) -> str:
         return self.model.graph.scores if scores else self.model.graph.output

@@ -151,4 +151,4 @@ def response(model, pattern, rows, name):
             call = Call(inputs, params, node.attrs, tensor.shape, tensor.dtype, None)
             out = OPERATORS[node.op](call).numpy().reshape(tensor.shape)
         values[node.output] = written(node.output, out)
-    return values[name].ravel()
+    return values[name].ravel().astype(np.float32)
