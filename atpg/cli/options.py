@@ -48,7 +48,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="a model file, or package.module:factory for torch; with --server, also a model's id there",
     )
     group = parser.add_argument_group("model")
-    group.add_argument("--weights", metavar="FILE", help="a torch factory's state dict or safetensors file")
+    group.add_argument(
+        "--weights",
+        metavar="FILE",
+        help="a torch factory's state dict or safetensors file, or the .h5 of a Keras architecture in JSON",
+    )
     group.add_argument(
         "--input-shape",
         type=_shape,

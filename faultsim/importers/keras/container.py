@@ -21,6 +21,7 @@ from faultsim.importers.keras.toolkits import refuse_toolkits
 
 _CONFIG_BYTES = 2**26
 _WEIGHTS = "model.weights.h5"
+FORMAT_VERSION = 1  # of the archives that we make
 
 
 @dataclass(frozen=True)
@@ -34,22 +35,31 @@ class Writer:
 
 @dataclass(frozen=True)
 class Saved:
+    """`input_shapes` stands in for those of the configuration, where that leaves sizes free."""
+
     config: Config
     store: Store
     writer: Writer
+    input_shapes: list[list[int]] | None
 
 
 @contextmanager
 def open_model(data: bytes) -> Iterator[Saved]:
     """The saved model, whose weights can be read for as long as the block lasts."""
+    config, facts, weights = unpack(data)
+    with h5py.File(io.BytesIO(weights)) as file:
+        yield _saved(config, file, _facts(file) | facts)
+
+
+def unpack(data: bytes) -> tuple[Config, dict[str, Any], bytes]:
+    """The configuration, an archive's metadata, and the HDF5 file that has the weights."""
     if data.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             config = json.loads(_member(archive, "config.json", _CONFIG_BYTES))
             facts = json.loads(_member(archive, "metadata.json", _CONFIG_BYTES))
-            stored = _member(archive, _WEIGHTS, limits.MODEL_BYTES)
-        with h5py.File(io.BytesIO(stored)) as file:
-            yield _saved(config, file, _facts(file) | facts)
-        return
+            ours = facts.get("format_version", FORMAT_VERSION)
+            require(ours <= FORMAT_VERSION, f"the archive has format version {ours}: upgrade dnn-atpg")
+            return config, facts, _member(archive, _WEIGHTS, limits.MODEL_BYTES)
     require(data.startswith(b"\x89HDF"), "the file is neither HDF5 nor a .keras archive")
     with h5py.File(io.BytesIO(data)) as file:
         require(
@@ -57,11 +67,24 @@ def open_model(data: bytes) -> Iterator[Saved]:
             "the file holds weights and no model: give its architecture in JSON as the model and this "
             "file as the weights (--weights), or save it with model.save()",
         )
-        yield _saved(json.loads(attribute(file, "model_config")), file, _facts(file))
+        return json.loads(attribute(file, "model_config")), {}, data
+
+
+def pack(config: Config, facts: dict[str, Any], weights: bytes) -> bytes:
+    """The inverse of `unpack`. It always gives the same bytes, as a model is known by their hash."""
+    facts = facts | {"format_version": FORMAT_VERSION}
+    members = {"config.json": json.dumps(config).encode(), "metadata.json": json.dumps(facts).encode()}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in {**members, _WEIGHTS: weights}.items():
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 0
+            archive.writestr(entry, content)
+    return buffer.getvalue()
 
 
 def join(architecture: bytes, weights: bytes) -> bytes:
-    """One archive for `open_model`, which always has the same bytes, as a model is known by their hash."""
+    """One archive from an architecture in JSON and the file of its weights."""
     limits.check(len(architecture), _CONFIG_BYTES, "bytes in the architecture")
     try:
         config = json.loads(architecture)
@@ -79,14 +102,7 @@ def join(architecture: bytes, weights: bytes) -> bytes:
     # Of the versions that write "module", Keras 3 alone leaves its number out.
     facts: dict[str, Any] = {"keras_version": "3"} if "module" in config else {}
     facts |= {key: config[key] for key in ("keras_version", "backend") if key in config} | {"apart": True}
-    members = {"config.json": json.dumps(config), "metadata.json": json.dumps(facts)}
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in {**members, _WEIGHTS: weights}.items():
-            entry = zipfile.ZipInfo(name)
-            entry.create_system = 0
-            archive.writestr(entry, content)  # type: ignore[arg-type]
-    return buffer.getvalue()
+    return pack(config, facts, weights)
 
 
 def _facts(file: h5py.File) -> dict[str, Any]:
@@ -100,9 +116,8 @@ def _saved(config: Config, file: h5py.File, facts: dict[str, Any]) -> Saved:
     backend = facts.get("backend") or ("tensorflow" if major < 3 else None)
     refuse_toolkits(config)
     respell(config)
-    return Saved(
-        config, Store.of(file, config, apart=bool(facts.get("apart"))), Writer(major, minor, backend)
-    )
+    store = Store.of(file, config, apart=bool(facts.get("apart")))
+    return Saved(config, store, Writer(major, minor, backend), facts.get("input_shapes"))
 
 
 def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:

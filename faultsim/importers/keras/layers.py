@@ -35,7 +35,7 @@ def _identity(call: Call) -> Value:
 _AUGMENTATIONS = (
     *("Brightness", "ColorDegeneration", "ColorJitter", "Contrast", "ElasticTransform", "Erasing", "Flip"),
     *("GaussianBlur", "Grayscale", "Hue", "Invert", "Perspective", "Rotation", "Saturation", "Sharpness"),
-    *("Shear", "Translation", "Zoom", "Height", "Width"),
+    *("Shear", "Translation", "Zoom"),
 )
 _TRAINING_ONLY = (
     *("Dropout", "SpatialDropout1D", "SpatialDropout2D", "AlphaDropout", "GaussianDropout", "GaussianNoise"),

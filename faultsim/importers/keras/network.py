@@ -32,11 +32,14 @@ _INPUT_TYPES = (*FLOATS, "uint8", "int8", "int16")
 
 def lower(saved: Saved) -> Graph:
     model = saved.config
-    kind = model["class_name"]
-    require(kind in MODELS, f"the model is the custom class {kind!r}, whose code is not in the file")
+    kind, ports = model["class_name"], declared_ports(model)
+    if saved.input_shapes:
+        ports = [replace(port, shape=tuple(one)) for port, one in zip(ports, saved.input_shapes, strict=True)]
+    for port in ports:
+        fixed = all(type(n) is int and n > 0 for n in port.shape)
+        require(fixed, f"the input {port.name!r} needs a fixed shape (--input-shape), not {port.shape}")
     first = any(layer["config"].get("data_format") == "channels_first" for layer in all_layers(model))
     builder = ChannelsLastBuilder(channels_last=not first)
-    ports = _ports(model)
     if len(types := {port.dtype for port in ports}) > 1 and types <= set(FLOATS):
         ports = [replace(port, dtype="float32") for port in ports]
     inputs = builder.input_values(ports)
@@ -144,13 +147,16 @@ class _Walk:
         return self._weights.setdefault(path, self._weights[owner])
 
 
-def _ports(model: Config) -> list[Port]:
+def declared_ports(model: Config) -> list[Port]:
+    """The inputs, with None for a size that the file leaves free."""
+    kind = model["class_name"]
+    require(kind in MODELS, f"the model is the custom class {kind!r}, whose code is not in the file")
     layers = layers_of(model)
     if model["class_name"] != "Sequential":
         named = {layer_name(layer): layer for layer in layers}
         return [_port(named[name]) for name, _, _ in references(model["config"]["input_layers"])]
     if layers[0]["class_name"] in MODELS:
-        return _ports(layers[0])
+        return declared_ports(layers[0])
     return [
         _port(layers[0], model["config"].get("build_input_shape") if "layers" in model["config"] else None)
     ]
@@ -160,8 +166,8 @@ def _port(layer: Config, built_shape: Sequence[Any] | None = None) -> Port:
     config = layer["config"]
     name = layer_name(layer) + ("" if layer["class_name"] == "InputLayer" else "_input")
     shape = config.get("batch_shape") or config.get("batch_input_shape") or built_shape
-    if not shape or not all(type(n) is int for n in shape[1:]):
-        raise ModelError(f"the input {name!r} needs a fixed shape, not {shape}")
+    if not shape:
+        raise ModelError(f"the input {name!r} needs a fixed shape, and has none: build the model first")
     dtype = config.get("input_dtype") or config.get("dtype")
     dtype = dtype if isinstance(dtype, str) and "_" not in dtype else "float32"  # else the layer's policy
     require(

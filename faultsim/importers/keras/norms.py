@@ -1,6 +1,7 @@
 """The layers that normalise and rescale."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,10 @@ _RENORM = ("moving_stddev", "renorm_mean", "renorm_stddev")
 
 
 def _batch_norm(call: Call) -> Value:
-    builder, config, axes = call.builder, call.config, call.axes()
+    builder, config = call.builder, call.config
+    if config.get("virtual_batch_size") and call.writer.major < 3:  # its axes count a second batch axis
+        config = {**config, "axis": [axis - 1 for axis in config["axis"]]}
+    axes = replace(call, config=config).axes()
     roles = {"gamma": config.get("scale", True), "beta": config.get("center", True)}
     roles |= {"moving_mean": True, "moving_variance": True}
     weights = call.weights(roles | dict.fromkeys(_RENORM, config.get("renorm", False)))

@@ -1,6 +1,7 @@
 """An architecture in JSON with its weights beside it, as Keras 1, 2 and 3 write the pair."""
 
 import json
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -164,3 +165,8 @@ def test_the_reference_cases(case, reference):
     right = np.load(folder / "right.npz")
     found = faultsim.Simulator(model, threads=1).outputs(right["inputs"])
     np.testing.assert_allclose(found, right["outputs"], atol=float(right["tolerance"]))
+
+
+def test_a_pair_that_was_stored_as_one_file_still_opens():
+    model = faultsim.load_model(Path(__file__).parents[2] / "fixtures/keras-pair-v1.h5")
+    assert outputs(model, [1, 1]) == [5.5, 7]
