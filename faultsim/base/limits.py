@@ -8,6 +8,7 @@ MODEL_NODES = 20_000  # operators of an ONNX file or a torch module
 TENSOR_AXES = 16  # without the batch axis: a fault's row has a bit for each
 TENSOR_ELEMENTS = 2**28  # one weight, or one activation of one pattern
 ACTIVATION_ELEMENTS = 2**26  # all the activations of one pattern: 4 GiB for a block of 16
+WINDOW_ELEMENTS = 2**34  # what one pool reads for one pattern: about a minute of work
 FAULT_ROWS = 50_000_000
 FAULT_ID_LENGTH = 200
 TABLE_BYTES = 2**31  # a CSV file

@@ -28,6 +28,8 @@ class Assembly:
         self._nodes: dict[str, Node] = {}
         self._constants: set[str] = set()
         self._site_names: dict[str, str] = {}
+        self._taken_names: set[str] = set()
+        self._in_use: set[str] = set()
         self._input_ports: tuple[Port, ...] = ()
         self._input = ""
 
@@ -75,6 +77,7 @@ class Assembly:
         """
         key = name if name is not None else f"#constant{len(self.weights)}"
         limits.check(values.size, limits.TENSOR_ELEMENTS, f"elements in {key!r}")
+        limits.check(values.ndim, limits.TENSOR_AXES, f"axes in {key!r}")
         stored = self.weights.setdefault(key, Weight(values, quant, site=name is not None)).values
         order = tuple(range(stored.ndim)) if axes is None else tuple(int(axis) for axis in axes)
         try:
@@ -88,13 +91,14 @@ class Assembly:
 
         A tensor that is a site already, or is in use, is copied: a fault reaches only what follows.
         """
-        if name in self._site_names.values():
+        if name in self._taken_names:
             raise ModelError(f"two tensors are named {name!r}")
-        if x in self._site_names or any(x in node.inputs for node in self._nodes.values()):
+        if x in self._site_names or x in self._in_use:
             x = self._like(x, "reshape", (x,), {})
         axes = None if file_axes is None else tuple(file_axes)
         self.tensors[x] = replace(self.tensors[x], site=True, file_axes=axes)
         self._site_names[x] = name
+        self._taken_names.add(name)
         return x
 
     def mark_activation(self, x: str, bounds: tuple[float, float] | None, pre: str | None = None) -> None:
@@ -183,6 +187,7 @@ class Assembly:
         if min(tensor.shape, default=1) < 1:
             raise ModelError(f"a tensor has the empty shape {tensor.shape}")
         limits.check(math.prod(tensor.shape), limits.ACTIVATION_ELEMENTS, "elements in one activation")
+        limits.check(len(tensor.shape), limits.TENSOR_AXES, "axes in one activation")
         key = f"#{len(self.tensors)}"
         self.tensors[key] = tensor
         return key
@@ -201,6 +206,7 @@ class Assembly:
         shape = tuple(int(n) for n in shape)
         out = self._declare(Tensor(shape, dtype or self.tensors[inputs[0]].dtype, channel_axis=channel_axis))
         self._nodes[out] = Node(op, inputs, out, params or {}, attrs or {})
+        self._in_use.update(inputs)
         if all(x in self._constants for x in inputs):
             self._constants.add(out)
         return out

@@ -11,6 +11,7 @@ from faultsim.engines import fixed_point, geometry
 from faultsim.engines.native import tables
 from faultsim.engines.native.kernels.records import Binary, Op, Rounding, Softmax, Unary
 from faultsim.engines.native.program import ParamUse, Program, Step
+from faultsim.engines.native.whole_values import LINEAR, jumps_on, use_values, whole_tensors
 from faultsim.graph import Graph, Node
 
 
@@ -24,20 +25,32 @@ class _Lowering:
     def __init__(self, graph: Graph) -> None:
         self._graph, self.program = graph, Program()
         self._steps, places = self.program.steps, self.program.places
-        self._dtype = graph.tensors[graph.input].dtype
+        self._dtype, self._whole = graph.tensors[graph.input].dtype, whole_tensors(graph)
         places[graph.input] = self._add(Op.input, (), graph.tensors[graph.input].shape)
+        self._steps[0].whole = graph.input in self._whole
         for node in graph.nodes:
-            tensor, first_new = graph.tensors[node.output], len(self._steps)
-            takes_sums = node.op in ("requantize", "requantize_wide")
-            inputs = [places[x] if takes_sums else self._floats(places[x]) for x in node.inputs]
-            self._shape, self._dtype = tensor.shape, tensor.dtype
-            place = getattr(self, node.op)(node, *inputs)
-            if tensor.site or node.output in (graph.scores, graph.output):
-                place = (
-                    self._floats(place) if place >= first_new else self._add(Op.copy, (place,), tensor.shape)
-                )
-            places[node.output] = place
+            places[node.output] = self._node(node)
+        use_values(self._steps)
         self.program.scores, self.program.output = places[graph.scores], places[graph.output]
+
+    def _node(self, node: Node) -> int:
+        graph, steps = self._graph, self._steps
+        tensor, first_new, whole = graph.tensors[node.output], len(steps), node.output in self._whole
+        inputs = [self.program.places[x] for x in node.inputs]
+        if node.op not in ("requantize", "requantize_wide"):
+            inputs = [self._floats(x) for x in inputs]
+        self._shape, self._dtype = tensor.shape, tensor.dtype
+        if node.op in LINEAR and steps[inputs[0]].whole:
+            inputs[0] = self._add(Op.copy, (inputs[0],), steps[inputs[0]].shape)
+        place = getattr(self, node.op)(node, *inputs)
+        if tensor.site or node.output in (graph.scores, graph.output):
+            place = self._floats(place) if place >= first_new else self._add(Op.copy, (place,), tensor.shape)
+        if whole and node.op in LINEAR:
+            place = first_new = self._add(Op.copy, (place,), tensor.shape)
+        for number in range(first_new, len(steps)):
+            passes_on = whole or (number != place and bool(jumps_on(node)))
+            steps[number].whole = passes_on and not tensor.integer
+        return place
 
     def constant(self, node: Node) -> int:
         with np.errstate(over="ignore"):
@@ -64,16 +77,19 @@ class _Lowering:
         return self._uses(node, place, **{role: n * self._shape[0] for n, role in enumerate(roles)})
 
     def pool(self, node: Node, x: int) -> int:
-        shape = self._steps[x].shape
         reads = math.prod((*self._shape, *node.attrs["kernel"]))
-        limits.check(reads, limits.TENSOR_ELEMENTS, f"elements in the windows of {node.output!r}")
-        divisors = np.tile(geometry.divisors(node.attrs, shape, self._shape).ravel(), shape[0])
-        return self._reduction(node, x, tables.pool_sources(shape, self._shape, node.attrs), divisors)
+        limits.check(reads, limits.WINDOW_ELEMENTS, f"elements in the windows of {node.output!r}")
+        divisors = geometry.divisors(node.attrs, self._steps[x].shape, self._shape).astype(np.float32)
+        fields = {**tables.geometry_fields(node.attrs), **self._reduction(node)}
+        return self._add(Op.pool, (x,), self._shape, divisors=divisors, **fields)
 
     def reduce(self, node: Node, x: int) -> int:
         axes = node.attrs["axes"]
         sources = np.moveaxis(self._index(x), axes, range(-len(axes), 0)).reshape(*self._shape, -1)
-        return self._reduction(node, x, sources, np.full(self._shape, sources.shape[-1]))
+        fields = self._reduction(node)
+        if node.attrs["fn"] == "mean":
+            fields["divisors"] = np.full(math.prod(self._shape), sources.shape[-1], np.float32)
+        return self._window(fields["fn"], x, sources, **fields)
 
     def unary(self, node: Node, x: int) -> int:
         fn = node.attrs["fn"]
@@ -215,11 +231,10 @@ class _Lowering:
             self._steps[place].weights = np.append(source.weights, fill)[index]
         return place
 
-    def _reduction(self, node: Node, x: int, sources: Array, divisors: Array) -> int:
-        if node.attrs["fn"] != "mean":
-            return self._window(Op.window_max if node.attrs["fn"] == "max" else Op.window_sum, x, sources)
-        op = Op.window_rounded_mean if self._graph.is_integer(node) else Op.window_sum
-        return self._window(op, x, sources, divisors=divisors.astype(np.float32).ravel())
+    def _reduction(self, node: Node) -> dict[str, Any]:
+        if node.attrs["fn"] == "mean" and self._graph.is_integer(node):
+            return {"fn": Op.window_rounded_mean, "by_values": True}
+        return {"fn": Op.window_max if node.attrs["fn"] == "max" else Op.window_sum}
 
     def _window(self, op: Op, x: int, sources: Array, **fields: Any) -> int:
         place = self._add(op, (x,), sources.shape[:-1], **fields)

@@ -18,6 +18,7 @@ class Step:
     shape: Shape
     fields: dict[str, Any] = field(default_factory=dict)
     dtype: str = "float32"
+    whole: bool = False  # it holds faulty values, and not differences
     weights: Array | None = None  # for bounds: a constant's values, or |weight| summed to [output, input]
 
     @property

@@ -48,6 +48,7 @@ class Checkpoints:
         pairs = []
         for source, gain in gains.items():
             room = 1.001 + (steps[source].plane + steps[source].channels) * _ROUNDING
+            room = np.inf if steps[source].whole else room
             self._arrays.append((gain * room).astype(np.float32))
             pairs.append((source, self._arrays[-1].ctypes.data))
         self._arrays.append(np.array(pairs, np.int64))
@@ -58,12 +59,16 @@ def _backward(step: Step, slot: int, steps: list[Step], gain: Array, direct: boo
     """The gains of one input, from those of the output, and the step's own error on each element."""
     fields, source = step.fields, steps[step.inputs[slot]]
     unbounded = np.full(source.channels, np.inf), 0.0
-    if "int" in step.dtype:
+    if "int" in step.dtype or source.whole:
         return unbounded
     if step.op == Op.conv and step.weights is not None:
         terms = (step.weights * gain[:, None]).reshape(fields["groups"], fields["group_outputs"], -1)
         depth = fields["group_inputs"] * fields["kernel_y"] * fields["kernel_x"]
         return (terms.max(axis=1) if direct else terms.sum(axis=1)).ravel() * (1 + depth * _ROUNDING), 0.0
+    if step.op == Op.pool:
+        taps = fields["kernel_y"] * fields["kernel_x"]
+        share = 1 if fields["fn"] == Op.window_max else 1 / fields["divisors"].min()
+        return gain * _overlap(step) * share * (1 + taps * _ROUNDING), 0.0
     if step.op in (Op.window_sum, Op.window_max):
         sources = fields["sources"].ravel()
         shares = np.repeat(np.repeat(gain, step.plane) / fields.get("divisors", 1), fields["taps"])
@@ -76,6 +81,15 @@ def _backward(step: Step, slot: int, steps: list[Step], gain: Array, direct: boo
         return gain * np.abs(scale / np.sqrt(variance + np.float32(fields["p"]))) * (1 + _ROUNDING), 0.0
     slope = _slope(step, slot, steps)
     return unbounded if slope is None else (gain * slope * 1.001, _VALUE_ERROR * (1 + float(np.max(slope))))
+
+
+def _overlap(step: Step) -> int:
+    """The most windows of a pool that can hold one element."""
+    counts = []
+    for axis, size in (("y", step.plane // step.width), ("x", step.width)):
+        taps, stride, dilation = (step.fields[f"{name}_{axis}"] for name in ("kernel", "stride", "dilation"))
+        counts.append(min(taps, size, (taps - 1) * dilation // stride + 1))
+    return int(counts[0] * counts[1])
 
 
 def _slope(step: Step, slot: int, steps: list[Step]) -> Array | float | None:

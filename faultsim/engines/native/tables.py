@@ -15,6 +15,11 @@ _BAND_BYTES = 2**18  # of packed input, to stay in the second-level cache beside
 POINTWISE = {"kernel": (1, 1), "strides": (1, 1), "dilations": (1, 1), "pads": (0, 0, 0, 0), "groups": 1}
 
 
+def geometry_fields(attrs: Mapping[str, Any]) -> dict[str, int]:
+    keys = {"kernel": "kernel", "stride": "strides", "dilation": "dilations", "pad": "pads"}
+    return {f"{name}_{axis}": attrs[key][n] for name, key in keys.items() for n, axis in enumerate("yx")}
+
+
 def convolution_fields(
     source: Step, shape: Shape, weight: Array, bias: Array | None, attrs: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -32,13 +37,7 @@ def convolution_fields(
         "block": block,
         "zero": attrs["input_zero"],
     }
-    for name, key in (
-        ("kernel", "kernel"),
-        ("stride", "strides"),
-        ("dilation", "dilations"),
-        ("pad", "pads"),
-    ):
-        fields[f"{name}_y"], fields[f"{name}_x"] = attrs[key][:2]
+    fields |= geometry_fields(attrs)
     rows, width = geometry.plane(shape) if len(shape) > 1 else (1, 1)
     fields["padded_width"] = (
         (width - 1) * fields["stride_x"] + (fields["kernel_x"] - 1) * fields["dilation_x"] + 1
@@ -65,15 +64,6 @@ def packed_positions(fields: Mapping[str, Any], channel: Array, tap: Array) -> A
     depth = fields["group_inputs"] * fields["kernel_y"] * fields["kernel_x"]
     padded = channel + channel // outputs * (-outputs % block)
     return (padded // block * depth + tap) * block + padded % block
-
-
-def pool_sources(in_shape: Shape, shape: Shape, attrs: Mapping[str, Any]) -> Array:
-    """int [*shape, tap]: the input elements in each window, with -1 for padding."""
-    height, width = geometry.plane(in_shape)
-    y, x = geometry.taps(attrs, shape, 0)[:, None, :, None], geometry.taps(attrs, shape, 1)[None, :, None, :]
-    inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-    starts = np.arange(shape[0]).reshape(-1, 1, 1, 1, 1) * height * width
-    return np.where(inside, starts + y * width + x, -1).reshape(*shape, -1)
 
 
 def window_fields(source: Step, step: Step, sources: Array) -> dict[str, Any]:

@@ -33,7 +33,11 @@ class Worker:
         # A spare record at the end is the input of steps that have none, and what follows the last one.
         template = np.zeros(len(steps) + 1, STEP)
         for number, step in enumerate(steps):
-            for name, value in {**_common_fields(step), **step.fields, "last_use": last_uses[number]}.items():
+            for name, value in {
+                **_common_fields(step, steps),
+                **step.fields,
+                "last_use": last_uses[number],
+            }.items():
                 with np.errstate(over="ignore"):
                     template[name][number] = value.ctypes.data if isinstance(value, np.ndarray) else value
         inputs = np.array([(*step.inputs, len(steps), len(steps))[:2] for step in steps])
@@ -43,6 +47,7 @@ class Worker:
         faulty = self._memory(extent * VECTOR_BYTES) + places * VECTOR_BYTES
         zeros = self._memory(sizes.max() * VECTOR_BYTES)
 
+        whole = np.array([step.whole for step in steps])
         self._record = record = np.zeros(1, WORKER)
         for name, base, data in (
             ("good", zeros, good),
@@ -53,6 +58,9 @@ class Worker:
             record[name] = table.ctypes.data
             table["a"][:-1], table["b"][:-1] = table.ctypes.data + inputs.T * STEP.itemsize
             table["base"][:-1], table["data"][:-1], table["plain"] = base, data, name != "difference"
+            table["good"][:-1] = base
+            if name == "difference":
+                table["whole"][:-1], table["base"][:-1] = whole, np.where(whole, zeros, base)
             table["changed"][:-1] = self._memory(4 * channels.sum()) + 4 * offsets(channels)[:-1]
         convolutions = [step.fields for step in steps if step.op == Op.conv]
         scratch = {
@@ -77,7 +85,7 @@ class Worker:
         return block.ctypes.data + -block.ctypes.data % VECTOR_BYTES
 
 
-def _common_fields(step: Step) -> dict[str, int]:
+def _common_fields(step: Step, steps: list[Step]) -> dict[str, int]:
     integer = "int" in step.dtype
     return {
         "op": step.op,
@@ -89,6 +97,7 @@ def _common_fields(step: Step) -> dict[str, int]:
         "stored": Stored[("unsigned" if step.dtype[0] == "u" else "signed") if integer else step.dtype],
         "bits": dtypes.bit_width(step.dtype),
         "exact": integer,
+        "by_values": step.whole or any(steps[x].whole for x in step.inputs),
         "param_count": np.size(step.fields.get("params", ())),
     }
 

@@ -72,3 +72,14 @@ def test_label_changes_agree_with_the_published_campaign(reference):
     labels = simulator.responses(images, faultsim.read_faults(path, model)[picks]).argmax(axis=-1)
     ours, rates = (labels != simulator.outputs(images).argmax(axis=-1)).mean(axis=1), published[picks]
     assert (np.abs(ours - rates) <= 4 * np.sqrt(rates * (1 - rates) / len(images)) + 0.001).all()
+
+
+def test_a_stuck_bit_that_the_stuck_value_has_already_changes_no_cell(reference):
+    model = faultsim.load_model(reference / "models" / "bench" / "mlp-tanh.onnx")
+    alone = [
+        (site.name, [n], "stuck", 1.0) for site in model.sites.values() if site.bounds for n in range(20)
+    ]
+    both = [[row, (*row[:2], "bit1", 23)] for row in alone]
+    simulator, images = Simulator(model), load_data("mlp-tanh", "test", 500)[0]
+    one, other = (simulator.detect(images, FaultList.of(model, rows)) for rows in (alone, both))
+    assert one == other and one.counts().any()

@@ -1,10 +1,13 @@
 """Graphs that are valid, though nobody would train them."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import faultsim
 from faultsim import FaultList, Simulator
+from faultsim.errors import LimitError
 from faultsim.graph import GraphBuilder, Port
 from faultsim.remote.wire import faults as wire
 from tests.support.random_networks import as_model
@@ -39,3 +42,24 @@ def test_faults_reach_whole_axes_past_the_eighth(device, axes, tmp_path):
     for copy in (faults, faultsim.read_faults(tmp_path / "faults.csv", model), sent):
         found = Simulator(model, threads=1, device=device).responses(np.ones((1, *shape)), copy)
         assert found[:, 0].tolist() == [[0, 0, 0, 2, 2, 2], [6, 6, 6, 2, 2, 2], [2, 2, 2, 3, 3, 3]]
+
+
+@pytest.mark.parametrize("fn", ["max", "mean"])
+def test_memory_does_not_grow_with_the_area_of_a_pool(fn):
+    patterns, peaks = np.random.default_rng(0).random((1, 4, 40, 40), np.float32), []
+    for size in (3, 3, 21):  # the first run compiles
+        b = GraphBuilder()
+        (x,) = b.inputs([Port("x", (4, 40, 40), "float32")])
+        model = as_model(b, b.pool(x, fn, (size, size), pads=[size // 2] * 4))
+        if peaks:
+            tracemalloc.start()
+        found = Simulator(model, threads=1).outputs(patterns)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
+    assert found[0, 1, 2, 30] == pytest.approx(getattr(patterns[0, 1, :13, 20:], fn)())
+
+
+def test_more_axes_than_the_limit_are_refused():
+    with pytest.raises(LimitError, match="too many axes in one activation: 17, and the limit is 16"):
+        GraphBuilder().inputs([Port("x", (1,) * 17, "float32")])

@@ -99,3 +99,44 @@ def test_a_single_logit_is_two_classes(simulate):
     model = network(1, lambda b, x, w: b.unary(b.name(b.dense(x, w("w", [[1]])), "z"), "sigmoid"))
     found = detects(simulate(model), [[1], [0.125], [-1]], [("w", [0, 0], "flip", 31)], Label(guard=0.25))
     assert found == [[1, 0, 1]]
+
+
+GOOD_VALUES = np.linspace(-0.99, 0.99, 64, dtype=np.float32)[:, None]  # 1 - x is rounded for many of them
+
+
+@pytest.mark.parametrize("tensor", ["h", "copy"])
+def test_a_stuck_bit_that_a_stuck_value_has_already_changes_nothing(simulate, tensor):
+    model = network(1, lambda b, x, w: b.name(b.reshape(b.name(b.unary(x, "neg"), "h"), [1]), "copy"))
+    stuck = ("h", [0], "stuck", 1.0)
+    rows = [("bit1", 23), ("bit0", 0), ("flip", 23), ("flip", 31)]
+    faults = FaultList.of(model, [[stuck, (tensor, [0], *row)] for row in rows])
+    found = simulate(model).responses(GOOD_VALUES, faults)[..., 0]
+    np.testing.assert_allclose(found.T, np.tile([1, 1, 0.5, -1], (64, 1)), atol=1e-6)
+
+
+def test_a_bit_fault_sees_the_exact_ceiling_that_an_earlier_fault_has_reached(simulate):
+    model = network(1, lambda b, x, w: b.unary(b.dense(x, w("w", [[1]]), w("b", [0])), "clip", -1, 1))
+    faults = FaultList.of(model, [[("b", [0], "stuck", 5), ("y", [0], "bit1", 23)]])
+    assert (simulate(model).responses(GOOD_VALUES, faults) == 1).all()
+
+
+JUMPS_AT_ONE = {
+    "floor": lambda b, x, w: b.unary(x, "floor"),
+    "round": lambda b, x, w: b.unary(b.binary(x, b.constant(w("k", [0.5])), "add"), "round"),
+    "sign": lambda b, x, w: b.unary(b.binary(x, b.constant(w("k", [1])), "sub"), "sign"),
+    "greater": lambda b, x, w: b.binary(b.constant(w("k", 1)), x, "greater"),
+    "mask": lambda b, x, w: b.binary(
+        b.constant(w("j", [3])), b.binary(x, b.constant(w("k", 1)), "sub"), "mask"
+    ),
+    "pow": lambda b, x, w: b.binary(b.constant(w("k", [-2])), x, "pow"),
+    "quantize": lambda b, x, w: b.quantize(x, 2.0, 0, "int8", half_even=False),
+    "pools": lambda b, x, w: b.unary(b.pool(b.pool(b.reshape(x, [1, 1]), "max", [1]), "mean", [1]), "floor"),
+}
+
+
+@pytest.mark.parametrize("name", JUMPS_AT_ONE)
+def test_a_function_that_jumps_sees_the_exact_stuck_value(simulate, name):
+    model = network(1, lambda b, x, w: JUMPS_AT_ONE[name](b, b.name(b.dense(x, w("w", [[1]])), "h"), w))
+    simulator = simulate(model)
+    found = simulator.responses(GOOD_VALUES, FaultList.of(model, [("h", [0], "stuck", 1)]))
+    assert (found == simulator.good_responses(np.float32([[1]]))).all()

@@ -3,7 +3,7 @@
 from faultsim.engines.native.kernels.compiler import helper, inlined
 from faultsim.engines.native.kernels.lanes import Lanes, absolute, bitmask, load, splat, store
 from faultsim.engines.native.kernels.machine import ints
-from faultsim.engines.native.kernels.records import Step, Worker
+from faultsim.engines.native.kernels.records import Step, Worker, step_at
 
 # `good + difference` loses the small digits of a large good value: above this, a thousandth and more.
 TAME = 2.0**14
@@ -27,7 +27,7 @@ def value(step: Step, index: int) -> Lanes:
 @inlined
 def need_digits(step: Step, worker: Worker, index: int, share: Lanes = SHRUNK) -> None:
     """For an operator that magnifies small values: ask for a plain pass where this one is blurred."""
-    worker.blurred |= bitmask(absolute(value(step, index)) < absolute(load(step.base, index)) * share)
+    worker.blurred |= bitmask(absolute(value(step, index)) < absolute(load(step.good, index)) * share)
 
 
 @inlined
@@ -42,6 +42,25 @@ def put(step: Step, index: int, faulty: Lanes) -> Lanes:
 def clear(data: int, start: int, stop: int) -> None:
     for index in range(start, stop):
         store(data, index, splat(0))
+
+
+@inlined
+def _unchanged(step: Step, start: int, stop: int) -> None:
+    if step.whole:
+        for index in range(start, stop):
+            store(step.data, index, load(step.good, index))
+    else:
+        clear(step.data, start, stop)
+
+
+@inlined
+def output_rows(step: Step) -> tuple[int, int]:
+    """The rows of a convolution or a pool that its input's changed rows reach."""
+    if step.plain:
+        return 0, step.rows
+    a, reach = step_at(step.a), (step.kernel_y - 1) * step.dilation_y
+    top = max(0, -((reach - a.top - step.pad_y) // step.stride_y))
+    return top, min(step.rows, (a.bottom - 1 + step.pad_y) // step.stride_y + 1)
 
 
 @helper
@@ -62,29 +81,23 @@ def begin(step: Step, top: int, bottom: int) -> None:
 @inlined
 def keep(step: Step, channel: int, differs: int) -> None:
     """Leaving out a channel whose difference is zero is what stops a masked fault."""
-    if differs | step.plain:
+    if differs | step.plain | step.whole:
         ints(step.changed)[step.count] = channel
         step.count += 1
 
 
 @helper
 def widen(step: Step, channels: int, count: int, top: int, bottom: int) -> None:
-    """Make `data` valid on these ascending channels and these rows too, by writing zeros where needed."""
-    changed, wanted, data, width, plane = (
-        ints(step.changed),
-        ints(channels),
-        step.data,
-        step.width,
-        step.plane,
-    )
+    """Make `data` valid on these ascending channels and these rows too, where nothing has changed."""
+    changed, wanted, width, plane = ints(step.changed), ints(channels), step.width, step.plane
     held = step.count
     if held:
         top, bottom = min(top, step.top), max(bottom, step.bottom)
         if top < step.top or bottom > step.bottom:
             for n in range(held):
                 start = changed[n] * plane
-                clear(data, start + top * width, start + step.top * width)
-                clear(data, start + step.bottom * width, start + bottom * width)
+                _unchanged(step, start + top * width, start + step.top * width)
+                _unchanged(step, start + step.bottom * width, start + bottom * width)
     step.top, step.bottom = top, bottom
     if held == step.channels:
         return
@@ -93,7 +106,7 @@ def widen(step: Step, channels: int, count: int, top: int, bottom: int) -> None:
         while old < held and changed[old] < wanted[n]:
             old += 1
         if old == held or changed[old] != wanted[n]:
-            clear(data, wanted[n] * plane + top * width, wanted[n] * plane + bottom * width)
+            _unchanged(step, wanted[n] * plane + top * width, wanted[n] * plane + bottom * width)
             total += 1
     step.count = total
     while total > held:  # merge from the end, in place

@@ -6,7 +6,16 @@ Only the changed input channels are multiplied, so one changed neuron costs a ra
 
 import numpy as np
 
-from faultsim.engines.native.kernels.changes import TAME, begin, clear, keep, need_digits, value, widen_range
+from faultsim.engines.native.kernels.changes import (
+    TAME,
+    begin,
+    clear,
+    keep,
+    need_digits,
+    output_rows,
+    value,
+    widen_range,
+)
 from faultsim.engines.native.kernels.compiler import Routine, helper, inlined
 from faultsim.engines.native.kernels.lanes import (
     VECTOR_BYTES,
@@ -34,11 +43,7 @@ def convolve(step: Step, worker: Worker, params: int) -> None:
     if step.band == 0 and not (step.plain and step.zero):
         _dense(step, worker, params)
     else:
-        top, bottom = 0, step.rows
-        if not step.plain:
-            reach = (step.kernel_y - 1) * step.dilation_y
-            top = max(top, -((reach - a.top - step.pad_y) // step.stride_y))
-            bottom = min(bottom, (a.bottom - 1 + step.pad_y) // step.stride_y + 1)
+        top, bottom = output_rows(step)
         begin(step, top, bottom)
         first, changed = 0, ints(a.changed)
         while first < a.count and top < bottom:

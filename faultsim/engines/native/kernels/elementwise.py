@@ -71,7 +71,7 @@ def batchnorm(step: Step, worker: Worker, params: int) -> None:
         channel = ints(a.changed)[n]
         scale, bias, mean = faulty[channel], faulty[size + channel], faulty[2 * size + channel]
         scale /= np.sqrt(faulty[3 * size + channel] + step.p)
-        whole = step.plain
+        whole = step.plain | step.by_values
         for index in range(channel, 4 * size, size):
             whole |= faulty[index] != good[index]
         if whole:

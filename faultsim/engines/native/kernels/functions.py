@@ -75,6 +75,8 @@ def _erf(x: Lanes) -> Lanes:
 
 @helper
 def unary(fn: int, x: Lanes, a: float, b: float) -> Lanes:
+    if fn == Unary.clip:
+        return clamp(x, a, b)
     if fn == Unary.sigmoid:
         return _sigmoid(x)
     if fn == Unary.tanh:
@@ -120,6 +122,10 @@ def unary(fn: int, x: Lanes, a: float, b: float) -> Lanes:
 def binary(fn: int, x: Lanes, y: Lanes) -> Lanes:
     if fn == Binary.mul:
         return x * y
+    if fn == Binary.add:
+        return x + y
+    if fn == Binary.sub:
+        return x - y
     if fn == Binary.div:
         return x / y
     if fn == Binary.max:

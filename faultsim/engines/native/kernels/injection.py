@@ -1,6 +1,6 @@
 """Faults on activations, in the bits of the type that the model stores them in."""
 
-from faultsim.engines.native.kernels.changes import need_digits, put, value, widen_range
+from faultsim.engines.native.kernels.changes import put, value, widen_range
 from faultsim.engines.native.kernels.compiler import helper, inlined
 from faultsim.engines.native.kernels.lanes import (
     Lanes,
@@ -9,6 +9,8 @@ from faultsim.engines.native.kernels.lanes import (
     as_f64,
     as_i32,
     as_i64,
+    bitmask,
+    load,
     rint,
     splat,
     to_f32,
@@ -17,11 +19,17 @@ from faultsim.engines.native.kernels.lanes import (
     to_i64,
     where,
 )
-from faultsim.engines.native.kernels.records import Event, Step, Stored, Worker
+from faultsim.engines.native.kernels.records import EVENT_BYTES, Event, Step, Stored, Worker, event_at
 
 
 @helper
-def inject(step: Step, worker: Worker, event: Event) -> None:
+def inject(step: Step, worker: Worker, address: int, end: int) -> int:
+    """Apply an event, with those that follow it on the same elements. Gives the address of the next."""
+    event = event_at(address)
+    keep, toggle, address = event.keep, event.toggle, address + EVENT_BYTES
+    while address < end and _same_elements(event, event_at(address)):
+        other = event_at(address)
+        keep, toggle, address = keep & other.keep, toggle & other.keep ^ other.toggle, address + EVENT_BYTES
     start, stop = event.start + 0, event.start + event.count
     if step.plane == 1:
         widen_range(step, worker, start, stop, 0, 1)
@@ -31,15 +39,30 @@ def inject(step: Step, worker: Worker, event: Event) -> None:
         widen_range(
             step, worker, first, last + 1, top * (first == last), bottom if first == last else step.rows
         )
-    if event.keep:
+    if keep:
         for index in range(start, stop):
-            if not step.exact:
-                need_digits(step, worker, index)
-            put(step, index, _decode(step, _encode(step, value(step, index)) & event.keep ^ event.toggle))
+            put(step, index, _decode(step, _encode(step, _stored(step, worker, index)) & keep ^ toggle))
     else:
-        stuck = _decode(step, to_i64(as_i32(splat(0))) + event.toggle)
+        stuck = _decode(step, to_i64(as_i32(splat(0))) + toggle)
         for index in range(start, stop):
             put(step, index, stuck)
+    return address
+
+
+@inlined
+def _same_elements(one: Event, other: Event) -> bool:
+    return (one.step == other.step) & (one.start == other.start) & (one.count == other.count)
+
+
+@inlined
+def _stored(step: Step, worker: Worker, index: int) -> Lanes:
+    """An element, to the last bit. A float that has changed already is known so well only to a plain pass."""
+    if step.exact:
+        return value(step, index)
+    if step.plain | step.whole:
+        return load(step.data, index)
+    worker.blurred |= bitmask(load(step.data, index) != 0)
+    return load(step.base, index)
 
 
 @inlined

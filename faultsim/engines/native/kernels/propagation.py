@@ -6,6 +6,7 @@ from faultsim.engines.native.kernels.compiler import Routine, inlined
 from faultsim.engines.native.kernels.convolution import convolve, replace_term
 from faultsim.engines.native.kernels.injection import inject
 from faultsim.engines.native.kernels.machine import ints, invoke
+from faultsim.engines.native.kernels.pooling import pool
 from faultsim.engines.native.kernels.records import (
     ACTIVATION,
     CHECKPOINT_BYTES,
@@ -31,6 +32,7 @@ ROUTINES = {
     Op.binary: elementwise.binary,
     Op.conv: convolve,
     **dict.fromkeys((Op.window_sum, Op.window_max, Op.window_rounded_mean), window),
+    Op.pool: pool,
     Op.softmax: axes.softmax,
     Op.normalize: axes.normalize,
     Op.matmul: axes.matmul,
@@ -67,8 +69,9 @@ def propagate(worker: Worker, table: int, event: int, end: int, checkpoints: int
         elif (plain and number) or step_at(step.a).count or step_at(step.b).count:
             invoke(step.run, step, worker, step.params)
         while event < end and event_at(event).step == number:
-            inject(step, worker, event_at(event))
-            event += EVENT_BYTES
+            event = inject(step, worker, event, end)
+            if not lanes & ~worker.blurred and not plain:
+                return 0
         if step.count:
             horizon = max(horizon, step.last_use)
         if event == end and not plain:

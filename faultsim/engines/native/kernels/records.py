@@ -3,7 +3,8 @@
 A step is an operator together with its output, seen as [channel, row, column]. The output's value is always
 `base + data`. In a difference pass, `base` is the good network's value, and `data` is valid only on the
 changed channels and rows: everywhere else the difference is zero. In a plain pass `base` is zero and all
-has changed, so the same kernels compute whole values.
+has changed, so the same kernels compute whole values. A step that is `whole` has a `base` of zero in a
+difference pass too: its `data` is the faulty value where that has changed, and elsewhere `good` holds.
 """
 
 from enum import IntEnum
@@ -17,6 +18,7 @@ from faultsim.graph.functions import BINARY, UNARY
 Op = IntEnum(
     "Op",
     "input constant copy conv batchnorm clip unary add binary window_sum window_max window_rounded_mean "
+    "pool "
     "softmax normalize matmul from_raw quantize dequantize requantize "
     "requantize_wide qadd qmul qsoftmax lookup",
 )
@@ -35,13 +37,14 @@ def _record(longs: str, floats: str = "") -> np.dtype[Any]:
 
 STEP = _record(
     # What changed: `count` channels, in ascending order at `changed`, on the rows `top` to `bottom`.
-    "count top bottom changed data base plain "
-    "run op fn a b last_use channels rows width plane stored bits exact "
+    "count top bottom changed data base good plain whole "
+    "run op fn a b last_use channels rows width plane stored bits exact by_values "
     # raw: the data are int32 sums, not floats. params: all that weight faults can change, 32 bits each.
     "raw params param_count constants "
     # Convolutions. band: the output rows whose padded input is packed at a time.
     "groups group_inputs group_outputs block bias band padded_width "
     "kernel_y kernel_x stride_y stride_x dilation_y dilation_x pad_y pad_x "
+    # Pools share the fields of that geometry.
     # Windows: `taps` sources for each element, the input rows that each row reads, and channel maps.
     "taps sources divisors row_sources feeds needs "
     # Operators along an axis of `length` elements that lie `inner` apart.

@@ -1,4 +1,4 @@
-"""Operators that read a table of sources for each element: pools, reductions, and every move of data."""
+"""Operators that read a table of sources for each element: reductions, and every move of data."""
 
 import math
 
@@ -26,12 +26,9 @@ def window(step: Step, worker: Worker, params: int) -> None:
         if op == Op.window_max:
             for index in span(step, channel):
                 differs |= bitmask(_largest(step, a, index) != 0)
-        elif op == Op.window_sum:
-            for index in span(step, channel):
-                differs |= bitmask(_sum(step, a, index) != 0)
         else:
             for index in span(step, channel):
-                differs |= bitmask(_rounded_mean(step, a, index) != 0)
+                differs |= bitmask(_sum(step, a, index) != 0)
         keep(step, channel, differs)
 
 
@@ -45,33 +42,39 @@ def _move(step: Step) -> None:
 
 @inlined
 def _sum(step: Step, a: Step, index: int) -> Lanes:
-    total, sources = splat(0), ints(step.sources)
+    total, sources, fill = splat(0), ints(step.sources), splat(step.p if step.plain | step.by_values else 0)
     for tap in range(index * step.taps, (index + 1) * step.taps):
-        total += load(a.data, sources[tap]) if sources[tap] >= 0 else splat(step.p if step.plain else 0)
-    if step.divisors:
-        total /= floats(step.divisors)[index]
+        total += term(step, a, sources[tap]) if sources[tap] >= 0 else fill
+    return finish_sum(step, index, total / floats(step.divisors)[index] if step.divisors else total)
+
+
+@inlined
+def term(step: Step, a: Step, source: int) -> Lanes:
+    return value(a, source) if step.by_values else load(a.data, source)
+
+
+@inlined
+def finish_sum(step: Step, index: int, total: Lanes) -> Lanes:
+    if step.by_values:
+        return put(step, index, round_away(total) if step.fn == Op.window_rounded_mean else total)
     store(step.data, index, total)
     return total
 
 
 @inlined
 def _largest(step: Step, a: Step, index: int) -> Lanes:
-    """Measured from the good maximum, so that rounding can never make the difference larger."""
     best, good, sources = splat(-math.inf), load(step.base, index), ints(step.sources)
     for tap in range(index * step.taps, (index + 1) * step.taps):
         if sources[tap] >= 0:
-            best = maximum(best, load(a.base, sources[tap]) - good + load(a.data, sources[tap]))
+            best = largest_so_far(best, a, sources[tap], good)
     store(step.data, index, best)
     return best
 
 
 @inlined
-def _rounded_mean(step: Step, a: Step, index: int) -> Lanes:
-    total, sources = splat(0), ints(step.sources)
-    for tap in range(index * step.taps, (index + 1) * step.taps):
-        if sources[tap] >= 0:
-            total += value(a, sources[tap])
-    return put(step, index, round_away(total / floats(step.divisors)[index]))
+def largest_so_far(best: Lanes, a: Step, source: int, good: Lanes) -> Lanes:
+    """Measured from the good maximum, so that rounding can never make the difference larger."""
+    return maximum(best, load(a.base, source) - good + load(a.data, source))
 
 
 @helper
