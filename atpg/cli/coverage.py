@@ -215,7 +215,7 @@ def _measure(
 def _print(findings: "Findings", out: Path) -> None:
     import pandas as pd
 
-    from atpg.report.numbers import percent
+    from atpg.pages.numbers import percent
     from atpg.structural import compare
     from atpg.structural.folder import REDUCED, REPORT
 

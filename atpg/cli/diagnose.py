@@ -16,8 +16,8 @@ from atpg.cli.folder_options import (
 from atpg.cli.main import DONE, NOT_MET
 from atpg.diagnosis import Diagnosis, diagnose
 from atpg.diagnosis.responses import read_responses
+from atpg.pages.numbers import count_of
 from atpg.patterns.checking import Checker
-from atpg.report.numbers import count_of
 from atpg.results.run_folder import FAULTS, RunFolder
 from faultsim.errors import InputError
 from faultsim.faults.csv_file import read_faults

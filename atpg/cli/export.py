@@ -5,7 +5,7 @@ import argparse
 from atpg.cli.folder_options import add_folder_options, open_folder
 from atpg.cli.main import DONE
 from atpg.exporters import FORMATS, export
-from atpg.report.numbers import count_of
+from atpg.pages.numbers import count_of
 
 _FILES_SHOWN = 6
 

@@ -14,9 +14,9 @@ from atpg.cli.main import DONE, NOT_MET
 from atpg.cli.options import whole_number
 from atpg.cli.remote_listing import add_one, as_json
 from atpg.cli.run_options import coverage_fraction
+from atpg.pages.numbers import count_of, percent
 from atpg.patterns.checking import Checker
 from atpg.patterns.remote import from_server
-from atpg.report.numbers import count_of, percent
 from atpg.results import run_folder
 from faultsim.detection.observation import Exact, Label, Output
 from faultsim.errors import InputError

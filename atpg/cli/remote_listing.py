@@ -9,7 +9,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from atpg.cli.main import DONE
-from atpg.report.numbers import percent
+from atpg.pages.numbers import percent
 from atpg.report.terminal import aligned
 from faultsim.errors import InputError
 from faultsim.remote.client import Client

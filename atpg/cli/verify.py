@@ -16,7 +16,7 @@ from atpg.cli.folder_options import (
     open_plan,
 )
 from atpg.cli.main import DONE, NOT_MET
-from atpg.report.numbers import count_of
+from atpg.pages.numbers import count_of
 from faultsim.errors import InputError
 
 if TYPE_CHECKING:

@@ -21,7 +21,8 @@ from faultsim.detection import observation
 from faultsim.errors import InputError
 from faultsim.graph import Port
 from faultsim.interface import BaseSimulator
-from faultsim.io.files import PathLike, write_file
+from faultsim.io.files import PathLike
+from faultsim.io.folders import tidy, write_together
 
 FORMATS = ("c", "stil", "bin", "csv", "onnx")
 MANIFEST = "manifest.json"
@@ -126,22 +127,18 @@ def _ports(ports: Sequence[Port]) -> list[dict[str, Any]]:
 
 def _replace(folder: Path, manifest: Mapping[str, Any], contents: Mapping[str, bytes]) -> None:
     """Take the place of an earlier export, whose patterns must not linger. No other file is touched."""
+    tidy(folder)
     earlier = _earlier_files(folder, manifest["format"])
     for name, data in contents.items():
         if (path := folder / name).exists() and path not in earlier and path.read_bytes() != data:
             raise InputError(
                 f"{path} is in the way, and is no unchanged file of an export: choose another folder"
             )
-    # The manifest goes first and comes back last, so a folder that has one is whole.
-    (folder / MANIFEST).unlink(missing_ok=True)
-    for path in earlier - {folder / name for name in contents}:
-        path.unlink()
+    stale = [path.relative_to(folder).as_posix() for path in earlier]
+    write_together(folder, {**contents, MANIFEST: json.dumps(manifest, indent=2) + "\n"}, remove=stale)
+    for parent in {path.parent for path in earlier} - {folder}:
         with suppress(OSError):
-            if path.parent != folder:
-                path.parent.rmdir()
-    for name, data in contents.items():
-        write_file(folder / name, data)
-    write_file(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+            parent.rmdir()
 
 
 def _earlier_files(folder: Path, format: str) -> set[Path]:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
-from atpg.report.figures import ACCENT, ALERT, FAINT, LINE, WIDE_ONLY, blank_figure
+from atpg.pages.figures import ACCENT, ALERT, FAINT, LINE, WIDE_ONLY, blank_figure
 from atpg.report.wording import Summary, set_name
 from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix

@@ -6,9 +6,9 @@ import pandas as pd
 from atpg.grading.findings import Findings
 from atpg.grading.statuses import DETECTED, UNDETECTED
 from atpg.grading.summary import Summary
+from atpg.pages.numbers import Share, count_of, percent
+from atpg.pages.page import Section, page, plot, png_address, render, section, table
 from atpg.report import plots, wording
-from atpg.report.numbers import Share, count_of, percent
-from atpg.report.page import Section, page, plot, png_address, render, section, table
 from atpg.report.pictures import picture
 from faultsim.detection.observation import Label
 from faultsim.faults.describe import describe

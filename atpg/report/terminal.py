@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from atpg.pages.numbers import cell_text, shortened
 from atpg.report import wording
-from atpg.report.numbers import cell_text, shortened
 from atpg.report.wording import Summary, Table
 
 _MOST_ROWS = 24

@@ -7,7 +7,7 @@ from typing import Any
 from atpg.compaction.requirements import FaultCoverage
 from atpg.grading.summary import Interval, SetEntry
 from atpg.grading.summary import Summary as Summary
-from atpg.report.numbers import Share, count_of, percent
+from atpg.pages.numbers import Share, count_of, percent
 
 Table = tuple[list[str], list[list[Any]]]
 """Headings, and rows."""

@@ -1,13 +1,9 @@
 """The --out folder of a run: all that export, verification and diagnosis need, in one place."""
 
 import hashlib
-import itertools
 import json
-import signal
 import tempfile
-import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +14,7 @@ from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.importers.loading import load_bytes, suffix_of
 from faultsim.io.files import PathLike, write_file
+from faultsim.io.folders import replacing, set_aside, tidy
 from faultsim.model import Model, ModelInfo
 
 SUMMARY = "summary.json"
@@ -40,6 +37,7 @@ class RunFolder:
         self.path = Path(path)
         if not self.path.is_dir():
             raise InputError(f"{path} is not a folder: give the --out folder of `atpg run`")
+        tidy(self.path)
 
     @classmethod
     def holding(cls, patterns: PathLike, model: ModelInfo) -> "RunFolder | None":
@@ -120,12 +118,11 @@ def write_folder(
     """
     folder = Path(folder)
     check_writable(folder)
-    folder.mkdir(parents=True, exist_ok=True)
     kept = {Path(path).resolve() for path in keep}
-    ours = {name for name in _recorded_files(folder) if (folder / name).resolve() not in kept}
-    model_file = _model_file(folder, model, ours) if isinstance(model, Model) else None
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as hidden:
-        staged = Path(hidden)
+    with replacing(folder) as replacement:
+        ours = {name for name in _recorded_files(folder) if (folder / name).resolve() not in kept}
+        model_file = _model_file(folder, model, ours) if isinstance(model, Model) else None
+        staged = replacement.staged
         for name, write in writers.items():
             write(staged / name)
         if (
@@ -143,19 +140,9 @@ def write_folder(
             folder / name for name in (*files, SUMMARY) if name not in ours and (folder / name).exists()
         ]
         in_the_way = [path for path in foreign if _digest(path) != _digest(staged / path.name)]
-        with _uninterrupted():
-            moved = set_aside(in_the_way)
-            # The summary goes first and comes back last, so a folder that has one is whole.
-            for name in sorted(ours, key=lambda name: name != SUMMARY):
-                (folder / name).unlink(missing_ok=True)
-            for name in (*files, SUMMARY):
-                (staged / name).replace(folder / name)
+        moved = set_aside(in_the_way)
+        replacement.commit(remove=ours, last=SUMMARY)
     return moved
-
-
-def set_aside(paths: Collection[Path]) -> dict[Path, Path]:
-    """Give these files new names beside their old ones, such as report.kept-1.html."""
-    return {path: path.rename(_free_name(path)) for path in paths}
 
 
 def moves_in_words(moved: Mapping[Path, Path]) -> list[str]:
@@ -184,23 +171,3 @@ def _digest(path: Path) -> str | None:
         return None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _free_name(path: Path) -> Path:
-    names = (path.with_stem(f"{path.stem}.kept-{number}") for number in itertools.count(1))
-    return next(name for name in names if not name.exists())
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C and SIGTERM until the block ends. Only the main thread ever gets them."""
-    held: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda got, _: held.append(got)) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-        for got in held:
-            signal.raise_signal(got)

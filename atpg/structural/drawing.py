@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from atpg.report.page import Section, render
+from atpg.pages.page import Section, render
 from atpg.structural.coverage import Coverage, Part
 from atpg.structural.criteria import TITLES, Criterion
 from atpg.structural.fault_places import FaultPlaces, place_faults

@@ -1,5 +1,6 @@
 """What `atpg coverage` delivers: coverage.json, report.html and a reduced set."""
 
+import io
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from atpg.report.fault_kinds import kind_counts, kinds_in_words, meanings
-from atpg.report.numbers import count_of, percent
-from atpg.report.page import page
-from atpg.results.run_folder import set_aside
+from atpg.pages.fault_kinds import kind_counts, kinds_in_words, meanings
+from atpg.pages.numbers import count_of, percent
+from atpg.pages.page import page
 from atpg.structural import sections
 from atpg.structural.comparison import compare
 from atpg.structural.coverage import FILE_NAME, Coverage
@@ -19,7 +19,8 @@ from atpg.structural.drawing import DrawnSet, network_drawing
 from atpg.structural.fault_grade import FaultGrade
 from faultsim.base.arrays import Array
 from faultsim.detection import observation
-from faultsim.io.files import PathLike, atomic_write, write_file
+from faultsim.io.files import PathLike
+from faultsim.io.folders import set_aside, tidy, write_together
 
 REPORT, REDUCED = "report.html", "reduced.npy"
 _HEADLINES = 6
@@ -81,15 +82,15 @@ class Findings:
 
     def save(self, folder: PathLike) -> dict[Path, Path]:
         """Write the files. Any of these names that `atpg coverage` did not write are set aside, and given."""
-        report, content = self._report(), json.dumps(self._content(), indent=2, allow_nan=False)
-        wanted, ours = (FILE_NAME, REPORT, *[REDUCED] * bool(self.reduced)), _own_files(Path(folder))
-        paths = [Path(folder) / name for name in wanted if name not in ours]
-        moved = set_aside([path for path in paths if path.exists()])
+        folder, contents = Path(folder), dict[str, bytes | str]({REPORT: self._report()})
         if self.reduced:
-            with atomic_write(Path(folder) / REDUCED) as file:
-                np.save(file, self.reduced.inputs)
-        write_file(Path(folder) / REPORT, report)
-        write_file(Path(folder) / FILE_NAME, content + "\n")
+            np.save(buffer := io.BytesIO(), self.reduced.inputs)
+            contents[REDUCED] = buffer.getvalue()
+        contents[FILE_NAME] = json.dumps(self._content(), indent=2, allow_nan=False) + "\n"
+        tidy(folder)
+        foreign = [folder / name for name in contents.keys() - set(_own_files(folder))]
+        moved = set_aside(sorted(path for path in foreign if path.exists()))
+        write_together(folder, contents)
         return moved
 
     def _content(self) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from atpg.report.numbers import Share, count_of, points
-from atpg.report.page import Section, folded, plot, section, table
+from atpg.pages.numbers import Share, count_of, points
+from atpg.pages.page import Section, folded, plot, section, table
 from atpg.structural.comparison import compare, differences
 from atpg.structural.coverage import Coverage
 from atpg.structural.criteria import TITLES
@@ -98,7 +98,7 @@ def layers_section(result: Coverage) -> Section:
 
 
 def growth_section(result: Coverage, grade: FaultGrade | None) -> Section:
-    from atpg.report.figures import blank_figure
+    from atpg.pages.figures import blank_figure
 
     (figure, axes), sizes = blank_figure(3.6), result.growth_sizes()
     marker = "." if len(sizes) < 20 else ""

@@ -7,7 +7,7 @@ from PIL import Image
 
 import atpg
 import faultsim
-from atpg.report.numbers import percent
+from atpg.pages.numbers import percent
 from atpg.report.pictures import picture
 from atpg.report.plots import detection_shares
 from tests.support.small_mlp import SmallMlp

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from atpg import structural
-from atpg.report.page import page as report_page
+from atpg.pages.page import page as report_page
 from atpg.structural.drawing import DrawnSet, network_drawing
 from atpg.structural.fault_places import place_faults
 from atpg.structural.network import Network

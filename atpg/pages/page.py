@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from atpg.report.numbers import Share as Share
-from atpg.report.numbers import cell_text, shortened
-from atpg.report.numbers import percent as percent
+from atpg.pages.numbers import Share as Share
+from atpg.pages.numbers import cell_text, shortened
+from atpg.pages.numbers import percent as percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +55,7 @@ def page(
     """
     context = {"title": title, "verdict": verdict, "sections": list(sections), "warnings": warnings}
     extras = {"figures": figures or {}, "conditions": conditions or {}, "record": record or {}}
-    return str(render("report/templates/page.html", context | extras | {"version": version("dnn-atpg")}))
+    return str(render("pages/templates/page.html", context | extras | {"version": version("dnn-atpg")}))
 
 
 def render(template: str, context: Mapping[str, Any]) -> Markup:
@@ -84,7 +84,7 @@ def table(
     ]
     figures = range(text_columns, len(headings) - remarks)
     context = {"headings": list(map(_text_cell, headings)), "rows": cells, "figures": figures}
-    return render("report/templates/table.html", context | {"boxed": len(cells) > _MOST_ROWS_UNBOXED})
+    return render("pages/templates/table.html", context | {"boxed": len(cells) > _MOST_ROWS_UNBOXED})
 
 
 def folded(title: str, body: Markup, *, shown: bool = False) -> Markup:
@@ -94,7 +94,7 @@ def folded(title: str, body: Markup, *, shown: bool = False) -> Markup:
 
 def plot(figure: "Figure", description: str) -> Markup:
     """A figure of `figures.blank_figure` as an inline picture, with a second drawing for narrow screens."""
-    from atpg.report.figures import wide_and_narrow
+    from atpg.pages.figures import wide_and_narrow
 
     wide, narrow = map(png_address, wide_and_narrow(figure))
     picture = Markup(
