@@ -16,6 +16,7 @@ from faultsim.base.arrays import Array, Progress
 from faultsim.detection.observation import Exact, Label, Observation, Output, resolve
 from faultsim.errors import InputError
 from faultsim.importers import loading
+from faultsim.importers.accelerator import on_hardware
 from faultsim.interface import BaseSimulator
 from faultsim.model import Model, ModelInfo
 
@@ -63,6 +64,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         "repeat it for each input",
     )
     group.add_argument("--output", metavar="NAME", help="the one output to observe, if there are several")
+    group.add_argument(
+        "--hardware", metavar="H.toml", help="the accelerator that runs an int8 model: adds its fault sites"
+    )
 
 
 def add_simulator_options(parser: argparse.ArgumentParser) -> None:
@@ -115,12 +119,17 @@ def open_model(args: argparse.Namespace) -> Model:
     if ":" in args.model and not Path(args.model).exists():
         sys.path.append(os.getcwd())  # a console script does not look here for the user's factory
     example = shapes[0] if len(shapes) == 1 else shapes or None
-    return faultsim.load_model(args.model, example_input=example, weights=args.weights, output=args.output)
+    model = faultsim.load_model(args.model, example_input=example, weights=args.weights, output=args.output)
+    return on_hardware(model, args.hardware)
 
 
 def open_simulator(args: argparse.Namespace) -> BaseSimulator:
     """The local simulator of MODEL or, with --server, the remote one."""
     known_there = args.server and not loading.is_model_source(args.model)
+    if known_there and args.hardware:
+        raise InputError(
+            "--hardware needs the model's file: one on the server keeps the hardware that it has"
+        )
     return simulator_for(args, args.model if known_there else open_model(args))
 
 

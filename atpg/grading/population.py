@@ -13,7 +13,7 @@ from faultsim.base.arrays import Array
 from faultsim.errors import FaultError, InputError
 from faultsim.faults.describe import fault_table
 from faultsim.faults.fault_list import FaultList
-from faultsim.faults.presets import make_faults, stuck_at
+from faultsim.faults.presets import default_preset, make_faults
 from faultsim.faults.sampling import Sample
 from faultsim.interface import BaseSimulator
 
@@ -64,7 +64,8 @@ class Targets:
         if isinstance(faults, Sample):
             return cls(faults.faults, "a stratified sample", faults, fresh or faults.redraw(seed))
         if faults is None:
-            return cls(stuck_at(simulator, data=data), "the complete stuck-at list", fresh=fresh)
+            preset = default_preset(simulator)
+            return cls(make_faults(simulator, preset, data=data), f"the complete {preset} list", fresh=fresh)
         return cls(faults, "the given list", fresh=fresh)
 
 
