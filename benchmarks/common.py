@@ -31,6 +31,11 @@ def load_data(network: str, split: str = "test", count: int | None = None) -> tu
     return np.ascontiguousarray(images, np.float32) / 255, labels.ravel().astype(np.int64)
 
 
+def as_int8(images: Array) -> Array:
+    """Images from `load_data`, as MLPerf Tiny's int8 networks take them."""
+    return (np.rint(images.transpose(0, 2, 3, 1) * 255) - 128).astype(np.int8)
+
+
 def in_own_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
     """A function's result, and the peak memory in MB of the fresh process that ran it."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

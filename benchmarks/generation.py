@@ -18,8 +18,7 @@ import numpy as np
 
 import faultsim
 from atpg.cli.main import main as command
-from benchmarks.common import in_own_process, load_data, reference
-from faultsim.base.arrays import Array
+from benchmarks.common import as_int8, in_own_process, load_data, reference
 from faultsim.runtimes import LiteRT, OnnxRuntime, Runtime
 
 IMAGES = 2000
@@ -79,7 +78,7 @@ def measure(row: Row, seed: int, with_data: bool, threads: int | None) -> dict[s
             words += ["--threads", str(threads)]
         if with_data and row.images:
             images = load_data(row.images, "train", IMAGES)[0]
-            np.save(data, images if path.suffix == ".onnx" else _as_int8(images))
+            np.save(data, images if path.suffix == ".onnx" else as_int8(images))
             words += ["--data", str(data)]
         started = time.perf_counter()
         with contextlib.redirect_stdout(io.StringIO()):
@@ -89,10 +88,6 @@ def measure(row: Row, seed: int, with_data: bool, threads: int | None) -> dict[s
             raise SystemExit(f"atpg {' '.join(words)} ended with status {status}")
         summary = json.loads((out / "summary.json").read_text())
         return {**summary, **times, "false_fails": _false_fails(path, out / "patterns.npz")}
-
-
-def _as_int8(images: Array) -> Array:
-    return (np.rint(images.transpose(0, 2, 3, 1) * 255) - 128).astype(np.int8)
 
 
 def _false_fails(model: Path, patterns: Path) -> int:

@@ -44,6 +44,10 @@ class Simulator(BaseSimulator):
         self.model, self._threads, self._device = model, threads or available_cores(), device
         self._engine: NativeEngine | TensorEngine = self._torch if device else self._native()
 
+    def with_model(self, model: Model) -> "Simulator":
+        """A simulator of another model, with the same threads and device."""
+        return Simulator(model, threads=self._threads, device=self._device)
+
     def detect(
         self,
         patterns: Patterns,

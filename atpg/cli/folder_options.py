@@ -46,10 +46,14 @@ def open_plan(
     simulator: BaseSimulator,
     progress: StageProgress,
     faults: str | None = None,
+    *,
+    goals: bool = False,
 ) -> "Plan":
     """What it takes to change the folder's set. faults: a file, in place of the folder's list."""
     from atpg.flow.regrading import reopen
 
     data = read_inputs(args, args.data, simulator.model) if args.data else None
     listed, sample = read_sample(faults or folder.path / FAULTS, simulator.model)
-    return reopen(folder, simulator, faults=sample or listed, data=data, seed=args.seed, progress=progress)
+    return reopen(
+        folder, simulator, goals=goals, faults=sample or listed, data=data, seed=args.seed, progress=progress
+    )

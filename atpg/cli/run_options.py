@@ -12,8 +12,11 @@ from atpg.cli.main import DONE, INTERRUPTED, NOT_MET
 from atpg.cli.options import whole_number
 from atpg.compaction.methods import METHODS, NO_COMPACTION
 from atpg.data.loading import is_pattern_set as is_pattern_set
+from atpg.data.raw_space import raw_space
+from atpg.data.units import Units
 from atpg.flow.options import defaults_of
 from atpg.flow.user_patterns import own_set
+from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
 from atpg.results import run_folder
 from faultsim.base.arrays import Array
@@ -143,9 +146,28 @@ def keywords(
         found["faults"] = sample or listed
     if "data" in found:
         found["data"] = read_inputs(args, args.data, model)
+    if space := _raw_space(args, model, found, patterns):
+        found |= {"input_space": space, "input_range": None, "input_levels": None}
+    if ":" not in found.get("runtime", ""):
+        found.pop("runtime", None)  # the model has been loaded with it
     if "holdout" in found:
         found["holdout"] = read_faults(args.holdout, model)
     return found | {"observe": options.stated_observation(args, model, None if own is None else own.observe)}
+
+
+def _raw_space(
+    args: argparse.Namespace, model: ModelInfo, found: Mapping[str, Any], patterns: object
+) -> InputSpace | None:
+    """With --scale, --mean or --std, the tester applies raw values, and each channel has its own grid."""
+    units = Units.from_options(args.scale, args.mean, args.std)
+    if not units.stated or model.input_dtype != "float32":
+        return None
+    if max(units.mean.size, units.std.size) > 1:
+        applies = args.input_levels or args.input_range or patterns is None
+    else:
+        applies = args.input_levels and not args.input_range
+    seen = found.get("data", patterns.inputs if isinstance(patterns, PatternSet) else patterns)
+    return raw_space(units, model, seen, args.input_levels, args.input_range) if applies else None
 
 
 def run_stage(args: argparse.Namespace, function: Callable[..., "Result"], **fixed: Any) -> "Result":
@@ -183,7 +205,7 @@ def finish(
         print("Saving the result. Press Ctrl-C again to lose it.", file=sys.stderr)
         lines, interrupted = write(), True
     print(result, *lines, sep="\n")
-    if not result.summary["requirement_met"]:
+    if not result.summary["requirement_met"] and not (interrupted and result.summary["min_coverage"] is None):
         return NOT_MET
     return INTERRUPTED if interrupted else DONE
 

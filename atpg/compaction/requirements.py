@@ -22,15 +22,18 @@ class FaultCoverage(TypedDict):
     test_coverage: float
 
 
-def coverage(faults: int, detected: int, untestable: int) -> FaultCoverage:
-    """Fault coverage is of all faults, and test coverage of those that are not proved untestable."""
+def coverage(faults: int, detected: int, untestable: int, *, of_none: float = 0.0) -> FaultCoverage:
+    """Fault coverage is of all faults, and test coverage of those that are not proved untestable.
+
+    of_none: the test coverage where all are. A whole list of such faults has tested nothing.
+    """
     return {
         "faults": faults,
         "detected": detected,
         "untestable": untestable,
         "undetected": faults - detected - untestable,
         "fault_coverage": detected / faults,
-        "test_coverage": detected / (faults - untestable) if faults > untestable else 1.0,
+        "test_coverage": detected / (faults - untestable) if faults > untestable else of_none,
     }
 
 
@@ -71,10 +74,11 @@ class Requirements:
 
 def device_bytes(like: PatternSet, count: int) -> int:
     """The most that `count` patterns of this kind take as firmware tables, with their responses and CRCs."""
-    elements, levels = count * math.prod(like.inputs.shape[1:]), like.space and like.space.levels
+    elements, space = count * math.prod(like.inputs.shape[1:]), like.space
     inputs = elements * like.inputs.itemsize
-    if levels and levels <= 256:  # one byte for each element, and a table of the values that they stand for
-        inputs = min(inputs, elements + levels * like.inputs.itemsize)
+    if space and space.levels and space.levels <= 256:  # a byte for each element, and the values of the bytes
+        tables = max(len(space.channels), 1)
+        inputs = min(inputs, elements + tables * space.levels * like.inputs.itemsize)
     response = math.prod(like.expected.shape[1:]) * (
         _WORD if like.expected.ndim == 1 else like.expected.itemsize
     )

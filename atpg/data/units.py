@@ -45,7 +45,7 @@ class Units:
         if not self.stated:
             _check_unambiguous(values, model)
             return values
-        mean, std = _per_channel(self.mean, "mean", model), _per_channel(self.std, "std", model)
+        mean, std = per_channel(self.mean, "mean", model), per_channel(self.std, "std", model)
         converted = np.empty(values.shape, np.float32)
         # Working in float64 makes a scale of 1/255 equal a division by 255, and chunks keep that cheap.
         rows = max(1, _CHUNK_ELEMENTS // values[0].size)
@@ -84,7 +84,7 @@ def _check_not_flattened(values: Array, rounded: Array, model: ModelInfo) -> Non
         )
 
 
-def _per_channel(numbers: Array, what: str, model: ModelInfo) -> Array:
+def per_channel(numbers: Array, what: str, model: ModelInfo) -> Array:
     """`numbers`, shaped to broadcast along the channels of the model's input."""
     shape = model.input_shape
     usual = -1 if channels_last(model) else 0

@@ -115,8 +115,8 @@ class _Search:
     def _climb(self, starts: Array, pairs: Array) -> Array:
         """Signed gradient steps on the squared difference between the two faulty networks' scores."""
         name, count, faults = self._simulator.model.scores, len(starts), self._suspects[pairs.T.ravel()]
-        patterns, span = starts.copy(), self._space.high - self._space.low
-        for step in np.geomspace(span / 8, span / 64, _CLIMB_STEPS):
+        patterns, (low, high, _) = starts.copy(), self._space.ends(starts.shape[1:])
+        for step in np.geomspace((high - low) / 8, (high - low) / 64, _CLIMB_STEPS):
             values, pullback = self._simulator.linearize(
                 np.concatenate([patterns] * 2), [name], faults=faults, leak=0.1
             )
@@ -126,7 +126,7 @@ class _Search:
                 gap += 1e-6 * self._rng.standard_normal(gap.shape, np.float32)
                 gradient = pullback({name: np.concatenate([gap, -gap])})
                 direction = np.sign(np.nan_to_num(gradient[:count] + gradient[count:]))
-            patterns = np.clip(patterns + np.float32(step) * direction, self._space.low, self._space.high)
+            patterns = np.clip(patterns + np.float32(step) * direction, low, high)
         return self._space.snap(patterns)
 
     def _cross_boundary(self, pattern: Array, pair: Array) -> None:
@@ -139,7 +139,8 @@ class _Search:
         for _ in range(_ZOOMS):
             line = np.linspace(ends[0], ends[1], _LINE_POINTS)
             # Rounding each point its own way also moves it off the line, by less than the grid would.
-            points = self._space.snap(line + self._space.step * self._rng.uniform(-0.5, 0.5, line.shape))
+            step = self._space.ends(pattern.shape)[2]
+            points = self._space.snap(line + step * self._rng.uniform(-0.5, 0.5, line.shape))
             labels = self._labels(points, pair)
             tried.append(points[labels[0] != labels[1]])
             past = max(int((labels != here).all(axis=0).argmax()), 1)

@@ -31,7 +31,7 @@ def input_words(shipment: Shipment, bus: Bus) -> Array:
         raise InputError(
             "the setting 'input' is 'levels', which needs a set made with --input-levels 65536 or fewer"
         )
-    levels = np.rint((shipment.inputs.astype(np.float64) - space.low) / space.step)
+    levels = space.codes(shipment.inputs)
     return _words(
         [_bits(levels.astype(np.uint8 if space.levels <= 256 else np.uint16))],
         len(bus.data_in),

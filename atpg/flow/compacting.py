@@ -7,6 +7,7 @@ import numpy as np
 
 from atpg.compaction.methods import METHODS, NO_COMPACTION, Compactor, Selection
 from atpg.flow.preparing import Plan
+from atpg.flow.user_patterns import failed_responses
 from atpg.generators import Candidates, Problem
 from atpg.grading.graded_set import GradedSet
 from atpg.patterns.fragility import fragile
@@ -21,12 +22,14 @@ class Delivery:
     """delivered: one of `sets`, and `matrix` is its own. sets: the full set, then the compacted ones.
 
     fragile: the positions of delivered patterns that a good device may fail.
+    wrong_responses: the positions of responses in the user's set that the good network does not give.
     """
 
     delivered: GradedSet
     matrix: DetectionMatrix = field(repr=False)
     sets: list[GradedSet]
     fragile: list[int] = field(default_factory=list)
+    wrong_responses: list[int] = field(default_factory=list)
 
 
 def compact_candidates(plan: Plan, candidates: Candidates) -> Delivery:
@@ -54,7 +57,8 @@ def keep_candidates(plan: Plan, candidates: Candidates) -> Delivery:
         fragile(problem.simulator, inputs, problem.observe),
         GradedSet.of(AS_IT_CAME, inputs, matrix),
     )
-    delivery = Delivery(graded, matrix, [graded], np.flatnonzero(weak).tolist())
+    wrong = failed_responses(problem.simulator, plan.patterns)
+    delivery = Delivery(graded, matrix, [graded], np.flatnonzero(weak).tolist(), wrong)
     if not plan.options.compare or plan.options.drop is not None:
         return delivery
     firm = np.flatnonzero(~weak)

@@ -1,33 +1,45 @@
 """The last stage: grades the delivered set and the others, and puts the result together."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 
 from atpg.compaction.requirements import device_bytes
+from atpg.devices.runtimes import rounds_its_own_way, simulated_runtime
 from atpg.flow.compacting import Delivery
 from atpg.flow.preparing import Plan
 from atpg.grading.comparison import baseline_sets
 from atpg.grading.graded_set import GradedSet
-from atpg.grading.output_view import output_view
+from atpg.grading.output_view import exact_view, output_view
 from atpg.grading.population import estimate
 from atpg.grading.statuses import FaultStatuses
 from atpg.grading.structure import measure_sets
 from atpg.grading.summary import FORMAT_VERSION, SetEntry, Summary
+from atpg.patterns.checking import Checker
+from atpg.patterns.pattern_set import PatternSet
 from atpg.results.result import Result
+from faultsim.base.arrays import Array
 from faultsim.detection import observation
 
 
 def grade_delivery(
-    plan: Plan, delivery: Delivery, untestable: Mapping[int, str], *, baselines: bool = False
+    plan: Plan, delivery: Delivery, untestable: Mapping[int, str], *, generated: bool = False
 ) -> Result:
     """Every headline figure comes from `delivery.matrix`, the simulation of the set as it is delivered."""
-    others = baseline_sets(plan.problem, len(delivery.delivered.inputs)) if baselines else []
-    return plan.problem.deadline.must_finish(partial(_result, plan, delivery, untestable, others))
+    others = (
+        baseline_sets(plan.problem, len(delivery.delivered.inputs))
+        if generated and plan.options.compare
+        else []
+    )
+    return plan.problem.deadline.must_finish(partial(_result, plan, delivery, untestable, others, generated))
 
 
 def _result(
-    plan: Plan, delivery: Delivery, untestable: Mapping[int, str], others: Sequence[GradedSet]
+    plan: Plan,
+    delivery: Delivery,
+    untestable: Mapping[int, str],
+    others: Sequence[GradedSet],
+    generated: bool,
 ) -> Result:
     problem, options, targets, matrix = plan.problem, plan.options, plan.targets, delivery.matrix
     model, deadline, statuses = (
@@ -35,8 +47,13 @@ def _result(
         problem.deadline,
         FaultStatuses(problem.faults, untestable),
     )
-    patterns = problem.pattern_set(delivery.delivered.inputs)
-    fresh = None
+    patterns, coverage = _tried(plan, delivery.delivered.inputs), statuses.coverage(delivery.delivered)
+    false_fails = {one.runtime: list(one.false_fails) for one in patterns.verification if one.false_fails}
+    # No coverage is worth anything if the set rejects good devices, or if there is no set.
+    sound = options.min_coverage is None or not (false_fails or delivery.wrong_responses)
+    fresh = by_exact = None
+    if generated:
+        by_exact = deadline.if_time_allows(partial(exact_view, problem, patterns, coverage["fault_coverage"]))
     if targets.fresh:
         fresh = deadline.if_time_allows(partial(estimate, problem, targets.fresh, patterns.inputs))
     by_output = deadline.if_time_allows(partial(output_view, problem, patterns)) if options.compare else None
@@ -50,33 +67,56 @@ def _result(
     summary = Summary(
         format_version=FORMAT_VERSION,
         patterns=delivered["patterns"],
-        **statuses.coverage(delivery.delivered),
+        **coverage,
         bytes=device_bytes(patterns, len(patterns)),
+        max_patterns=options.max_patterns,
+        max_bytes=options.max_bytes,
         min_coverage=options.min_coverage,
-        requirement_met=options.requirements.met_by(delivered["test_coverage"]),
+        requirement_met=sound
+        and len(patterns) > 0
+        and options.requirements.met_by(coverage["test_coverage"]),
         stopped=deadline.stopped,
         detected_by_nonfinite_only=int(matrix.nonfinite_only().sum()),
         detections=problem.detections,
         detected_enough=int((matrix.counts() >= problem.detections).sum()),
         drop=options.drop,
         fragile_patterns=delivery.fragile,
+        wrong_responses=delivery.wrong_responses,
+        false_fails=false_fails,
         warnings=plan.warnings,
         model={"name": model.name, "id": model.id, "format": model.format},
         fault_list=targets.origin,
         observe=observation.to_dict(patterns.observe),
-        input_space=asdict(patterns.space) if patterns.space else None,
+        input_space=patterns.space.to_dict() if patterns.space else None,
         arithmetic=patterns.arithmetic,
         stay_in_range=patterns.in_range,
+        simulated_runtime=simulated_runtime(model) if model.runtime or rounds_its_own_way(model) else None,
+        runtimes=list(patterns.runtimes),
         seed=problem.seed,
         command=plan.call,
         estimate=fresh,
         by_output=by_output,
+        by_exact=by_exact,
         structural=delivered["structural"],
         delivered=delivered["name"],
         sets=sets,
         comparison=[entry(graded) for graded in others],
     )
-    coverage = structure.get(delivered["name"])
+    measured = structure.get(delivered["name"])
     return Result(
-        model, patterns, problem.faults, matrix, dict(untestable), summary, coverage, targets.sample
+        model, patterns, problem.faults, matrix, dict(untestable), summary, measured, targets.sample
     )
+
+
+def _tried(plan: Plan, inputs: Array) -> PatternSet:
+    """The set, with its record on the runtimes. It claims none that it fails."""
+    simulator, patterns = plan.problem.simulator, plan.problem.pattern_set(inputs)
+    if plan.runners and len(patterns):
+        checker, ours = Checker.of(simulator, patterns), simulator.good_responses(inputs)
+        checks = tuple(runner.check(checker, ours)[0] for runner in plan.runners)
+        failed = {check.runtime for check in checks if check.false_fails} - {
+            simulated_runtime(simulator.model)
+        }
+        runtimes = tuple(name for name in patterns.runtimes if name not in failed)
+        patterns = replace(patterns, verification=checks, runtimes=runtimes)
+    return patterns.with_record_of(plan.patterns) if isinstance(plan.patterns, PatternSet) else patterns

@@ -12,6 +12,7 @@ from atpg.compaction.methods import check_method
 from atpg.compaction.requirements import Requirements
 from atpg.generators import METHODS
 from atpg.patterns.conditions import Conditions
+from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
 from atpg.progress import StageProgress
 from faultsim.detection.observation import Observation
@@ -45,6 +46,8 @@ class RunOptions:
     observe: Observation | None = _option(None)
     input_range: tuple[float, float] | None = _option(None)
     input_levels: int | None = _option(None)
+    input_space: InputSpace | None = _option(None)
+    runtime: str | Callable[..., Any] | None = _option(None)
     arithmetic: str | None = _option(None, "run generate")
     stay_in_range: bool = _option(False, "run generate")
     method: str = _option("auto", "run generate")
@@ -66,7 +69,7 @@ class RunOptions:
     progress: StageProgress | None = _option(None)
 
     def __post_init__(self) -> None:
-        Conditions(self.observe, None, self.arithmetic)
+        Conditions(self.observe, self.input_space, self.arithmetic)
         self.requirements  # noqa: B018 (it checks itself)
         check_method(self.compaction)
         if self.method not in METHODS:
@@ -75,6 +78,8 @@ class RunOptions:
             raise FaultError(f"faults must be a FaultList, as from read_faults, not {self.faults!r}")
         if self.multiple is not None and (self.faults is not None or self.holdout is not None):
             raise InputError("multiple faults are drawn here: give either their size or fault lists")
+        if self.input_space and (self.input_range or self.input_levels):
+            raise InputError("an input space holds its own range and levels: give it alone")
         if self.input_range is not None and len(self.input_range) != 2:
             raise InputError(f"an input range has 2 ends, not {len(self.input_range)}")
         for name in ("effort", "count", "time_limit", "multiple"):

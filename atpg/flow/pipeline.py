@@ -27,7 +27,7 @@ def run(model: Model | BaseSimulator, **keywords: Any) -> Result:
     candidates = generate_candidates(plan)
     untestable = prove_missed(plan, candidates)
     delivery = compact_candidates(plan, candidates)
-    return grade_delivery(plan, delivery, untestable, baselines=options.compare)
+    return grade_delivery(plan, delivery, untestable, generated=True)
 
 
 @takes_options()
@@ -58,7 +58,7 @@ def grade(model: Model | BaseSimulator, patterns: PatternSet | Patterns, **keywo
     set. That needs the whole matrix, so `drop` leaves it out.
     """
     options = RunOptions.of(grade, keywords)
-    plan = prepare(model, options, options.call_in_words(grade), patterns)
+    plan = prepare(model, options, options.call_in_words(grade), patterns, delivers=False)
     candidates = simulate_candidates(plan, only_usable=False)
     untestable = prove_missed(plan, candidates)
     return grade_delivery(plan, keep_candidates(plan, candidates), untestable)

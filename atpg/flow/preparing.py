@@ -1,17 +1,19 @@
 """The first stage: from a model and options to the problem that the other stages work on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 import faultsim
 from atpg.deadline import Deadline
+from atpg.devices.guard import admission, with_guard
+from atpg.devices.runners import Runner
+from atpg.flow import runtime_choice
 from atpg.flow.options import RunOptions
 from atpg.flow.user_patterns import own_set, read_patterns, space_for
 from atpg.generators import Problem
 from atpg.grading.population import Targets
 from atpg.grading.structure import check_criteria
-from atpg.patterns.arithmetic import for_device
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.base.arrays import Array
@@ -24,8 +26,10 @@ from faultsim.model import Model, ModelInfo, Patterns
 class Plan:
     """One call of `run`, `generate`, `compact` or `grade`, with everything checked and settled.
 
+    patterns: as the user brought them, if any.
     inputs: the user's patterns: those to compact or to grade, or the usable ones of a set to top up.
     limit: how many patterns the budgets allow.
+    runners: stand-ins for the runtimes that the set is for.
     call: the call in words, for the report.
     warnings: what the user must hear of, in sentences. Later stages add to them.
     """
@@ -33,8 +37,10 @@ class Plan:
     options: RunOptions
     problem: Problem
     targets: Targets
+    patterns: PatternSet | Patterns | None = field(repr=False)
     inputs: Array = field(repr=False)
     limit: int | None
+    runners: list[Runner]
     call: str
     warnings: list[str]
 
@@ -44,27 +50,38 @@ def prepare(
     options: RunOptions,
     call: str,
     patterns: PatternSet | Patterns | None = None,
+    *,
+    delivers: bool = True,
 ) -> Plan:
-    """For new patterns or, with `patterns`, for those of the user."""
-    deadline = Deadline.after(options.time_limit, options.progress)
+    """For new patterns or, with `patterns`, for those of the user. Unless it `delivers`, all are kept."""
+    deadline, seed, new = Deadline.after(options.time_limit, options.progress), options.seed, patterns is None
     simulator = model if isinstance(model, BaseSimulator) else faultsim.Simulator(model)
-    data, conditions, inputs, warnings = check_options(simulator.model, options, patterns)
+    brought = options.start if new else patterns
+    simulator = runtime_choice.simulator_for(simulator, options, own_set(simulator.model, brought))
+    info = simulator.model
+    data, conditions, inputs, warnings = check_options(info, options, patterns)
     targets = Targets.of(
-        simulator, options.faults, data, options.seed, multiple=options.multiple, holdout=options.holdout
+        simulator, options.faults, data, seed, multiple=options.multiple, holdout=options.holdout
     )
-    admit = None
-    if patterns is None:
-        conditions, admit = for_device(simulator, conditions, data, options.seed)
+
+    conditions, runners = runtime_choice.choose_runtimes(
+        info, options, conditions, warnings, delivers=delivers
+    )
+    if new:
+        measured = runtime_choice.to_measure(info, options, conditions, runners)
+        conditions = with_guard(simulator, conditions, data, seed, measured)
+    # Patterns that exist already have kept their ranges.
+    admit = admission(
+        simulator, replace(conditions, in_range=new and conditions.in_range), data, seed, runners
+    )
     detections = max(options.detections, options.drop or 0)
-    problem = Problem(simulator, targets.faults, conditions, data, detections, admit, options.seed, deadline)
-    if patterns is None:
+    problem = Problem(simulator, targets.faults, conditions, data, detections, admit, seed, deadline)
+    if new:
         inputs = usable_only(
             problem, inputs[np.sort(np.unique(inputs, axis=0, return_index=True)[1])], warnings
         )
-    limit = options.requirements.most_patterns(
-        problem.pattern_set(inputs[:0]), already=len(inputs) if patterns is None else 0
-    )
-    return Plan(options, problem, targets, inputs, limit, call, warnings)
+    limit = options.requirements.most_patterns(problem.pattern_set(inputs[:0]), already=new * len(inputs))
+    return Plan(options, problem, targets, brought, inputs, limit, runners, call, warnings)
 
 
 def check_options(
@@ -89,13 +106,20 @@ def check_options(
         space_for(model, options, data, lent.space),
         options.arithmetic or lent.arithmetic,
         options.stay_in_range or lent.in_range,
+        lent.runtimes,
     )
     conditions.for_model(model)
     inputs, warnings = np.zeros((0, *model.input_shape), model.input_dtype), []
     if options.start is not None:
         _, inputs, warnings = read_patterns(model, options.start, options, conditions.space)
-    if data is None and options.input_range is None and lent.space is None and model.input_dtype == "float32":
+    if (
+        data is None
+        and not (options.input_range or options.input_space or lent.space)
+        and model.input_dtype == "float32"
+    ):
         warnings.append("The inputs were taken to run from 0 to 1. If they do not, give --input-range.")
+    if model.import_warning:
+        warnings.append(f"{model.import_warning[0].upper()}{model.import_warning[1:]}.")
     if conditions.in_range and model.score_step is None:
         warnings.append("A good quantised copy may still fail: check it with atpg verify --deployed.")
     return data, conditions, inputs, warnings

@@ -29,9 +29,8 @@ def prove_missed(plan: Plan, candidates: Candidates) -> dict[int, str]:
 
     def prove() -> dict[int, str]:
         deadline.stage("proving")
-        low, high = (
-            np.full(problem.simulator.model.input_shape, end, np.float32) for end in (space.low, space.high)
-        )
+        shape = problem.simulator.model.input_shape
+        low, high = (np.full(shape, end, np.float32) for end in space.ends(shape)[:2])
         proofs = problem.simulator.prove(
             problem.faults[missed],
             low,

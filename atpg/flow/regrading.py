@@ -1,12 +1,19 @@
 """Changing a delivered set under the rules that it was made by, as verification and diagnosis do."""
 
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from atpg.flow.options import RunOptions
-from atpg.flow.pipeline import grade
+from atpg.devices.guard import admission
+from atpg.devices.runners import Runner
+from atpg.flow.candidates import simulate_candidates
+from atpg.flow.compacting import keep_candidates
+from atpg.flow.concluding import grade_delivery
+from atpg.flow.options import PROOF_SECONDS, RunOptions
 from atpg.flow.preparing import Plan, prepare
-from atpg.patterns.arithmetic import admission
+from atpg.flow.proving import prove_missed
 from atpg.patterns.input_space import InputSpace
 from atpg.results.result import Result
 from atpg.results.run_folder import RunFolder
@@ -14,18 +21,44 @@ from faultsim.base.arrays import Array
 from faultsim.interface import BaseSimulator
 
 
-def reopen(folder: RunFolder, simulator: BaseSimulator, **keywords: Any) -> Plan:
-    """The plan of a saved run. Its problem has the rules that new patterns must keep."""
-    options = RunOptions(detections=int(folder.summary().get("detections", 1)), **keywords)
-    plan = prepare(simulator, options, "", folder.patterns())
+def reopen(folder: RunFolder, simulator: BaseSimulator, *, goals: bool, **keywords: Any) -> Plan:
+    """The plan of a saved run. Its problem has the rules that new patterns must keep.
+
+    goals: whether the run's budgets and its required coverage still hold.
+    """
+    summary = folder.summary()
+    keywords |= {
+        "detections": int(summary.get("detections", 1)),
+        "compare": False,
+        "proof_time": PROOF_SECONDS,
+    }
+    if goals:
+        keywords |= {name: _goal(summary, name) for name in ("max_patterns", "max_bytes", "min_coverage")}
+    plan = prepare(simulator, RunOptions(**keywords), "", folder.patterns(), delivers=False)
     problem = plan.problem
     space = problem.conditions.space or InputSpace.for_model(simulator.model, data=plan.inputs)
-    admit = admission(simulator, problem.conditions, problem.data, problem.seed)
+
+    def admit(patterns: Array) -> Array:
+        return rule()(patterns)
+
+    # Staying in range needs the data, which dropping patterns can do without.
+    rule = cache(
+        partial(admission, problem.simulator, problem.conditions, problem.data, problem.seed, plan.runners)
+    )
     return replace(plan, problem=replace(problem, admit=admit, search_space=space))
 
 
-def regrade(plan: Plan, inputs: Array) -> Result:
-    """Grade these inputs as the saved set's successor."""
-    names = ("faults", "data", "detections", "seed", "progress")
-    keywords = {name: getattr(plan.options, name) for name in names}
-    return grade(plan.problem.simulator, plan.problem.pattern_set(inputs), compare=False, **keywords)
+def regrade(plan: Plan, inputs: Array, runners: Sequence[Runner] = ()) -> Result:
+    """Grade these inputs as the saved set's successor, and try them on these runners too."""
+    tried = {(one.runtime, one.deployed): one for one in (*plan.runners, *runners)}
+    plan = replace(plan, inputs=inputs, runners=list(tried.values()))
+    candidates = simulate_candidates(plan, only_usable=False)
+    return grade_delivery(plan, keep_candidates(plan, candidates), prove_missed(plan, candidates))
+
+
+def _goal(summary: Mapping[str, Any], name: str) -> float | None:
+    """The first release recorded budgets only in the command, as a flag or as a keyword."""
+    if name in summary:
+        return summary[name]
+    stated = re.search(rf"{name.replace('_', '[-_]')}[ =](\d+)", str(summary.get("command")))
+    return int(stated[1]) if stated else None

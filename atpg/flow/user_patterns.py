@@ -1,15 +1,19 @@
 """Patterns that the user brings: one of our sets, or anyone's array."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from atpg.flow.options import RunOptions
+from atpg.patterns.checking import Checker
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.base.arrays import Array
 from faultsim.detection import observation
+from faultsim.errors import InputError
+from faultsim.interface import BaseSimulator
 from faultsim.model import ModelInfo, Patterns
 
 
@@ -19,7 +23,7 @@ def read_patterns(
     """The conditions to judge them under, the inputs as a tester would apply them, and warnings.
 
     A set that was made for this model lends what the options leave open. Its claim to stay in range holds
-    while its inputs are unchanged, and its arithmetic while its observation is too.
+    while its inputs are unchanged, and its arithmetic and runtimes while its observation is too.
     """
     inputs = model.check_patterns(patterns.inputs if isinstance(patterns, PatternSet) else patterns)
     own, warnings = own_set(model, patterns), []
@@ -29,7 +33,13 @@ def read_patterns(
             "and their expected responses are worked out anew."
         )
     lent = Conditions() if own is None else own.conditions
-    if space or options.input_range or options.input_levels or model.input_dtype != "float32":
+    if (
+        space
+        or options.input_space
+        or options.input_range
+        or options.input_levels
+        or model.input_dtype != "float32"
+    ):
         space = space_for(model, options, inputs, space or lent.space)
     space = space or lent.space
     applied = model.check_patterns(space.snap(inputs)) if space else inputs
@@ -53,6 +63,24 @@ def space_for(
     model: ModelInfo, options: RunOptions, data: Array | None, lent: InputSpace | None
 ) -> InputSpace:
     """The stated range and levels, or else those that are lent, or else those of the model and the data."""
+    if options.input_space or (
+        lent and not options.input_range and options.input_levels in (None, lent.levels)
+    ):
+        return cast(InputSpace, options.input_space or lent).checked(model, data)
+    if lent and lent.channels and not options.input_range:
+        channels = [replace(one, levels=options.input_levels) for one in lent.channels]
+        return InputSpace.of_channels(channels, lent.stride).checked(model, data)
     input_range = options.input_range or ((lent.low, lent.high) if lent else None)
     levels = options.input_levels or (lent.levels if lent else None)
     return InputSpace.for_model(model, data=data, input_range=input_range, levels=levels)
+
+
+def failed_responses(simulator: BaseSimulator, patterns: object) -> list[int]:
+    """The positions of a set's stored responses that the good network does not give."""
+    if not isinstance(patterns, PatternSet):
+        return []
+    try:
+        checker = Checker.of(simulator, replace(patterns, model_id=simulator.model.id))
+    except InputError:  # they are of another shape
+        return list(range(len(patterns)))
+    return np.flatnonzero(checker.failing(simulator.good_responses(patterns.inputs))).tolist()

@@ -38,11 +38,11 @@ class Evolution:
 
     def _evolve(self, best: Array, goals: Goals, spread: float, generations: int) -> Array:
         search, record = self._search, -math.inf
-        strategy = self._strategy((best - search.space.low) / search.span, spread)
+        strategy = self._strategy((best - search.low) / search.span, spread)
         for _ in range(generations):
             search.budget.spend(_GENERATION_WORK[0] + _GENERATION_WORK[1] * search.size)
             genes = strategy.ask()
-            brood = search.space.snap(search.space.low + search.span * np.array(genes)[:, : search.size])
+            brood = search.space.snap(search.low + search.span * np.array(genes)[:, : search.size])
             fitness, done = self._fitness(brood, goals)
             if done.any():
                 return np.asarray(brood[np.where(done, fitness, -np.inf).argmax()])
@@ -59,7 +59,7 @@ class Evolution:
             "popsize": BLOCK,
             "randn": lambda *shape: self._search.rng.standard_normal(shape),
             "seed": math.nan,  # leaves numpy's global generator alone
-            "minstd": max(self._search.space.step / self._search.span / 2, 1e-6),
+            "minstd": max(np.min(self._search.step / self._search.span) / 2, 1e-6),
             "maxstd": 1.0,
             "verbose": -9,
         }

@@ -18,7 +18,7 @@ def shortest(space: InputSpace, patterns: Array, slopes: Array, low: Array, high
     scale = np.maximum(np.linalg.norm(slopes, axis=(1, 2)), 1e-20)[:, None]
     slopes, low, high = slopes / scale[..., None], low / scale, high / scale
     move, free, held = np.zeros_like(patterns), np.ones(patterns.shape, bool), np.zeros(low.shape, bool)
-    aims = np.zeros(low.shape)
+    aims, (least, most, _) = np.zeros(low.shape), space.ends(patterns.shape[1:])
     for _ in range(_PASSES):
         change = (slopes @ move[..., None])[..., 0]
         inside = np.clip(change, low, high)
@@ -28,16 +28,18 @@ def shortest(space: InputSpace, patterns: Array, slopes: Array, low: Array, high
         rest = np.clip((aims - change) * held, -1e20, 1e20)[..., None]
         pulls = np.linalg.solve(products + _DAMPING * np.eye(low.shape[1]), rest).astype(np.float32)
         wanted = patterns + move + (pulls.transpose(0, 2, 1) @ usable)[:, 0]
-        move = np.clip(wanted, space.low, space.high) - patterns
-        free &= (wanted >= space.low) & (wanted <= space.high)
+        move = np.clip(wanted, least, most) - patterns
+        free &= (wanted >= least) & (wanted <= most)
     return move
 
 
 def by_levels(space: InputSpace, patterns: Array, slopes: Array, low: Array, high: Array) -> Array:
     """On the grid: move, again and again, the element whose next level takes most off the squared error."""
-    rows, changes = np.arange(len(patterns)), slopes * np.float32(space.step)
+    least, most, step = (np.broadcast_to(one, patterns.shape[1:]) for one in space.ends(patterns.shape[1:]))
+    ceiling, floor = (most - step / 2).astype(np.float32), (least + step / 2).astype(np.float32)
+    rows, changes = np.arange(len(patterns)), slopes * step.astype(np.float32)
     move, change, held = np.zeros_like(patterns), np.zeros(low.shape), (low > 0) | (high < 0) | (low == high)
-    rises, falls = patterns < space.high - space.step / 2, patterns > space.low + space.step / 2
+    rises, falls = patterns < ceiling, patterns > floor
     sizes = (held[:, None].astype(np.float32) @ changes**2)[:, 0]
     for _ in range(_LEVEL_MOVES):
         errors = (np.clip(change, low, high) - change).astype(np.float32)
@@ -48,8 +50,8 @@ def by_levels(space: InputSpace, patterns: Array, slopes: Array, low: Array, hig
         way = np.sign(pull[at]) * (gains[at] > 0)
         if not way.any():
             break
-        move[at] += way * space.step
+        move[at] += way * step[element].astype(way.dtype)
         moved = patterns[at] + move[at]
-        rises[at], falls[at] = moved < space.high - space.step / 2, moved > space.low + space.step / 2
+        rises[at], falls[at] = moved < ceiling[element], moved > floor[element]
         change += way[:, None] * changes[rows, :, element]
     return move

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from atpg.deadline import Deadline
-from atpg.patterns.arithmetic import Admit
+from atpg.devices.guard import Admit
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.fragility import fragile
 from atpg.patterns.input_space import InputSpace

@@ -59,8 +59,9 @@ class Search:
     def __post_init__(self) -> None:
         self.model = self.problem.simulator.model
         self.space = self.problem.space
-        self.span = self.space.high - self.space.low
         self.size = math.prod(self.model.input_shape)
+        self.low, self.high, self.step = self.space.ends((self.size,))
+        self.span = self.high - self.low
         self.by_label = isinstance(self.problem.observe, Label)
 
     @cached_property
@@ -79,7 +80,7 @@ class Search:
         return self.count or int(np.clip(self.allowance / each, 16, max(most * budget.effort, 16)))
 
     def clip(self, patterns: Array) -> Array:
-        return np.clip(patterns, self.space.low, self.space.high).astype(np.float32, copy=False)
+        return np.clip(patterns, self.low, self.high).astype(np.float32, copy=False)
 
     def noise(self, count: int) -> Array:
         return self.space.random(count, (self.size,), self.rng)

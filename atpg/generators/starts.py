@@ -38,4 +38,4 @@ def textures(search: Search, count: int) -> Array:
 
 def _from_unit(search: Search, values: Array) -> Array:
     """Map -1 and 1 to the ends of the input range."""
-    return search.space.snap(search.space.low + (values + 1) / 2 * search.span)
+    return search.space.snap(search.low + (values + 1) / 2 * search.span)

@@ -48,7 +48,7 @@ class Steering:
         self._search, self._excitation = search, excitation
         self._aiming = Aiming(search, excitation, sample)
         # Under this, crossing the whole input range would move the scores by no share of their spread.
-        least = 1e-3 / (search.span * np.sqrt(search.size))
+        least = 1e-3 / (np.mean(search.span) * np.sqrt(search.size))
         for leak in (0.0, 0.3):  # the sample may switch a whole layer off
             good = search.linearize(sample, leak=leak)
             probe = search.rng.standard_normal(good.scores.shape) / np.sqrt(good.scores.shape[1])

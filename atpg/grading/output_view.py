@@ -1,15 +1,19 @@
-"""What a set that is judged by its labels would detect on a tester that reads the outputs."""
+"""What a set would detect on a tester that looks more closely: at the outputs, or at every bit of them."""
 
 from dataclasses import replace
 
+from atpg.devices.guard import with_guard
 from atpg.generators import Problem
 from atpg.grading.summary import OutputView
-from atpg.patterns.arithmetic import for_device
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
+from faultsim.base.arrays import Array
 from faultsim.detection import observation
-from faultsim.detection.observation import Label, Output
+from faultsim.detection.observation import Exact, Label, Output
+
+FAR_MORE = 0.1
+"""A gain, as a share of the faults, that the user should hear of."""
 
 
 def output_view(problem: Problem, patterns: PatternSet) -> OutputView | None:
@@ -20,13 +24,21 @@ def output_view(problem: Problem, patterns: PatternSet) -> OutputView | None:
     same_units = (model.score_step is None) == (model.output_step is None)
     observe = Output(guard=patterns.observe.guard if same_units else None)
     space = patterns.space or InputSpace.for_model(model, data=patterns.inputs)
-    conditions, _ = for_device(
+    conditions = with_guard(
         simulator, Conditions(observe, space, patterns.arithmetic), patterns.inputs, problem.seed
     )
-    other = replace(problem, conditions=conditions)
-    detected = int(other.simulate("observing the outputs", patterns.inputs, drop=1).detected().sum())
-    return {
-        "observe": observation.to_dict(other.observe),
-        "detected": detected,
-        "fault_coverage": detected / len(problem.faults),
-    }
+    return _view(replace(problem, conditions=conditions), patterns.inputs)
+
+
+def exact_view(problem: Problem, patterns: PatternSet, fault_coverage: float) -> OutputView | None:
+    """The same for exact outputs, where the model has them and they could detect far more."""
+    possible = problem.simulator.model.output_step is not None and not isinstance(patterns.observe, Exact)
+    if not possible or not len(patterns) or fault_coverage > 1 - FAR_MORE:
+        return None
+    return _view(replace(problem, conditions=Conditions(Exact())), patterns.inputs)
+
+
+def _view(problem: Problem, inputs: Array) -> OutputView:
+    detected = int(problem.simulate("observing the outputs", inputs, drop=1).detected().sum())
+    observe = observation.to_dict(problem.observe)
+    return {"observe": observe, "detected": detected, "fault_coverage": detected / len(problem.faults)}

@@ -43,7 +43,7 @@ class FaultStatuses:
         flags = pd.DataFrame({"faults": True, DETECTED: graded.detected, UNTESTABLE: self._proved})
         by_layer, by_kind = (
             {
-                str(name): coverage(*map(int, counts))
+                str(name): coverage(*map(int, counts), of_none=1.0)
                 for name, counts in flags.groupby(labels, observed=True).sum().iterrows()
             }
             for labels in self._groups

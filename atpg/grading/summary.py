@@ -57,6 +57,8 @@ class Summary(FaultCoverage):
     format_version: int
     patterns: int
     bytes: int
+    max_patterns: int | None
+    max_bytes: int | None
     min_coverage: float | None
     requirement_met: bool
     stopped: str | None
@@ -65,6 +67,8 @@ class Summary(FaultCoverage):
     detected_enough: int
     drop: int | None
     fragile_patterns: list[int]
+    wrong_responses: list[int]
+    false_fails: dict[str, list[int]]
     warnings: list[str]
     model: ModelEntry
     fault_list: str
@@ -72,10 +76,13 @@ class Summary(FaultCoverage):
     input_space: dict[str, Any] | None
     arithmetic: str
     stay_in_range: bool
+    simulated_runtime: str | None
+    runtimes: list[str]
     seed: int
     command: str
     estimate: Estimate | None
     by_output: OutputView | None
+    by_exact: OutputView | None
     structural: dict[str, Any]
     delivered: str
     sets: list[SetEntry]

@@ -20,12 +20,14 @@ class Conditions:
     space: None when nothing says which inputs are possible, so that no fault can be proved untestable.
     arithmetic: one of `FLOATS`, or "integer".
     in_range: patterns keep every layer inside the range that it has on the user's data.
+    runtimes: those that a good device may run, by name. Coverage is simulated as the first computes.
     """
 
     observe: Observation | None = None
     space: InputSpace | None = None
     arithmetic: str | None = None
     in_range: bool = False
+    runtimes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.observe, Observation | None):
@@ -34,6 +36,8 @@ class Conditions:
             raise InputError(f"the input space must be an InputSpace, not {self.space!r}")
         if self.arithmetic not in (None, INTEGER, *FLOATS):
             raise InputError(f"the arithmetic must be one of {', '.join(FLOATS)}, not {self.arithmetic!r}")
+        if not isinstance(self.runtimes, tuple) or not all(isinstance(name, str) for name in self.runtimes):
+            raise InputError(f"the runtimes must be a tuple of names, not {self.runtimes!r}")
 
     def for_model(self, model: ModelInfo) -> "Conditions":
         """With the model's defaults filled in. Conditions that do not fit it are refused."""

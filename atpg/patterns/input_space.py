@@ -1,6 +1,9 @@
 """The inputs that a tester can apply: a range and, optionally, a grid."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +15,47 @@ from faultsim.model import ModelInfo
 
 @dataclass(frozen=True)
 class InputSpace:
-    """Every input element lies from `low` to `high` and, with `levels`, on that many even steps."""
+    """Every input element lies from `low` to `high` and, with `levels`, on that many even steps.
+
+    channels: where channels differ, the space of each. `low` and `high` are then the ends of them all.
+    stride: how many elements of a flattened input lie between one channel and the next.
+    """
 
     low: float
     high: float
     levels: int | None = None
+    channels: tuple["InputSpace", ...] = field(default=(), kw_only=True)
+    stride: int = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
         if not -np.finfo(np.float32).max < self.low < self.high < np.finfo(np.float32).max:
             raise InputError(f"the input range needs finite ends, low first, not {self.low:g} {self.high:g}")
         if self.levels is not None and self.levels < 2:
             raise InputError(f"the input needs at least 2 levels, not {self.levels}")
+        if self.stride < 1 or any(
+            one.channels or bool(one.levels) != bool(self.levels) for one in self.channels
+        ):
+            raise InputError(
+                "the channels of an input space need a stride of 1 or more, and a grid for all or none"
+            )
+
+    @classmethod
+    def of_channels(cls, channels: Sequence["InputSpace"], stride: int = 1) -> "InputSpace":
+        if len(set(channels)) == 1:
+            return channels[0]
+        low, high = min(one.low for one in channels), max(one.high for one in channels)
+        levels = max(one.levels or 0 for one in channels) or None
+        return cls(low, high, levels, channels=tuple(channels), stride=stride)
+
+    @classmethod
+    def from_dict(cls, entry: Mapping[str, Any]) -> "InputSpace":
+        if "channels" in entry:
+            return cls.of_channels([cls.from_dict(one) for one in entry["channels"]], entry["stride"])
+        return cls(entry["low"], entry["high"], entry["levels"])
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {"channels": [one.to_dict() for one in self.channels], "stride": self.stride}
+        return {"low": self.low, "high": self.high, "levels": self.levels, **(own if self.channels else {})}
 
     @classmethod
     def for_model(
@@ -41,32 +74,58 @@ class InputSpace:
         seen = (float(data.min()), float(data.max())) if data is not None and data.size else None
         low, high = input_range or whole or (seen if seen and seen[0] < seen[1] else (0.0, 1.0))
         space = cls(float(low), float(high), levels or (int(high - low) + 1 if whole else None))
-        if whole and (low < whole[0] or high > whole[1] or low % 1 or space.step % 1):
+        return space.checked(model, data if input_range else None)
+
+    def checked(self, model: ModelInfo, data: Array | None) -> "InputSpace":
+        """The space itself, if the model can take its inputs and the data lies inside it."""
+        if math.prod(model.input_shape) % (max(len(self.channels), 1) * self.stride):
+            raise InputError(f"{len(self.channels)} channels do not fit the input {model.input_shape}")
+        least, most = dtypes.integer_range(model.input_dtype) if model.input_dtype != "float32" else (0, 0)
+        for one in (self.channels or [self]) if most else []:
+            if one.low < least or one.high > most or one.low % 1 or not one.levels or one.step % 1:
+                raise InputError(
+                    f"the model takes whole numbers from {least} to {most}, "
+                    f"and {one.levels} levels from {one.low:g} to {one.high:g} are not such numbers"
+                )
+        slack = 1e-4 * (self.high - self.low)
+        if (
+            data is not None
+            and data.size
+            and (data.min() < self.low - slack or data.max() > self.high + slack)
+        ):
             raise InputError(
-                f"the model takes whole numbers from {whole[0]} to {whole[1]}, "
-                f"and {space.levels} levels from {low:g} to {high:g} are not such numbers"
+                f"the data runs from {data.min():g} to {data.max():g}, outside the input range "
+                f"{self.low:g} to {self.high:g}: scale the data, or state its range"
             )
-        slack = 1e-4 * (high - low)
-        if input_range and seen and (seen[0] < low - slack or seen[1] > high + slack):
-            raise InputError(
-                f"the data runs from {seen[0]:g} to {seen[1]:g}, outside the input range "
-                f"{low:g} to {high:g}: scale the data, or state its range"
-            )
-        return space
+        return self
 
     @property
     def step(self) -> float:
         """The distance between levels, or 0 with no grid."""
         return (self.high - self.low) / (self.levels - 1) if self.levels else 0.0
 
+    def ends(self, shape: Shape, dtype: type = np.float32) -> tuple[Any, Any, Any]:
+        """Each element's low end, high end and step: arrays of an input's shape, or numbers if all agree."""
+        if not self.channels:
+            return self.low, self.high, self.step
+        table: Array = np.array([(one.low, one.high, one.step) for one in self.channels], dtype)
+        low, high, step = table[np.arange(math.prod(shape)).reshape(shape) // self.stride % len(table)].T
+        return low.T, high.T, step.T
+
     def snap(self, values: Array) -> Array:
-        """The nearest inputs that can be applied, as float32."""
-        clipped = np.clip(np.nan_to_num(np.asarray(values, np.float64), nan=self.low), self.low, self.high)
+        """The nearest inputs [input, ...] that can be applied, as float32."""
+        low, high, step = self.ends(np.shape(values)[1:], np.float64)
+        clipped = np.clip(np.nan_to_num(np.asarray(values, np.float64), nan=self.low), low, high)
         if self.levels:
-            clipped = self.low + np.rint((clipped - self.low) / self.step) * self.step
+            clipped = low + np.rint((clipped - low) / step) * step
         return clipped.astype(np.float32)
+
+    def codes(self, inputs: Array) -> Array:
+        """int [input, ...]: the level of each element, counted from its channel's low end."""
+        low, _, step = self.ends(inputs.shape[1:], np.float64)
+        return np.rint((inputs.astype(np.float64) - low) / step).astype(np.int64)
 
     def random(self, count: int, shape: Shape, rng: np.random.Generator) -> Array:
         """Uniform noise [count, *shape]."""
-        half = self.step / 2
-        return self.snap(rng.uniform(self.low - half, self.high + half, (count, *shape)))
+        low, high, step = self.ends(shape, np.float64)
+        return self.snap(rng.uniform(low - step / 2, high + step / 2, (count, *shape)))

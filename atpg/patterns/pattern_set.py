@@ -1,10 +1,12 @@
 """A pattern set: inputs, the responses of a good device, and how to compare them."""
 
-from dataclasses import asdict, dataclass, field, replace
+import hashlib
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from atpg.patterns import record
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.input_space import InputSpace
 from faultsim.base.arrays import Array
@@ -14,6 +16,7 @@ from faultsim.errors import InputError
 from faultsim.interface import BaseSimulator
 from faultsim.io.files import PathLike, pack_archive, unpack_archive, write_file
 from faultsim.model import ModelInfo, Patterns
+from faultsim.runtimes import RUNTIMES, runtimes_for
 
 FILE_NAME = "patterns.npz"
 _KIND, _VERSION = "pattern set", 1
@@ -28,6 +31,8 @@ class PatternSet:
     tolerance: the difference from an expected output that a device may show and still pass.
     arithmetic: what the device may compute in: "float32", "float16", "bfloat16", "tf32" or "integer".
     in_range: the patterns keep every layer inside the range that it has on the user's data.
+    runtimes: the runtimes that the set is good for. The expected responses are those of the first.
+    verification: the record of its runs on good networks. A folder keeps it beside patterns.npz.
     """
 
     inputs: Array = field(repr=False)
@@ -38,6 +43,8 @@ class PatternSet:
     space: InputSpace | None = None
     arithmetic: str = "float32"
     in_range: bool = False
+    runtimes: tuple[str, ...] = ()
+    verification: tuple[record.Check, ...] = field(default=(), repr=False)
 
     @classmethod
     def from_inputs(
@@ -70,16 +77,8 @@ class PatternSet:
                 # Half of the guard is room for a good device's rounding, and half for a faulty one's.
                 tolerance -= (observe.guard or 0.0) * (model.output_step or 1.0) / 2
         arithmetic = conditions.arithmetic or ("float32" if model.score_step is None else "integer")
-        return cls(
-            patterns,
-            expected,
-            observe,
-            tolerance,
-            model.id,
-            conditions.space,
-            arithmetic,
-            conditions.in_range,
-        )
+        stated = vars(replace(conditions, observe=observe, arithmetic=arithmetic))
+        return cls(patterns, expected, tolerance=tolerance, model_id=model.id, **stated)
 
     @classmethod
     def load(cls, path: PathLike | bytes) -> "PatternSet":
@@ -88,18 +87,22 @@ class PatternSet:
             path = Path(path) / FILE_NAME
         header, arrays = unpack_archive(path, _KIND, _VERSION)
         try:
-            return cls(
+            found = cls(
                 arrays["inputs"],
                 arrays["expected"],
                 observation.from_dict(header["observe"]),
                 float(header["tolerance"]),
                 header["model_id"],
-                InputSpace(**header["space"]) if header["space"] else None,
+                InputSpace.from_dict(header["space"]) if header["space"] else None,
                 header["arithmetic"],
                 bool(header.get("in_range")),
+                tuple(map(str, header.get("runtimes", ()))),
             )
         except (KeyError, TypeError) as error:
             raise InputError(f"the pattern set is damaged: {error}") from None
+        if isinstance(path, bytes) or not (beside := Path(path).with_name(record.FILE_NAME)).exists():
+            return found
+        return replace(found, verification=record.read(beside, found.sha256))
 
     def __post_init__(self) -> None:
         if not self.inputs.ndim or self.inputs.shape[:1] != self.expected.shape[:1]:
@@ -107,23 +110,52 @@ class PatternSet:
 
     @property
     def conditions(self) -> Conditions:
-        return Conditions(self.observe, self.space, self.arithmetic, self.in_range)
+        return Conditions(self.observe, self.space, self.arithmetic, self.in_range, self.runtimes)
+
+    @property
+    def runtime(self) -> str | None:
+        """What to load the model with, to get these responses. None where its format's default does."""
+        first = RUNTIMES.get(self.runtimes[0]) if self.runtimes else None
+        return first.name if first and first.name != runtimes_for(first.format)[0] else None
+
+    @property
+    def sha256(self) -> str:
+        """Of its patterns.npz."""
+        return hashlib.sha256(self.to_bytes()).hexdigest()
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def __getitem__(self, which: slice | Array | list[int]) -> "PatternSet":
-        return replace(self, inputs=self.inputs[which], expected=self.expected[which])
+        part = replace(self, inputs=self.inputs[which], expected=self.expected[which], verification=())
+        return part.with_record_of(self)
+
+    def with_record_of(self, other: "PatternSet") -> "PatternSet":
+        """With what another set's record says of these patterns. A pass counts only if it covers them all."""
+        if not other.verification or (other.model_id, other.observe) != (self.model_id, self.observe):
+            return self
+        known = {one.tobytes(): number for number, one in enumerate(other.inputs)}
+        old = [known.get(one.tobytes(), -1) for one in self.inputs]
+        checks = (
+            replace(
+                check,
+                false_fails={n: check.false_fails[at] for n, at in enumerate(old) if at in check.false_fails},
+            )
+            for check in other.verification
+        )
+        holding = (check for check in checks if check.false_fails or -1 not in old)
+        return replace(self, verification=record.merged(holding, self.verification))
 
     def to_bytes(self) -> bytes:
         header = {
             "observe": observation.to_dict(self.observe),
             "tolerance": self.tolerance,
             "model_id": self.model_id,
-            "space": asdict(self.space) if self.space else None,
+            "space": self.space.to_dict() if self.space else None,
             "arithmetic": self.arithmetic,
             # Optional keys are left out when unset: exports record the hash of these bytes.
             **({"in_range": True} if self.in_range else {}),
+            **({"runtimes": self.runtimes} if self.runtimes else {}),
         }
         return pack_archive(_KIND, _VERSION, header, {"inputs": self.inputs, "expected": self.expected})
 

@@ -1,16 +1,18 @@
 """Finds the patterns that a good network fails on another runtime, and patterns to take their place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from atpg.compaction.covers import exact_cover
+from atpg.compaction.methods import Compactor
+from atpg.devices.runners import Runner, open_runner
+from atpg.devices.runtimes import simulator_for_set, stand_ins, usual_runtimes
 from atpg.generators import Problem, generate
 from atpg.patterns.checking import Checker
 from atpg.patterns.pattern_set import PatternSet
-from atpg.verification.runners import Runner, open_runner
+from atpg.patterns.record import Check
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.interface import BaseSimulator
@@ -19,16 +21,21 @@ from faultsim.io.files import PathLike
 
 @dataclass(frozen=True, eq=False)
 class Verification:
-    """false_fails: why the good network fails each such pattern on the runtime, by its position.
+    """false_fails: why the good network fails each such pattern on some runtime, by its position.
 
-    responses: the runtime's outputs [pattern, output], or its labels [pattern].
-    deviation: the largest difference from our simulator's outputs. None when the runtime gave labels.
+    checks: the record for each of `runners`. skipped: why each other runtime of the set was not tried.
+    runner: the first runtime that a pattern fails on, or else the first.
+    responses: its outputs [pattern, output], or its labels [pattern].
+    deviation: the largest difference from our simulator's outputs. None when the runtimes gave labels.
     """
 
     runner: Runner
     false_fails: dict[int, str]
     responses: Array = field(repr=False)
     deviation: float | None
+    checks: tuple[Check, ...] = ()
+    runners: tuple[Runner, ...] = field(default=(), repr=False)
+    skipped: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
@@ -42,15 +49,43 @@ def verify(
     runtime: str | Callable[..., Any] | None = None,
     deployed: PathLike | None = None,
 ) -> Verification:
-    """Run the set on the good network in another runtime, and judge it as a device would be.
+    """Run the set on the good network in other runtimes, and judge it as a device would be.
 
-    runtime: "onnxruntime", "litert" (reference kernels), "litert-default", or a callable or its name as
-        "package.module:function". A callable takes one array per input, each a batch of one pattern, and
-        returns the outputs or the label. By default the model's format decides.
+    runtime: "onnxruntime", "litert" (reference kernels), "litert-default", "tflite-micro", or a callable or
+        its name as "package.module:function". A callable takes one array per input, each a batch of one
+        pattern, and returns the outputs or the label. By default, every runtime that the set claims is
+        tried, or for a set that names none, all that a device may run it on.
     deployed: an ONNX or TFLite file to run in place of the simulator's model, such as its quantised copy.
     """
-    checker = Checker.of(simulator, patterns)
-    return _judge(simulator, checker, open_runner(simulator.model, runtime, deployed))
+    simulator, skipped = simulator_for_set(simulator, patterns), dict[str, str]()
+    model, checker, runners = simulator.model, Checker.of(simulator, patterns), list[Runner]()
+    if runtime is None and deployed is None:
+        names = patterns.runtimes or usual_runtimes(model, patterns.observe)
+        runners, skipped = stand_ins(model, names, simulate=False)
+        if not runners and patterns.runtimes:
+            reasons = "; ".join(f"{name}: {reason}" for name, reason in skipped.items())
+            raise InputError(f"none of the set's runtimes can be tried here ({reasons})")
+    runners, ours = (
+        runners or [open_runner(model, runtime, deployed)],
+        simulator.good_responses(patterns.inputs),
+    )
+    checks, responses = zip(*(runner.check(checker, ours) for runner in runners), strict=True)
+    false_fails = {
+        number: f"{reason} on {check.name}" if len(checks) > 1 else reason
+        for check in reversed(checks)
+        for number, reason in check.false_fails.items()
+    }
+    shown = next((n for n, check in enumerate(checks) if check.false_fails), 0)
+    deviation = max((check.deviation for check in checks if check.deviation is not None), default=None)
+    return Verification(
+        runners[shown],
+        dict(sorted(false_fails.items())),
+        responses[shown],
+        deviation,
+        checks,
+        tuple(runners),
+        skipped,
+    )
 
 
 def passing(patterns: PatternSet, verification: Verification) -> PatternSet:
@@ -64,14 +99,19 @@ def replacements(
     verification: Verification,
     *,
     effort: float = 1.0,
+    limit: int | None = None,
 ) -> Array:
-    """New patterns that pass on the runtime too, for the detections that go with the false fails."""
+    """New patterns that pass on the runtimes too, for the detections that go with the false fails.
+
+    limit: the most patterns that the mended set may have.
+    """
     simulator, kept = problem.simulator, passing(patterns, verification).inputs
     before, after = (
         simulator.detect(inputs, problem.faults, observe=problem.observe, drop=problem.detections).counts()
         for inputs in (patterns.inputs, kept)
     )
-    if not (lost := after < before).any():
+    room = None if limit is None else limit - len(kept)
+    if not (lost := after < before).any() or (room is not None and room < 1):
         return kept[:0]
 
     def admit(candidates: Array) -> Array:
@@ -79,30 +119,14 @@ def replacements(
         if safe.any():
             trial = PatternSet.from_inputs(simulator, candidates[safe], observe=problem.observe)
             checker = Checker.of(simulator, trial)
-            safe[safe] = ~checker.failing(_responses(checker, verification.runner))
+            fails = [checker.failing(runner.responses(checker)) for runner in verification.runners]
+            safe[safe] = ~np.any(fails, axis=0)
         return safe
 
     needed = int((before - after).max())
     narrowed = replace(problem, faults=problem.faults[lost], detections=needed, admit=admit)
-    found = generate(narrowed, effort=effort)
+    found = generate(narrowed, effort=effort, max_patterns=room)
     if problem.deadline.stopped:
         raise KeyboardInterrupt
-    return found.inputs[exact_cover(found.matrix, detections=needed)[0]]
-
-
-def _judge(simulator: BaseSimulator, checker: Checker, runner: Runner) -> Verification:
-    responses, deviation = _responses(checker, runner), None
-    if responses.ndim > 1:
-        with np.errstate(invalid="ignore"):
-            deviation = float(np.abs(responses - simulator.good_responses(checker.patterns.inputs)).max())
-    return Verification(runner, checker.reasons(responses), responses, deviation)
-
-
-def _responses(checker: Checker, runner: Runner) -> Array:
-    if not len(checker.patterns):
-        raise InputError("the pattern set is empty")
-    values = runner.respond(checker.model.check_patterns(checker.patterns.inputs))
-    try:
-        return checker.check_responses(values[:, 0] if values.shape[1] == 1 else values)
-    except InputError as error:
-        raise InputError(f"{runner.name}: {error}") from None
+    compactor = Compactor(found.inputs, found.matrix, needed)
+    return found.inputs[compactor.within(compactor.select("exact"), room).picks]

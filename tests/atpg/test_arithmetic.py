@@ -4,7 +4,7 @@ import torch
 
 import atpg
 from atpg import InputSpace
-from atpg.patterns import arithmetic
+from atpg.devices import guard as guards
 from atpg.patterns.checking import Checker
 from atpg.patterns.conditions import Conditions
 from faultsim import InputError, Label, Output
@@ -53,9 +53,7 @@ def test_no_pattern_fails_the_good_network_in_tf32(simulator, observe):
 
 def test_the_guard_follows_the_arithmetic_and_a_stated_one_is_a_floor(simulator):
     def guard(name, observe=None):
-        return arithmetic.for_device(simulator, Conditions(observe, devices.GRID, name), None)[
-            0
-        ].observe.guard
+        return guards.with_guard(simulator, Conditions(observe, devices.GRID, name), None).observe.guard
 
     assert 0.01 == guard(None) == guard("float32") < guard("tf32") < guard("bfloat16")
     assert 4 < guard("bfloat16") / guard("float16") < 16  # three bits fewer
@@ -65,15 +63,15 @@ def test_the_guard_follows_the_arithmetic_and_a_stated_one_is_a_floor(simulator)
 def test_admission_refuses_the_patterns_that_rounding_flips(simulator):
     inputs = devices.GRID.random(4000, (devices.INPUTS,), np.random.default_rng(0))
     flipped = in_torch(inputs, "bfloat16").argmax(axis=1) != simulator.scores(inputs).argmax(axis=1)
-    admitted = arithmetic.admission(simulator, Conditions(Label(0.01), None, "bfloat16"), None)(inputs)
+    admitted = guards.admission(simulator, Conditions(Label(0.01), None, "bfloat16"), None)(inputs)
     assert flipped.any() and not admitted[flipped].any() and admitted.mean() > 0.9
 
 
 def test_a_model_defaults_to_the_type_that_it_is_stored_in():
     half = devices.simulator_of(devices.mlp_file(PARAMS, dtype=np.float16))
     assert Conditions().for_model(half.model).arithmetic == "float16"
-    assert arithmetic.for_device(half, Conditions(None, devices.GRID), None)[0].observe.guard > 0.01
-    assert arithmetic.for_device(half, Conditions(Label(0.01), devices.GRID), None)[0].observe.guard == 0.01
+    assert guards.with_guard(half, Conditions(None, devices.GRID), None).observe.guard > 0.01
+    assert guards.with_guard(half, Conditions(Label(0.01), devices.GRID), None).observe.guard == 0.01
     quantised = devices.simulator_of(devices.quantised_mlp(PARAMS), "tflite").model
     with pytest.raises(InputError, match="computes in integers, not in float16"):
         Conditions(arithmetic="float16").for_model(quantised)

@@ -6,7 +6,7 @@ import pytest
 import atpg
 from atpg import PatternSet
 from atpg.cli.main import main
-from atpg.verification.runners import _feed
+from atpg.devices.runners import _feed
 from faultsim import Exact, InputError, Label, Output
 from faultsim.runtimes import Slot
 from tests.support import devices
@@ -116,7 +116,7 @@ def test_replacement_wins_back_what_the_false_fails_detected(run, tmp_path, monk
     ("words", "message"),
     [
         (["--drop"], "give its folder with --out"),
-        (["--runtime", "tvm"], "the runtime must be onnxruntime"),
+        (["--runtime", "tvm"], "the runtime must be litert, litert-default, tflite-micro, onnxruntime"),
         (["--runtime", "no_such_module:f"], "cannot load no_such_module:f"),
         (["--deployed", __file__], "ONNX Runtime cannot load the model"),
     ],

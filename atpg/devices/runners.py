@@ -1,32 +1,57 @@
 """Stand-ins for a good device: each takes our patterns, and gives responses in our model's units."""
 
+import hashlib
 import math
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from atpg.patterns.checking import Checker
+from atpg.patterns.record import Check
 from faultsim.base import dtypes, limits
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.graph import Port
 from faultsim.io.files import PathLike
 from faultsim.model import Model, ModelInfo
-from faultsim.runtimes import LiteRT, OnnxRuntime, Runtime, Slot
-
-RUNTIMES = {"onnxruntime": "onnx", "litert": "tflite", "litert-default": "tflite"}
-"""The format that each runs. The first for a format is its default."""
+from faultsim.runtimes import RUNTIMES, OnnxRuntime, Runtime, Slot, open_runtime, runtimes_for
 
 
 @dataclass(frozen=True)
 class Runner:
-    """respond: takes checked patterns, and gives [pattern, value]: flattened outputs, or one label."""
+    """respond: takes checked patterns, and gives [pattern, value]: flattened outputs, or one label.
+
+    The other fields are those of `Check`.
+    """
 
     name: str
     respond: Callable[[Array], Array]
+    runtime: str
+    version: str | None = None
+    deployed: str | None = None
+
+    def responses(self, checker: Checker) -> Array:
+        """To the checker's set, in the form that it judges."""
+        if not len(checker.patterns):
+            raise InputError("the pattern set is empty")
+        values = self.respond(checker.model.check_patterns(checker.patterns.inputs))
+        try:
+            return checker.check_responses(values[:, 0] if values.shape[1] == 1 else values)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
+
+    def check(self, checker: Checker, ours: Array) -> tuple[Check, Array]:
+        """The record of a run of the set, and the responses. `ours` are the simulator's outputs."""
+        responses = self.responses(checker)
+        with np.errstate(invalid="ignore"):
+            most = float(np.abs(responses - ours).max()) if responses.ndim > 1 else math.nan
+        deviation, fails = most if math.isfinite(most) else None, checker.reasons(responses)
+        return Check(self.runtime, self.name, self.version, fails, deviation, self.deployed), responses
 
 
 def open_runner(
@@ -38,22 +63,26 @@ def open_runner(
             raise InputError("a Python callable runs its own model: leave out the deployed model's file")
         function = runtime if callable(runtime) else _resolve(runtime)
         name = runtime if isinstance(runtime, str) else getattr(runtime, "__name__", type(runtime).__name__)
-        return Runner(name, lambda patterns: _call(function, name, model, patterns))
+        return Runner(name, lambda patterns: _call(function, name, model, patterns), name)
     if runtime is not None and runtime not in RUNTIMES:
         raise InputError(
             f"the runtime must be {', '.join(RUNTIMES)} or package.module:function, not {runtime!r}"
         )
     source, format = _model_file(model, deployed)
-    if runtime and RUNTIMES[runtime] != format:
-        raise InputError(
-            f"{runtime} runs .{RUNTIMES[runtime]} files, and {deployed or model.name} is not one"
-        )
-    if format == "onnx":
-        # By its path, so that weights in a side file are found.
-        loaded: Runtime = OnnxRuntime(source if deployed is None else deployed)
-    else:
-        loaded = LiteRT(source, reference=runtime != "litert-default")
-    return Runner(loaded.name, _Adapter(model, loaded).respond)
+    kind = RUNTIMES[runtime or runtimes_for(format)[0]]
+    if kind.format != format:
+        raise InputError(f"{runtime} runs .{kind.format} files, and {deployed or model.name} is not one")
+    # A deployed ONNX file is opened by its path, so that weights in a side file are found.
+    loaded = OnnxRuntime(deployed) if deployed and format == "onnx" else open_runtime(kind.name, source)
+    digest = hashlib.sha256(source).hexdigest() if deployed else None
+    return Runner(loaded.name, _Adapter(model, loaded).respond, kind.name, _version(kind.package), digest)
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # a build under another name, such as onnxruntime-gpu
+        return None
 
 
 def _model_file(model: ModelInfo, deployed: PathLike | None) -> tuple[bytes, str]:
@@ -63,7 +92,7 @@ def _model_file(model: ModelInfo, deployed: PathLike | None) -> tuple[bytes, str
         limits.check(Path(deployed).stat().st_size, limits.MODEL_BYTES, f"bytes in {deployed}")
         source = Path(deployed).read_bytes()
         return source, "tflite" if source[4:8] == b"TFL3" else "onnx"
-    if not isinstance(model, Model) or model.format not in RUNTIMES.values():
+    if not isinstance(model, Model) or not runtimes_for(model.format):
         raise InputError(
             f"there is no ONNX or TFLite file of {model.name} here to run: "
             "name the deployed one with --deployed, or a Python callable with --runtime"

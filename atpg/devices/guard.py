@@ -1,0 +1,135 @@
+"""Patterns for devices that compute differently from us: their guard, and which patterns they pass."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from atpg.devices import deviation
+from atpg.devices.ranges import ActivationRanges, sample_of
+from atpg.devices.runners import Runner
+from atpg.patterns.checking import Checker
+from atpg.patterns.conditions import COARSE, INTEGER, Conditions
+from atpg.patterns.input_space import InputSpace
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.base.arrays import Array
+from faultsim.detection import observation
+from faultsim.detection.observation import Exact, Label, Observation, Output
+from faultsim.interface import BaseSimulator
+
+Admit = Callable[[Array], Array]
+"""Takes patterns, and gives bool [pattern]: those that are safe to deliver."""
+
+_PROBES = 96  # of each kind: data, blends of data, noise
+
+
+def with_guard(
+    simulator: BaseSimulator,
+    stated: Conditions,
+    data: Array | None,
+    seed: int = 0,
+    runners: Sequence[Runner] = (),
+) -> Conditions:
+    """The conditions, with a guard that covers the largest deviation measured on the device.
+
+    A stated guard is a floor for an arithmetic that is named, and is kept as it is when none is. To stay in
+    range, a float model's guard covers 2 steps of an 8-bit output.
+    """
+    model, conditions = simulator.model, stated.for_model(simulator.model)
+    observe, arithmetic = observation.resolve(stated.observe, model), str(conditions.arithmetic)
+    if isinstance(observe, Exact):
+        return conditions
+    needed, by_label = [0.0], isinstance(observe, Label)
+    coarse = arithmetic in COARSE and (stated.arithmetic or getattr(stated.observe, "guard", None) is None)
+    if coarse or runners:
+        probes = _probes(simulator, stated.space or InputSpace.for_model(model, data=data), data, seed)
+        needed += [_runtime_guard(simulator, observe, runner, probes) for runner in runners]
+    if coarse:
+        ours = simulator.scores(probes) if by_label else simulator.good_responses(probes)
+        theirs = simulator.rounded_responses(probes, arithmetic, scores=by_label)
+        needed.append(
+            (deviation.lead_guard if by_label else deviation.output_guard)(ours, theirs, arithmetic)
+        )
+    if stated.in_range and arithmetic != INTEGER:
+        step = ActivationRanges(simulator, data, seed=seed).step(scores=by_label)
+        needed.append(observation.STEP_GUARD * step)
+    return replace(
+        conditions, observe=replace(observe, guard=max(observe.guard or 0.0, _round_up(max(needed))))
+    )
+
+
+def admission(
+    simulator: BaseSimulator,
+    conditions: Conditions,
+    data: Array | None,
+    seed: int = 0,
+    runners: Sequence[Runner] = (),
+) -> Admit:
+    """A filter for patterns that the good network passes in the device's arithmetic, and on the runtimes."""
+    observe, arithmetic = observation.resolve(conditions.observe, simulator.model), str(conditions.arithmetic)
+    ranges = ActivationRanges(simulator, data, seed=seed) if conditions.in_range else None
+    # An integer softmax can round a lead in the scores down to a tie in the outputs.
+    may_tie = arithmetic == INTEGER and isinstance(observe, Label)
+
+    def admit(patterns: Array) -> Array:
+        safe = ranges.inside(patterns) if ranges else np.ones(len(patterns), bool)
+        if not safe.any() or not (runners or may_tie or arithmetic in COARSE):
+            return safe
+        checker = _checker(simulator, observe, patterns[safe])
+        passes = _passes(simulator, checker, arithmetic)
+        for runner in runners:
+            passes &= ~checker.failing(runner.responses(checker))
+        safe[safe] = passes
+        return safe
+
+    return admit
+
+
+def _passes(simulator: BaseSimulator, checker: Checker, arithmetic: str) -> Array:
+    """In a coarse arithmetic, with room to spare."""
+    patterns, observe = checker.patterns.inputs, checker.patterns.observe
+    if arithmetic not in COARSE:
+        return ~checker.failing(simulator.good_responses(patterns))
+    outputs, guard = simulator.rounded_responses(patterns, arithmetic), getattr(observe, "guard", 0.0)
+    if checker.by_label:
+        scores = simulator.rounded_responses(patterns, arithmetic, scores=True)
+        return ~checker.failing(outputs) & (observation.labels_and_leads(scores)[1] >= guard / 2)
+    allowed = getattr(observe, "tolerance", 0.0) + guard / deviation.OUTPUT_ROOM
+    return checker.differences(outputs).max(axis=1) <= allowed
+
+
+def _runtime_guard(simulator: BaseSimulator, observe: Label | Output, runner: Runner, probes: Array) -> float:
+    """In the guard's units, which are whole steps for a quantised model."""
+    model, checker = simulator.model, _checker(simulator, observe, probes)
+    ours, theirs = simulator.good_responses(probes), runner.responses(checker)
+    if checker.by_label:
+        step = model.score_step
+        needed = deviation.lead_guard_from_responses(
+            model, simulator.scores(probes), ours, theirs, runner.name
+        )
+    else:
+        step, needed = model.output_step, deviation.output_guard(ours, theirs, runner.name)
+    return needed if step is None else round(needed / step)
+
+
+def _checker(simulator: BaseSimulator, observe: Observation, inputs: Array) -> Checker:
+    return Checker.of(simulator, PatternSet.from_inputs(simulator, inputs, observe=observe))
+
+
+def _probes(simulator: BaseSimulator, space: InputSpace, data: Array | None, seed: int) -> Array:
+    """Inputs like those that generators start from."""
+    rng = np.random.default_rng(seed)
+    probes = space.random(_PROBES, simulator.model.input_shape, rng)
+    if data is not None and len(data):
+        real = sample_of(data, _PROBES, rng).astype(np.float32)
+        probes = space.snap(np.concatenate([real, (real + rng.permutation(real)) / 2, probes]))
+    return simulator.model.check_patterns(probes)
+
+
+def _round_up(amount: float) -> float:
+    """To two significant digits, so that a report's guard can be typed in again."""
+    if amount <= 0:
+        return 0.0
+    digits = 1 - math.floor(math.log10(amount))
+    return round(math.ceil(amount * 10**digits) / 10**digits, digits)

@@ -1,0 +1,78 @@
+"""Which runtimes a set is for, and a stand-in for each: the runtime itself, or else our simulation of it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import faultsim
+from atpg.devices.runners import Runner, open_runner
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.detection.observation import Exact, Observation
+from faultsim.errors import InputError, ModelError
+from faultsim.importers.loading import on_runtime
+from faultsim.interface import BaseSimulator
+from faultsim.model import Model, ModelInfo
+from faultsim.runtimes import RUNTIMES, RuntimeUnavailable, runtimes_for
+
+
+def simulated_runtime(model: ModelInfo) -> str | None:
+    """The runtime that the model computes as, if its format has any."""
+    return model.runtime or next(iter(runtimes_for(model.format)), None)
+
+
+def usual_runtimes(model: ModelInfo, observe: Observation | None) -> tuple[str, ...]:
+    """Those that a device may run: the stated one, or all of the format. Exact outputs suit only one."""
+    names = [model.runtime] if model.runtime else runtimes_for(model.format)
+    return tuple(names[:1] if isinstance(observe, Exact) else names)
+
+
+def rounds_its_own_way(model: ModelInfo) -> bool:
+    """False for a float ONNX file, on which all runtimes agree to far less than the default guard."""
+    return model.format == "tflite" or any("int" in site.dtype for site in model.sites.values())
+
+
+def stand_ins(
+    model: ModelInfo, names: Sequence[str], *, simulate: bool = True
+) -> tuple[list[Runner], dict[str, str]]:
+    """A runner for each runtime that can be tried here, and the reason for each of the others.
+
+    simulate: let our own simulation stand in, where it is bit for bit and the runtime is not installed.
+    """
+    runners, missing = [], {}
+    for name in names:
+        if name not in RUNTIMES:
+            missing[name] = "a function runs only when you name it with --runtime"
+        elif not isinstance(model, Model):
+            missing[name] = "the model's file is on the server"
+        else:
+            try:
+                runners.append(_stand_in(model, name) if simulate else open_runner(model, name, None))
+            except RuntimeUnavailable as error:
+                missing[name] = str(error)
+    return runners, missing
+
+
+def _stand_in(model: Model, name: str) -> Runner:
+    if not RUNTIMES[name].installed:
+        with suppress(ModelError):
+            if (twin := on_runtime(model, name)).bit_exact:
+                return Runner(
+                    f"our simulation of {RUNTIMES[name].words}", faultsim.Simulator(twin).good_responses, name
+                )
+    return open_runner(model, name, None)
+
+
+def computing_as(simulator: BaseSimulator, runtime: str) -> BaseSimulator:
+    """The simulator, or a local one of the same model for this runtime."""
+    if runtime == simulator.model.runtime:
+        return simulator
+    if not isinstance(simulator, faultsim.Simulator):
+        raise InputError(f"the model on the server must be opened with the runtime {runtime}")
+    return simulator.with_model(on_runtime(simulator.model, runtime))
+
+
+def simulator_for_set(simulator: BaseSimulator, patterns: PatternSet) -> BaseSimulator:
+    """The same, for the runtime that the set's responses come from."""
+    patterns.check_model(simulator.model)
+    wanted = next(iter(patterns.runtimes), "")
+    same = wanted not in RUNTIMES or wanted == simulated_runtime(simulator.model)
+    return simulator if same else computing_as(simulator, wanted)

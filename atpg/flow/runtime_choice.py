@@ -1,0 +1,76 @@
+"""Settles which runtimes a run is for, from its options, its model and the user's set."""
+
+from dataclasses import replace
+
+from atpg.devices.runners import Runner, open_runner
+from atpg.devices.runtimes import (
+    computing_as,
+    rounds_its_own_way,
+    simulated_runtime,
+    stand_ins,
+    usual_runtimes,
+)
+from atpg.flow.options import RunOptions
+from atpg.patterns.conditions import Conditions
+from atpg.patterns.pattern_set import PatternSet
+from faultsim.detection.observation import Exact
+from faultsim.interface import BaseSimulator
+from faultsim.model import ModelInfo
+from faultsim.runtimes import RUNTIMES
+
+
+def simulator_for(simulator: BaseSimulator, options: RunOptions, own: PatternSet | None) -> BaseSimulator:
+    """One that computes as the stated runtime does or, if none is stated, as that of the user's set."""
+    if isinstance(options.runtime, str) and ":" not in options.runtime:
+        return computing_as(simulator, options.runtime)
+    if own is not None and own.runtime and not simulator.model.runtime:
+        return computing_as(simulator, own.runtime)
+    return simulator
+
+
+def choose_runtimes(
+    model: ModelInfo, options: RunOptions, conditions: Conditions, warnings: list[str], *, delivers: bool
+) -> tuple[Conditions, list[Runner]]:
+    """The conditions with the runtimes that the set will be good for, and the runners to try it on.
+
+    delivers: whether patterns may be left out. If not, a set claims only what it did, or what is stated.
+    """
+    function = callable(options.runtime) or ":" in (options.runtime or "")
+    names = (model.runtime,) if model.runtime else () if function else conditions.runtimes
+    usual = usual_runtimes(model, conditions.observe)
+    if delivers and not function and rounds_its_own_way(model) and (not names or len(usual) == 1):
+        names = usual
+    runners, missing = stand_ins(model, names)
+    if function:
+        runners.append(open_runner(model, options.runtime, None))
+    # Where we give a runtime's results bit for bit, the set is good for it untried.
+    sure = simulated_runtime(model) if model.bit_exact else None
+    for name, reason in missing.items():
+        if name != sure:
+            warnings.append(f"The set is not known to pass on {name}: {reason}.")
+    claimed = [name for name in names if name not in missing or name == sure]
+    claimed += [one.runtime for one in runners if one.runtime not in names]
+    if delivers and isinstance(conditions.observe, Exact):
+        warnings.append(_exact_warning(model))
+    return replace(conditions, runtimes=tuple(claimed)), runners
+
+
+def to_measure(
+    model: ModelInfo, options: RunOptions, conditions: Conditions, runners: list[Runner]
+) -> list[Runner]:
+    """Those whose deviation the guard must cover. A stated guard is widened only for a stated runtime."""
+    if getattr(conditions.observe, "guard", None) is not None and not (model.runtime or options.runtime):
+        return []
+    return [one for one in runners if not (model.bit_exact and one.runtime == simulated_runtime(model))]
+
+
+def _exact_warning(model: ModelInfo) -> str:
+    name = simulated_runtime(model)
+    words = RUNTIMES[name].words if name else "our simulator"
+    if not model.bit_exact:
+        return (
+            f"Exact outputs are not reproduced bit for bit for {words}, or for a good device that rounds in "
+            "its own way. Observing outputs with a guard is safer."
+        )
+    advice = "" if model.runtime else " If the device runs another, make the set with --runtime."
+    return f"An exact set is good for {words} alone: any other runtime may fail good devices.{advice}"
