@@ -17,6 +17,7 @@ from atpg.results.run_folder import check_writable, moves_in_words
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.interface import BaseSimulator
+from faultsim.io.files import as_text
 
 if TYPE_CHECKING:
     from atpg.structural import Coverage, Profile
@@ -109,7 +110,7 @@ def run(args: argparse.Namespace) -> int:
             detect = partial(simulator.detect, observe=observe, drop=1, progress=partial(show, "faults"))
             for name, inputs in zip(results, tests.values(), strict=False):  # MODEL's results come first
                 grades[name] = FaultGrade(
-                    args.faults, faults, observe, detect(inputs, faults).first_detections()
+                    as_text(args.faults), faults, observe, detect(inputs, faults).first_detections()
                 )
         if args.reduce:
             progress = partial(show, "reducing")
@@ -198,6 +199,7 @@ def _measure(
     results = {}
     for path, inputs in tests.items():
         name = path if not args.compare else model_name if len(tests) == 1 else f"{model_name} on {path}"
+        name = as_text(name)
         progress = partial(show, f"measuring {name}")
         results[name] = measure(
             simulator,
@@ -215,7 +217,7 @@ def _measure(
 def _print(findings: "Findings", out: Path) -> None:
     import pandas as pd
 
-    from atpg.pages.numbers import percent
+    from atpg.pages.numbers import percent, points
     from atpg.structural import compare
     from atpg.structural.folder import REDUCED, REPORT
 
@@ -228,9 +230,12 @@ def _print(findings: "Findings", out: Path) -> None:
             for name, row in findings.main.summary().items()
         }
     else:
-        print("Coverage, with its normalised difference from the first column:")
+        print("Coverage, with its difference from the first column in percentage points:")
         rows = {
-            criterion: {name: f"{share(row)} ({row['normalised'] or 0:+.2f})" for name, row in line.items()}
+            criterion: {
+                name: share(row) + f" ({points(row['difference'])})" * (name != findings.name)
+                for name, row in line.items()
+            }
             for criterion, line in compare(findings.results).items()
         }
         if findings.grades:

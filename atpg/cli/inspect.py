@@ -86,8 +86,8 @@ def _text(record: dict[str, Any]) -> str:
     headings = ["Fault site", "Kind", "Role", "Shape", "Type", "Range", "Neurons"]
     blocks = [
         f"{record['name']} ({record['format']}, {task})\nid {record['id']}\n{_arithmetic(record)}",
-        aligned((["Port", "Name", "Shape", "Type"], ports), (0, 1, 2, 3), most_rows=None),
-        aligned((headings, sites), tuple(range(6)), most_rows=None),
+        aligned((["Port", "Name", "Shape", "Type"], ports), (0, 1, 2, 3)),
+        aligned((headings, sites), tuple(range(6))),
         *_hardware_text(record),
         aligned((["Preset", "Faults"], [list(item) for item in record["presets"].items()])),
     ]
@@ -112,7 +112,7 @@ def _hardware_text(record: dict[str, Any]) -> list[str]:
     ]
     return [
         f"Runs on this hardware: {hardware['words']}",
-        *(aligned(table, text, most_rows=None) for table, text in tables if table[1]),
+        *(aligned(table, text) for table, text in tables if table[1]),
     ]
 
 

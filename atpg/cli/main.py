@@ -2,13 +2,15 @@
 
 import argparse
 import importlib
+import io
 import os
-import shlex
 import sys
 import traceback
 from collections.abc import Sequence
 
+from atpg.cli.words import Parser, command_line
 from faultsim.errors import InputError
+from faultsim.io.files import as_text
 
 # Each is a module of this package with add_arguments(parser) and run(args) -> exit status. Only the one
 # that is asked for is imported, which keeps the start quick.
@@ -33,9 +35,11 @@ DONE, NOT_MET, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 0, 1, 2, 70, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that it cannot spell is no reason to fail
     words = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(words[0] if words else None).parse_args(words)
-    args.command_line = shlex.join(["atpg", *words])
+    args.command_line = command_line(["atpg", *words])
     try:
         return int(args.run_command(args))
     except BrokenPipeError:
@@ -56,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     """The parser, with the options of the chosen command alone."""
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="atpg",
         description="Test pattern generation and fault simulation for neural networks on chips.",
         epilog="Exit status: 0 done, 1 a stated requirement is not met, 2 bad input or usage.",
@@ -86,5 +90,5 @@ def _one_line(error: Exception) -> str:
 
 
 def _fail(status: int, message: str) -> int:
-    print(f"atpg: error: {message}", file=sys.stderr)
+    print(f"atpg: error: {as_text(message)}", file=sys.stderr)
     return status

@@ -84,9 +84,7 @@ def list_all(args: argparse.Namespace, client: Client) -> int:
     }
     rows = [[cell(record) for cell in columns.values()] for record in records]
     text = tuple(n for n, cell in enumerate(rows[0]) if isinstance(cell, str)) if rows else ()
-    print(
-        aligned((list(columns), rows), text, most_rows=None) or f"There are no {args.kind.replace('-', ' ')}."
-    )
+    print(aligned((list(columns), rows), text) or f"There are no {args.kind.replace('-', ' ')}.")
     return DONE
 
 

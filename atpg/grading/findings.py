@@ -1,6 +1,6 @@
 """All that grading has found out about a pattern set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from faultsim.model import ModelInfo
 
 if TYPE_CHECKING:
     from atpg.structural import Coverage
+    from atpg.structural.drawing import DrawnSet
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +31,7 @@ class Findings:
     summary: Summary
     structural: "Coverage | None" = None
     _sample: Sample | None = None
+    _drawn: Sequence["DrawnSet"] = ()  # every set whose structural coverage was measured, the delivered first
 
     def fault_table(self) -> pd.DataFrame:
         """A row for each fault: its id, layer, tensor, kind, bit, status and the columns that explain it."""

@@ -1,6 +1,6 @@
 """The structural coverage of each graded set, to show beside its fault coverage."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from faultsim.model import ModelInfo
 
 if TYPE_CHECKING:
     from atpg.structural import Coverage, Profile
+    from atpg.structural.drawing import DrawnSet
 
 _PROFILED_ELEMENTS = 2**28  # activations in all: a profile of more would outlast the run that it adorns
 
@@ -38,6 +39,15 @@ def measure_sets(
     except InputError as error:  # a limit of this extra must not cost the user the pattern set
         warnings.append(f"Structural coverage was not measured: {error}.")
         return {}
+
+
+def drawn_sets(sets: Sequence[GradedSet], measured: Mapping[str, "Coverage"]) -> list["DrawnSet"]:
+    """Each of these sets once, for the drawing of the network."""
+    if not measured:
+        return []
+    from atpg.structural.drawing import DrawnSet
+
+    return [DrawnSet(one.name, measured[one.name], one.detected) for one in dict.fromkeys(sets)]
 
 
 def _measure(

@@ -32,6 +32,13 @@ def meanings(counts: Mapping[str, int]) -> str:
     return " ".join(text for effect, text in _MEANINGS.items() if any(effect in kind for kind in counts))
 
 
+def scope(counts: Mapping[str, int]) -> str:
+    """What coverage of these kinds does not show."""
+    if any(kind.split()[0] in ("register", "gate", "buffer") for kind in counts):
+        return "Faults in the accelerator's control logic and wiring are not modelled."
+    return "These are faults in the model, so this is not coverage of a chip's gates."
+
+
 def noun(kind: str) -> str:
     """What one fault of this kind is called."""
     return kind if kind.endswith("bit flip") else f"{kind.replace('stuck at ', 'stuck-at-')} fault"

@@ -3,6 +3,10 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
+
+Table = tuple[list[str], list[list[Any]]]
+"""Headings, and rows."""
 
 _LONG_WORD = re.compile(r"(\S{36})\S{4,}(\S{12})")
 

@@ -1,41 +1,77 @@
 """A result as plain text, for a terminal or a log."""
 
+import shutil
+import textwrap
+
 import pandas as pd
 
-from atpg.pages.numbers import cell_text, shortened
-from atpg.report import wording
-from atpg.report.wording import Summary, Table
+from atpg.grading.summary import Summary
+from atpg.pages.numbers import Table, cell_text, count_of, shortened
+from atpg.report import tables, wording
 
-_MOST_ROWS = 24
+_MOST_LAYERS = 12
+_WIDEST, _NARROWEST = 98, 40
 
 
-def terminal_text(summary: Summary) -> str:
-    """The tables, and then the verdict, which is so the last thing on the screen."""
-    entries = [*summary["sets"], *summary["comparison"]]
-    headings, rows = wording.sets_table(summary, entries)
-    remarks_last = [[row[0], *row[2:], row[1]] for row in (headings, *rows)]
-    blocks = [
-        aligned(with_short_names(wording.group_table(summary, "layer"))),
-        aligned(wording.group_table(summary, "kind")),
-        aligned(wording.structural_table(summary)),
-        aligned((remarks_last[0], remarks_last[1:]), text=(0, len(headings) - 1)) if len(rows) > 1 else "",
+def terminal_text(summary: Summary, *, verbose: bool = False) -> str:
+    """The verdict, its conditions and one short table. `verbose` puts every table, whole, before them."""
+    verdict = [wording.verdict(summary), *(f"Warning: {text}" for text in wording.warnings(summary))]
+    opening = ["\n".join(verdict), _conditions(summary)]
+    blocks = [*_all_tables(summary), *opening] if verbose else [*opening, _weakest_layers(summary)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _conditions(summary: Summary) -> str:
+    conditions = wording.conditions(summary)
+    width = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST), _NARROWEST)
+    indent = " " * (max(map(len, conditions)) + 2)
+    return "\n".join(
+        textwrap.fill(
+            f"{name}:".ljust(len(indent)) + text, width, subsequent_indent=indent, break_on_hyphens=False
+        )
+        for name, text in conditions.items()
+    )
+
+
+def _weakest_layers(summary: Summary) -> str:
+    headings, rows = with_short_names(tables.brief_layer_table(summary))
+    if len(rows) <= _MOST_LAYERS:
+        return aligned((headings, rows))
+    weakest = sorted(range(len(rows)), key=lambda row: -rows[row][headings.index("Undetected")])[
+        :_MOST_LAYERS
     ]
-    closing = [*wording.notes(summary), *(f"Warning: {text}" for text in wording.warnings(summary))]
-    return "\n\n".join(filter(None, [*blocks, "\n".join([*closing, wording.verdict(summary)])]))
+    return (
+        f"The {_MOST_LAYERS} of {count_of(len(rows), 'layer')} with the most undetected faults "
+        f"(--verbose shows all):\n{aligned((headings, [rows[row] for row in sorted(weakest)]))}"
+    )
 
 
-def aligned(table: Table, text: tuple[int, ...] = (0,), *, most_rows: int | None = _MOST_ROWS) -> str:
-    """The columns `text` are set left, and the others right. `most_rows=None` shows every row."""
+def _all_tables(summary: Summary) -> list[str]:
+    sets = tables.sets_table(summary, [*summary["sets"], *summary["comparison"]])
+    others = ", with the coverage of the other sets in the last columns" * (len(summary["sets"]) > 1)
+    titled = {
+        f"By layer{others}": aligned(with_short_names(tables.group_table(summary, "layer"))),
+        "By kind of fault": aligned(tables.group_table(summary, "kind")),
+        "Structural coverage": aligned(tables.structural_table(summary)),
+        "The criteria": aligned(tables.criteria_table(summary), (0, 1)),
+        "The sets": aligned(sets, (0, len(sets[0]) - 1)) if len(sets[1]) > 1 else "",
+    }
+    return [
+        *(f"{title}:\n{text}" for title, text in titled.items() if text),
+        "\n".join(wording.notes(summary)),
+    ]
+
+
+def aligned(table: Table, text: tuple[int, ...] = (0,)) -> str:
+    """The columns `text` are set left, and the others right."""
     headings, rows = table
     if not rows:
         return ""
-    cells = pd.DataFrame([headings, *rows[:most_rows]]).map(_printable)
+    cells = pd.DataFrame([headings, *rows]).map(_printable)
     columns = [
         cells[n].str.pad(cells[n].str.len().max(), "right" if n in text else "left") for n in cells.columns
     ]
-    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-    left = len(rows) + 1 - len(lines)
-    return "\n".join(lines + [f"... and {left:,} more in summary.json"] * bool(left))
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
 def with_short_names(table: Table) -> Table:

@@ -7,10 +7,8 @@ from typing import Any
 from atpg.compaction.requirements import FaultCoverage
 from atpg.grading.summary import Interval, SetEntry
 from atpg.grading.summary import Summary as Summary
-from atpg.pages.numbers import Share, count_of, percent
-
-Table = tuple[list[str], list[list[Any]]]
-"""Headings, and rows."""
+from atpg.pages.fault_kinds import kinds_in_words, meanings, scope
+from atpg.pages.numbers import Share, Table, count_of, percent
 
 _POSITIONS_SHOWN = 8
 
@@ -51,30 +49,64 @@ def warnings(summary: Summary) -> list[str]:
     return found + summary["warnings"]
 
 
-def notes(summary: Summary) -> list[str]:
-    """The conditions under which the verdict holds."""
-    found = [f"Observed: {observation_text(summary)}. The set is for {device_text(summary)}."]
+def conditions(summary: Summary) -> dict[str, str]:
+    """What the verdict means and when it holds, for a reader who knows none of the terms."""
+    kinds = {kind: one["faults"] for kind, one in delivered(summary)["by_kind"].items()}
+    found = {
+        "Faults": f"{kinds_in_words(kinds)} ({summary['fault_list']}). {meanings(kinds)} {scope(kinds)}",
+        **_observation(summary),
+        "Holds for": f"A device with {device_text(summary)}.",
+    }
     if summary["input_space"]:
-        found.append(f"Patterns and proofs are for the inputs {inputs_text(summary)}.")
-    if other := summary["by_output"]:
-        found.append(
-            f"If the tester read the {observation_text(summary, other['observe'])}, the set would detect "
-            f"{count_of(other['detected'], 'fault')} ({percent(other['fault_coverage'])})."
-        )
-    nonfinite = summary["detected_by_nonfinite_only"]
-    among = " (among the detections that dropping keeps)" * bool(summary["drop"] and nonfinite)
-    found.append(f"Detected by NaN or infinite outputs alone: {count_of(nonfinite, 'fault')}{among}.")
+        found["Inputs"] = f"Patterns and proofs are for the inputs {inputs_text(summary)}."
+    if summary["untestable"]:
+        found["Untestable"] = "No input in the range can detect such a fault. Test coverage leaves these out."
+    if summary["detected_by_nonfinite_only"]:
+        found["Overflow"] = f"{_nonfinite(summary)} A device that drops such values may miss them."
     if summary["detections"] > 1:
         enough = count_of(summary["detected_enough"], "fault")
-        found.append(f"Detected by at least {summary['detections']} patterns: {enough}.")
+        found["Repeats"] = f"Detected by at least {summary['detections']} patterns: {enough}."
     if estimate := summary["estimate"]:
         whole = f"all {estimate['population']:,} faults" if estimate["population"] else "such faults"
-        found.append(
+        found["Estimate"] = (
             f"On {estimate['faults']:,} fresh faults, the set's coverage of {whole} is estimated at "
             f"{percent(estimate['fault_coverage'])} ({100 * estimate['confidence']:g}% interval: "
             f"{interval(estimate)})."
         )
     return found
+
+
+def notes(summary: Summary) -> list[str]:
+    """Further findings, which the verdict does not rest on."""
+    found = [_nonfinite(summary)] * (not summary["detected_by_nonfinite_only"])
+    if other := summary["by_output"]:
+        found.append(
+            f"If the tester read the {observation_text(summary, other['observe'])}, the set would detect "
+            f"{count_of(other['detected'], 'fault')} ({percent(other['fault_coverage'])})."
+        )
+    return found
+
+
+def _observation(summary: Summary) -> dict[str, str]:
+    observe, unit = summary["observe"], " output steps" * (summary["arithmetic"] == "integer")
+    if observe["mode"] == "exact":
+        return {"Observed": "The outputs, bit for bit. Any difference counts, so there is no guard."}
+    guard = f"{observe['guard']:g}{unit}, a safety margin for the device's rounding."
+    if observe["mode"] == "label":
+        return {
+            "Observed": "The label. A pattern detects a fault if the fault changes its top class.",
+            "Guard": f"{guard} The top class must lead by this much, with the fault and without it.",
+        }
+    return {
+        "Observed": f"The outputs, with a tolerance of {observe['tolerance']:g}{unit}.",
+        "Guard": f"{guard} A fault is detected only if it moves an output by more than tolerance plus guard.",
+    }
+
+
+def _nonfinite(summary: Summary) -> str:
+    count = summary["detected_by_nonfinite_only"]
+    among = " (among the detections that dropping keeps)" * bool(summary["drop"] and count)
+    return f"Detected by NaN or infinite outputs alone: {count_of(count, 'fault')}{among}."
 
 
 def interval(estimate: Interval) -> str:
@@ -84,7 +116,7 @@ def interval(estimate: Interval) -> str:
 def observation_text(summary: Summary, observe: Mapping[str, Any] | None = None) -> str:
     observe = observe or summary["observe"]
     if observe["mode"] == "exact":
-        return "exact outputs"
+        return "outputs, bit for bit"
     unit = " steps" * (summary["arithmetic"] == "integer")
     tolerance = f", tolerance {observe['tolerance']:g}{unit}" if observe.get("tolerance") else ""
     return (
@@ -100,7 +132,9 @@ def inputs_text(summary: Summary) -> str:
 
 
 def device_text(summary: Summary) -> str:
-    in_range = ", and keeps every layer inside the range that it has on the data" * summary["stay_in_range"]
+    in_range = (
+        ". The set keeps every layer inside the range that it has on the data" * summary["stay_in_range"]
+    )
     return f"{summary['arithmetic']} arithmetic{in_range}"
 
 
@@ -109,8 +143,11 @@ def delivered(summary: Summary) -> SetEntry:
 
 
 def set_name(summary: Summary, entry: SetEntry) -> str:
-    marked = entry["name"] == summary["delivered"] and entry["name"] != "given"
-    return f"{entry['name']} (delivered)" if marked else entry["name"]
+    """What the set is called for a reader. "exact" would be taken for the observation of that name."""
+    name = entry["name"]
+    if name == "exact":
+        name = "smallest subset" + " found" * (entry.get("lower_bound") != entry["patterns"])
+    return f"{name} (delivered)" if entry["name"] == summary["delivered"] and name != "given" else name
 
 
 def sets_table(summary: Summary, entries: list[SetEntry]) -> Table:

@@ -9,6 +9,7 @@ import atpg
 import faultsim
 from atpg.cli.main import build_parser
 from atpg.flow.options import defaults_of
+from atpg.report.terminal import terminal_text
 from faultsim.faults.presets import Scope, populations
 from faultsim.faults.sampling import stratified
 from faultsim_proto.v1.jobs_pb2 import AtpgRun
@@ -68,7 +69,7 @@ def test_output_observation_is_reported_beside_label(model, faults):
     result = atpg.run(model, faults=faults, max_patterns=1, **QUICK | {"compare": True})
     moved = NET.moves(result.patterns.inputs).any(axis=0).sum()
     assert result.summary["by_output"]["detected"] == moved > result.summary["detected"]
-    assert f"read the outputs, guard 0.01, the set would detect {moved} faults" in str(result)
+    assert f"guard 0.01, the set would detect {moved} faults" in terminal_text(result.summary, verbose=True)
 
 
 def test_a_seed_reproduces_every_file(model, tmp_path):
@@ -177,7 +178,7 @@ def test_a_regression_is_observed_by_its_outputs(tmp_path):
     result = atpg.run(model, observe=faultsim.Output(0.1), **QUICK | {"compare": True})
     assert np.allclose(result.patterns.expected, net.scores(result.patterns.inputs), atol=1e-4)
     assert result.summary["detected"] == 15
-    assert "outputs, tolerance 0.1, guard 0.01" in str(result)
+    assert "The outputs, with a tolerance of 0.1." in str(result)
 
 
 def test_a_coarse_arithmetic_widens_the_guard_and_is_recorded(model):
