@@ -9,6 +9,7 @@ import onnx
 from faultsim.errors import ModelError
 from faultsim.importers.lowering.values import Lowering, Value
 from faultsim.importers.onnx import proto
+from faultsim.importers.onnx.wiring import Wiring
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Call:
     node: onnx.NodeProto
     opset: int
     inputs: Sequence[Any]
+    wiring: Wiring
 
     def __getitem__(self, position: int) -> Value:
         value = self.optional(position)

@@ -76,6 +76,12 @@ def _group_norm(call: Call) -> Value:
     return layers.group_norm(x, groups, scale, bias, eps=_epsilon(call))
 
 
+def _rms_norm(call: Call) -> Value:
+    x, scale = call[0], call[1]
+    axes = range(x.axis(call.get("axis", -1)), x.rank)
+    return arithmetic.cast(layers.rms_norm(x, axes, scale, eps=_epsilon(call)), scale.dtype)
+
+
 def _epsilon(call: Call) -> float:
     return float(call.get("epsilon", 1e-5))
 
@@ -157,7 +163,7 @@ OPERATORS: dict[str, Operator] = {
     **shapes.OPERATORS,
     **recurrent.OPERATORS,
     **{name: _function(name.lower()) for name in (*_FUNCTIONS, "Sigmoid", "Softplus", "Tanh")},
-    **{name: _combination(name.lower()) for name in ("Add", "Div", "Max", "Min", "Mul", "Pow", "Sub")},
+    **{name: _combination(name.lower()) for name in ("Add", "Div", "Max", "Min", "Mul", "Sub")},
     **{name: _comparison(relation) for name, relation in _RELATIONS.items()},
     **{
         f"Reduce{name}": _reduction(arithmetic.reduce, name.lower()) for name in ("Max", "Mean", "Min", "Sum")
@@ -198,9 +204,8 @@ OPERATORS: dict[str, Operator] = {
     "Not": lambda c: arithmetic.invert(c[0]),
     "Or": _combination("max"),
     "PRelu": lambda c: activations.prelu(c[0], c[1]),
-    "RMSNormalization": lambda c: layers.rms_norm(
-        c[0], range(c[0].axis(c.get("axis", -1)), c[0].rank), c[1], eps=_epsilon(c)
-    ),
+    "Pow": lambda c: arithmetic.cast(binary(c[0], c[1], "pow"), c[0].dtype),
+    "RMSNormalization": _rms_norm,
     "Reciprocal": lambda c: binary(1.0, c[0], "div"),
     "ReduceL1": _reduction(arithmetic.norm, 1),
     "ReduceL2": _reduction(arithmetic.norm, 2),

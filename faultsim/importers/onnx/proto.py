@@ -1,8 +1,7 @@
-"""The file itself: parsing, versions, tensors and declared inputs, and the edits made before an import."""
+"""The file itself: parsing, versions, tensors and declared inputs."""
 
 import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
@@ -13,13 +12,13 @@ from faultsim.base import limits
 from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
-from faultsim.importers import examples, outputs
 from faultsim.importers.lowering.values import blaming
+from faultsim.importers.onnx.wiring import subgraphs
 
 OPSETS = range(7, 30)
 DOMAINS = ("", "ai.onnx")
 _TYPES = {"float16", "bfloat16", "float32", "float64", "bool"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8, 16, 32, 64)
 }
 
 
@@ -76,8 +75,15 @@ def declared_shape(port: onnx.ValueInfoProto) -> Shape:
     return tuple(max(dim.dim_value, 0) for dim in port.type.tensor_type.shape.dim)
 
 
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+def is_sequence_first(graph: onnx.GraphProto) -> bool:
+    """Whether the inputs are [step, batch, feature], as a recurrent layer takes them by default."""
+    names = {port.name for port in inputs(graph)}
+    return all(len(declared_shape(port)) == 3 for port in inputs(graph)) and any(
+        node.op_type in ("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM")
+        and names.intersection(node.input[:1])
+        and not any(one.name == "layout" and one.i for one in node.attribute)
+        for node in graph.node
+    )
 
 
 def tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
@@ -106,68 +112,3 @@ def without_functions(model: onnx.ModelProto) -> onnx.ModelProto:
         return inliner.inline_local_functions(model)
     except Exception as error:  # its errors have no base class
         raise ModelError(f"the file's functions cannot be written out: {error}") from None
-
-
-def prepare(data: bytes, folder: Path, *, example: object, output: str | int | None) -> bytes:
-    """The file as one whole: side files inlined, free input sizes fixed and one output picked.
-
-    A file that needs none of that comes back as it is, so that the model's id is the file's hash.
-    """
-    model = parse(data)
-    changed = _inline(model, folder, len(data))
-    if example is not None:
-        ports = inputs(model.graph)
-        changed |= _fix_shapes(ports, examples.shapes(example, [port.name for port in ports]))
-    if output is not None:
-        changed |= _pick_output(model.graph, output)
-    return model.SerializeToString(deterministic=True) if changed else data
-
-
-def _inline(model: onnx.ModelProto, folder: Path, size: int) -> bool:
-    external = [tensor for tensor in tensors(model.graph) if external_data_helper.uses_external_data(tensor)]
-    for tensor in external:
-        with blaming(f"the side file of the tensor {tensor.name!r}"):
-            where = external_data_helper.ExternalDataInfo(tensor)
-            path = folder / where.location
-            try:
-                size += where.length or path.stat().st_size
-                limits.check(size, limits.MODEL_BYTES, "bytes in the model")
-                # This refuses links, and paths that leave the folder.
-                external_data_helper.load_external_data_for_tensor(tensor, str(folder))
-            except (OSError, RuntimeError, onnx.checker.ValidationError) as error:
-                raise ModelError(f"cannot read {path}, which must lie beside the model: {error}") from None
-        tensor.ClearField("data_location")
-        tensor.ClearField("external_data")
-    return bool(external)
-
-
-def _fix_shapes(ports: Sequence[onnx.ValueInfoProto], shapes: Sequence[Shape]) -> bool:
-    require(len(shapes) == len(ports), f"the model has {len(ports)} input(s), not {len(shapes)}")
-    changed = False
-    for port, shape in zip(ports, shapes, strict=True):
-        dims = port.type.tensor_type.shape.dim
-        if not dims:
-            dims.add(dim_param="batch")
-            dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
-        declared = declared_shape(port)[1:]
-        require(
-            len(declared) == len(shape) and all(n in (0, m) for n, m in zip(declared, shape, strict=True)),
-            f"the input {port.name!r} has the shape {tuple(n or None for n in declared)}, not {shape}",
-        )
-        changed |= declared != shape
-        for dim, size in zip(dims[1:], shape, strict=True):
-            dim.dim_value = size
-    return changed
-
-
-def _pick_output(graph: onnx.GraphProto, output: str | int) -> bool:
-    """Any tensor will do, such as the scores before an ArgMax."""
-    names = [one.name for one in graph.output]
-    if output not in names and any(output in node.output for node in graph.node):
-        picked = onnx.ValueInfoProto(name=str(output))
-    else:
-        picked = onnx.ValueInfoProto()
-        picked.CopyFrom(graph.output[outputs.position(names, output)])
-    del graph.output[:]
-    graph.output.append(picked)
-    return names != [picked.name]

@@ -2,6 +2,7 @@
 
 The file spells an integer layer as dequantise, float operator, quantise. A device runs it on the
 stored integers, and so does the graph. The float tensors in that spelling are no fault sites.
+A Clip straight after QuantizeLinear gives the integers fewer bits.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,10 +16,12 @@ from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.graph import Quant
 from faultsim.graph.builder import INF, require
-from faultsim.importers.lowering import functions, layers, movement
+from faultsim.importers.lowering import arithmetic, functions, layers, movement
 from faultsim.importers.lowering.values import Curve, Value
-from faultsim.importers.onnx import operators, proto
+from faultsim.importers.onnx import operators, proto, steps
 from faultsim.importers.onnx.call import Call
+from faultsim.importers.onnx.steps import Span
+from faultsim.importers.onnx.wiring import Wiring
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 _LINEAR = ("Conv", "Gemm", "MatMul")
@@ -28,24 +31,20 @@ _MAY_FOLD_RELU = (*_LINEAR, "Add", "Sub", "Sum", "BatchNormalization", "Instance
 
 
 class Quantization:
-    """Lowers the two operators, looking back at the `calls` that made their inputs."""
+    """Lowers the two operators and a Clip of integers, looking back at the `calls` that made their inputs."""
 
-    def __init__(
-        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], calls: Mapping[str, Call]
-    ) -> None:
-        self._calls, self._outputs = calls, set(outputs)
-        self._readers: dict[str, list[onnx.NodeProto]] = {}
-        for node in nodes:
-            for name in node.input:
-                self._readers.setdefault(name, []).append(node)
+    def __init__(self, wiring: Wiring, calls: Mapping[str, Call]) -> None:
+        self._calls, self._wiring, self._outputs = calls, wiring, wiring.outputs
         self._weights: dict[str, Quant] = {}
 
     def hides(self, node: onnx.NodeProto, name: str) -> bool:
-        """Whether this output of the node is a float that a device never holds."""
+        """Whether this output of the node is a value that a device never holds."""
+        if node.op_type == QUANTIZE:
+            return self._wiring.only_read_by(name, "Clip")
         return name not in self._outputs and (node.op_type == DEQUANTIZE or self._only_quantized(name))
 
     def _only_quantized(self, name: str, through: Sequence[Sequence[str]] = (("Add",), _CLIPS)) -> bool:
-        readers = self._readers.get(name, [])
+        readers = self._wiring.readers(name)
         if name in self._outputs or not readers:
             return False
         if all(reader.op_type == QUANTIZE for reader in readers):
@@ -64,84 +63,94 @@ class Quantization:
         return name in self._calls and self._calls[name].node.op_type in kinds
 
     def dequantize(self, call: Call) -> Value:
-        x, net = call[0], call.net
+        x, wanted = call[0], call.get("output_dtype")
+        dtype = proto.type_name(wanted) if wanted else call[1].dtype
         require("int" in x.dtype, f"it takes integers, not {x.dtype}")
         if not x.varies:
-            return self._weight(call)
-        scale, zero = _per_tensor(call)
-        out = net.derive(
-            [x], x.shape, x.batch, lambda: net.builder.dequantize(x.emit(), scale, zero), dtype=call[1].dtype
-        )
-        return replace(out, curves=x.curves)
+            return replace(self._weight(call), dtype=dtype)
+        return replace(steps.dequantize(x, _quant(call), dtype), curves=x.curves)
 
     def _weight(self, call: Call) -> Value:
-        x, quant = call[0], _quant(call)
-        require(x.dtype in dtypes.STORED, f"weights of the type {x.dtype} are not supported")
-        name = x.label or call.node.input[0]
+        x, quant, source = call[0], _quant(call), call.node.input[0]
+        name = x.label or source
         first = self._weights.setdefault(name, quant)
         same = np.array_equal(first.scale, quant.scale) and np.array_equal(first.zero, quant.zero)
         # An exporter may store equal integers once, though they stand for different numbers.
         name = name if same else call.node.output[0]
-        return replace(call.net.weight(name, x.numbers(), quant), dtype=call[1].dtype)
+        if self._is(source, "Clip"):
+            unclipped = self._calls[source].node.input[0]
+            if same and self._wiring.only_read_by(unclipped, "Clip"):
+                call.net.builder.aliases[unclipped] = name
+        return steps.weight(call.net, name, x.numbers(), quant, x.dtype)
+
+    def clip(self, call: Call) -> Value:
+        """Clip or Relu, of integers."""
+        x, source = call[0], call.node.input[0]
+        feeds = self._wiring.leads_to(call.node.output[0], [DEQUANTIZE], through=())
+        if not x.varies and not feeds:  # part of a shape
+            return arithmetic.clip(x, *_ends(call))
+        span = Span.whole(x.dtype).within(*_ends(call))
+        if not x.varies:
+            return replace(call.net.plain(np.clip(x.numbers(), span.low, span.high)), dtype=span.dtype)
+        if self._is(source, QUANTIZE) and self._wiring.only_read_by(source, "Clip"):
+            return self._activation(self._calls[source], span, call)
+        out = steps.store(arithmetic.cast(x, "float32"), span := span._replace(dtype=x.dtype))
+        functions.mark(out, (span.low, span.high), x.emit())
+        return out
 
     def quantize(self, call: Call) -> Value:
-        x, net, given = call[0], call.net, call.optional(2)
+        x, given = call[0], call.optional(2)
         dtype = given.dtype if given else proto.type_name(call.get("output_dtype") or onnx.TensorProto.UINT8)
-        require(dtype in ("int8", "uint8", "int16"), f"quantising to {dtype} is not supported")
-        low, high = dtypes.integer_range(dtype)
-        if not x.varies:
-            quant = _quant(call)
-            net.spend(x.shape)
-            steps = np.rint(x.numbers().astype(np.float32) / quant.scale.astype(np.float32))
-            return net.plain(np.clip(steps + quant.zero, low, high).astype(dtype))
-        require(x.floating, f"it takes floats, not {x.dtype}")
-        scale, zero = _per_tensor(call)
+        require("int" in dtype and dtype in dtypes.STORED, f"quantising to {dtype} is not supported")
+        span = Span.whole(dtype)
+        if x.varies:
+            return self._activation(call, span, call)
+        quant = _quant(call)
+        call.net.spend(x.shape)
+        whole = np.rint(x.numbers().astype(np.float32) / quant.scale.astype(np.float32)) + quant.zero
+        whole = np.clip(whole, span.low, span.high).astype(dtypes.STORED[dtype])
+        return replace(call.net.plain(whole), dtype=dtype)
 
-        def stored(end: float) -> int:
-            return int(np.clip(np.rint(np.float32(end) / np.float32(scale)) + zero, low, high))
-
+    def _activation(self, call: Call, span: Span, last: Call) -> Value:
+        """The integers of a QuantizeLinear, which the node `last` puts out: itself, or its Clip."""
+        x, net, quant = call[0], call.net, _quant(call)
         source, ends = call.node.input[0], (-INF, INF)
         if self._is(source, *_CLIPS) and self._only_quantized(source):
-            clip = self._calls[source]
-            ends = (
-                (0, INF)
-                if clip.node.op_type == "Relu"
-                else (clip.number("min", 1, -INF), clip.number("max", 2, INF))
-            )
-            source = clip.node.input[0]
-        fused = self._integer_layer(source) if self._only_quantized(source) and dtype != "int16" else None
+            source, ends = self._calls[source].node.input[0], _ends(self._calls[source])
+        fits = self._only_quantized(source) and _is_byte(span.dtype) and steps.is_uniform(quant)
         before = net.builder.tensors[x.emit()]
         pre = before.pre_activation or x.emit()
-        if fused is None:
-            tensor = net.builder.quantize(x.emit(), scale, zero, dtype)
-        else:
+        if fused := self._integer_layer(source) if fits else None:
             sums, bias, unit = fused
-            pre = sums.emit()
+            pre, (low, high) = sums.emit(), steps.stored_ends(ends, quant, span)
             tensor = net.builder.requantize(
                 pre,
                 layers.vector(bias) if bias else None,
-                unit / np.float32(scale),
+                unit / np.float32(quant.scale.item()),
                 rounding="float32",
-                zero=zero,
-                low=stored(ends[0]),
-                high=stored(ends[1]),
-                dtype=dtype,
+                zero=quant.zero.item(),
+                low=low,
+                high=high,
+                dtype=span.dtype,
             )
-        out = net.derive([x], x.shape, x.batch, lambda: tensor, dtype=dtype)
+            out = net.derive([x], x.shape, x.batch, lambda: tensor, dtype=span.dtype)
+        else:
+            out = steps.quantize(x, quant, span)
 
         bounds = before.bounds if self._only_quantized(call.node.input[0]) else None
-        if bounds is None and zero == low and self._is(source, *_MAY_FOLD_RELU):
+        if bounds is None and (quant.zero == span.low).all() and self._is(source, *_MAY_FOLD_RELU):
             bounds = (0, INF)
-        if bounds is not None and not self._is_final(call.node.output[0]):
-            functions.mark(out, (stored(bounds[0]), stored(bounds[1])), pre)
+        if bounds is not None and not self._is_final(last.node.output[0]):
+            functions.mark(out, steps.stored_ends(bounds, quant, span), pre)
+        elif dtypes.bit_width(span.dtype) < 8:
+            steps.mark_between_layers(last, x, out, span)
         # So that a sigmoid inside a quantised SiLU stops counting as an activation, too.
         curves = {root: Curve(curve.points, curve.inner | {out.emit()}) for root, curve in x.curves.items()}
         return replace(out, curves=curves)
 
     def _is_final(self, name: str) -> bool:
         return any(
-            one.op_type == DEQUANTIZE and one.output[0] in self._outputs
-            for one in self._readers.get(name, [])
+            one.op_type == DEQUANTIZE and one.output[0] in self._outputs for one in self._wiring.readers(name)
         )
 
     def _integer_layer(self, name: str) -> tuple[Value, Value | None, Array] | None:
@@ -158,44 +167,52 @@ class Quantization:
             return None
         feed, weight, bias = self._calls[call.node.input[0]], call[1], bias or call.optional(2)
         usual = call.get("alpha", 1) == call.get("beta", 1) == 1 and not call.get("transA")
-        if not (usual and feed[0].varies and "int8" in feed[0].dtype) or feed.node.output[0] in self._outputs:
+        if not (usual and feed[0].varies and _is_byte(feed[0].dtype)) or feed.node.output[0] in self._outputs:
             return None
         if call.node.op_type != "Conv":
             if weight.rank != 2:
                 return None
             weight = weight if call.get("transB") else movement.swap(weight)
-        (scale, zero), scales = _per_tensor(feed), _channel_scales(weight, ("int8", "uint8"))
-        if scales is None:
+        quant, scales = _quant(feed), _channel_scales(weight, ("int8", "uint8"))
+        if scales is None or not steps.is_uniform(quant):
             return None
-        unit = np.float32(scale) * scales
+        unit, zero = np.float32(quant.scale.item()) * scales, quant.zero.item()
         if bias is not None:
             flat = bias.shape[-1:] == (bias.size,) == unit.shape
-            steps = _channel_scales(movement.reshape(bias, [-1]), ("int32",)) if flat else None
-            if steps is None or not np.allclose(steps, unit, rtol=1e-4, atol=0):
+            sizes = _channel_scales(movement.reshape(bias, [-1]), ("int32",)) if flat else None
+            if sizes is None or not np.allclose(sizes, unit, rtol=1e-4, atol=0):
                 return None
         if call.node.op_type == "Conv":
             return operators.conv(replace(call, inputs=[feed[0], weight]), input_zero=zero), bias, unit
         return layers.linear(feed[0], weight, input_zero=zero), bias, unit
 
 
+def _ends(clip: Call) -> tuple[float, float]:
+    if clip.node.op_type == "Relu":
+        return 0, INF
+    return clip.number("min", 1, -INF), clip.number("max", 2, INF)
+
+
+def _is_byte(dtype: str) -> bool:
+    return dtypes.bit_width(dtype) <= 8
+
+
 def _quant(call: Call) -> Quant:
     """The scale and the zero point, shaped to broadcast against the first input."""
-    require(not call.get("block_size"), "quantisation in blocks is not supported")
-    x, given = call[0], call.optional(2)
+    x, given, block = call[0], call.optional(2), call.get("block_size")
     scale = call[1].numbers().astype(np.float64)
     zero = given.numbers().astype(np.int64) if given else np.zeros((), np.int64)
-    require(bool(np.all((scale > 0) & (scale < INF))), "its scale must be positive and finite")
+    steps.check_scale(scale)
     shape = [1] * x.rank
     if scale.size > 1:
         axis = x.axis(call.get("axis", 1))
         shape[axis] = x.shape[axis]
+        if block:
+            call.net.spend(x.shape)
+            owners = movement.positions(x, axis) // block
+            scale, zero = (np.broadcast_to(part, scale.shape).take(owners, axis) for part in (scale, zero))
+            shape = list(x.shape)
     return Quant(scale.reshape(shape), zero.reshape(shape if zero.size > 1 else ()))
-
-
-def _per_tensor(call: Call) -> tuple[float, int]:
-    quant = _quant(call)
-    require(quant.scale.size == 1, "an activation must have one scale, not one for each channel")
-    return quant.scale.item(), quant.zero.item()
 
 
 def _channel_scales(x: Value, types: Sequence[str]) -> Array | None:

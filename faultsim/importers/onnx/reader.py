@@ -1,6 +1,6 @@
 """Walks an ONNX graph, and lowers the nodes that its outputs need."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,31 @@ from onnx import external_data_helper
 from faultsim.errors import ModelError
 from faultsim.graph import Graph, Port
 from faultsim.graph.builder import require
-from faultsim.importers.lowering.values import Lowering, Value, blaming, lower_at_any, refuse_operators
-from faultsim.importers.onnx import proto
+from faultsim.importers.lowering import movement
+from faultsim.importers.lowering.values import (
+    Lowering,
+    Value,
+    blaming,
+    lower_at_any,
+    refuse_operators,
+    without,
+)
+from faultsim.importers.onnx import dynamic, labels, operators, proto, qonnx, respelling, sklearn
 from faultsim.importers.onnx.call import Call
-from faultsim.importers.onnx.operators import OPERATORS
 from faultsim.importers.onnx.quantized import DEQUANTIZE, QUANTIZE, Quantization
+from faultsim.importers.onnx.wiring import Wiring, needed, with_branches
 
-SUPPORTED = frozenset({*OPERATORS, QUANTIZE, DEQUANTIZE, "If"})
+_STANDARD = {**operators.OPERATORS, **dynamic.OPERATORS, **labels.OPERATORS}
+OPERATORS = {**_STANDARD, **qonnx.OPERATORS, **sklearn.OPERATORS}
+SUPPORTED = {
+    **dict.fromkeys(proto.DOMAINS, frozenset({*_STANDARD, QUANTIZE, DEQUANTIZE, "If"})),
+    **dict.fromkeys(qonnx.DOMAINS, frozenset(qonnx.OPERATORS)),
+    sklearn.DOMAIN: frozenset(sklearn.OPERATORS),
+}
+"""The operators of each domain, once those with a rule in `respelling` are written out."""
 _HINTS = {
-    "ArgMax": ". Pick the tensor before the ArgMax as the output",
-    "ZipMap": ". Pick the tensor before the ZipMap as the output",
-    **dict.fromkeys(
-        ("QLinearConv", "QLinearMatMul", "QGemm", "DynamicQuantizeLinear"),
-        ". Quantise statically, in the QDQ format",
-    ),
+    **dict.fromkeys(("MatMulNBits", "QAttention"), ". Quantise in the QDQ format"),
+    **dict.fromkeys(("MultiThreshold", "Im2Col"), ". Give the QONNX file, before FINN converts it"),
 }
 
 
@@ -36,12 +47,10 @@ def read(data: bytes) -> Graph:
     for tensor in proto.tensors(graph):
         if external_data_helper.uses_external_data(tensor):
             proto.to_array(tensor)  # refuses it, used or not
-    nodes = _needed(graph)
-    unknown = [
-        node
-        for node in _with_branches(nodes)
-        if node.domain not in proto.DOMAINS or node.op_type not in SUPPORTED
-    ]
+    labels.keep_scores(graph)
+    respelling.respell(graph, respelling.RULES)
+    nodes = needed(graph)
+    unknown = [node for node in with_branches(nodes) if node.op_type not in SUPPORTED.get(node.domain, ())]
     refuse_operators(
         (
             f"{node.op_type}" if node.domain in proto.DOMAINS else f"{node.domain}.{node.op_type}"
@@ -49,12 +58,16 @@ def read(data: bytes) -> Graph:
         ),
         next((_HINTS[node.op_type] for node in unknown if node.op_type in _HINTS), ""),
     )
-    ports, size = _ports(graph)
+    axis = int(proto.is_sequence_first(graph))
+    ports, size = _ports(graph, axis)
+    if size == 0 and any(node.op_type == dynamic.QUANTIZE for node in nodes):
+        size = 1  # it takes one scale from the whole batch, and a device has one pattern at a time
 
     def lower(batch: int) -> Graph:
         net = Lowering(batch, probing=size == 0 and batch > 1)
         walk = _Walk(net, model, nodes)
         values = net.inputs(ports, batched=size is not None)
+        values = [movement.swap(x, 0, axis) for x in values] if axis else values
         walk.values.update({port.name: value for port, value in zip(ports, values, strict=True)})
         results = walk.run(graph, nodes)
         require(all(isinstance(one, Value) for one in results), "an output is a sequence, not a tensor")
@@ -64,8 +77,8 @@ def read(data: bytes) -> Graph:
     return lower_at_any([2, 1] if size == 0 else [size or 1], lower)
 
 
-def _ports(graph: onnx.GraphProto) -> tuple[list[Port], int | None]:
-    """The inputs, and the batch size: 0 if it is free, and None if the inputs have no batch axis."""
+def _ports(graph: onnx.GraphProto, axis: int) -> tuple[list[Port], int | None]:
+    """The inputs, and the size of the batch `axis`: 0 if it is free, and None if they have none."""
     declared = proto.inputs(graph)
     require(bool(declared), "the model has no input")
     shapes = [proto.declared_shape(one) for one in declared]
@@ -74,31 +87,17 @@ def _ports(graph: onnx.GraphProto) -> tuple[list[Port], int | None]:
     for one, shape in zip(declared, shapes, strict=True):
         with blaming(f"the input {one.name!r}"):
             dtype = proto.type_name(one.type.tensor_type.elem_type)
+        own = without(shape, axis) if batched else shape
         require(
-            bool(shape) and 0 not in shape[batched:],
-            f"the input {one.name!r} has the shape {tuple(n or None for n in shape)}, and only its first "
-            "axis, the batch, may be free: give example_input (--input-shape)",
+            bool(shape) and 0 not in own,
+            f"the input {one.name!r} has the shape {tuple(n or None for n in shape)}, and only its batch "
+            "axis may be free: give example_input (--input-shape)",
         )
-        ports.append(Port(one.name, shape[batched:], dtype))
-    sizes = {shape[0] for shape in shapes} - {0}
+        ports.append(Port(one.name, own, dtype))
+    sizes = {shape[axis] for shape in shapes} - {0}
+    require(not axis or sizes <= {1}, f"the sequences {shapes} must have a batch size that is 1 or free")
     require(len(sizes) < 2 or not batched, f"the inputs {shapes} do not all have the batch axis first")
     return ports, max(sizes, default=0) if batched else None
-
-
-def _with_branches(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for inner in proto.subgraphs(node):
-            yield from _with_branches(inner.node)
-
-
-def _needed(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    wanted, nodes = {one.name for one in graph.output}, []
-    for node in reversed(graph.node):
-        if any(name and name in wanted for name in node.output):
-            wanted.update(name for one in _with_branches([node]) for name in one.input)
-            nodes.append(node)
-    return nodes[::-1]
 
 
 class _Walk:
@@ -109,9 +108,8 @@ class _Walk:
         self._net, self._opset, self._from_torch = net, proto.opset(model), model.producer_name == "pytorch"
         self._stored: dict[str, onnx.TensorProto] = {}
         self._calls: dict[str, Call] = {}
-        every = list(_with_branches(nodes))
-        self._quantization = Quantization(every, [one.name for one in model.graph.output], self._calls)
-        self._read_directly = {name for node in every if node.op_type != "Identity" for name in node.input}
+        self._wiring = Wiring(nodes, [one.name for one in model.graph.output])
+        self._quantization = Quantization(self._wiring, self._calls)
 
     def run(self, graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> list[Any]:
         self._stored.update({tensor.name: tensor for tensor in graph.initializer})
@@ -133,16 +131,17 @@ class _Walk:
         return self.values[name]
 
     def _lower(self, node: onnx.NodeProto) -> None:
-        call = Call(
-            self._net, node, self._opset, [self._value(name) if name else None for name in node.input]
-        )
+        inputs = [self._value(name) if name else None for name in node.input]
+        call = Call(self._net, node, self._opset, inputs, self._wiring)
         self._calls[node.output[0]] = call
         for name, result in zip(node.output, self._results(call), strict=False):
             require(name not in self.values and name not in self._stored, f"two tensors are named {name!r}")
             if isinstance(result, list):
                 self.values[name] = [self._net.publish(one, None) for one in result]
             elif name:
-                hidden = result.varies and self._quantization.hides(node, name)
+                # QONNX's quantisers have given their names to their integers already.
+                hidden = respelling.MADE_UP in name or node.op_type in qonnx.QUANTIZERS
+                hidden = result.varies and (hidden or self._quantization.hides(node, name))
                 self.values[name] = self._net.publish(result, None if hidden else name)
 
     def _results(self, call: Call) -> list[Any]:
@@ -155,6 +154,8 @@ class _Walk:
             name, x = call.node.output[0], call[0]
             return [self._net.weight(name, x.array) if x.param and x.array is not None else x]
         special = {QUANTIZE: self._quantization.quantize, DEQUANTIZE: self._quantization.dequantize}
+        if kind in ("Clip", "Relu") and "int" in call[0].dtype:
+            special[kind] = self._quantization.clip
         result = (special.get(kind) or OPERATORS[kind])(call)
         return result if isinstance(result, list) and kind != "SplitToSequence" else [result]
 
@@ -164,4 +165,5 @@ class _Walk:
         The names that torch makes up start with "onnx::". Those copies come from one shared parameter.
         """
         source = node.input[0]
-        return source in self._stored and source in self._read_directly and "onnx::" not in node.output[0]
+        read_directly = any(one.op_type != "Identity" for one in self._wiring.readers(source))
+        return source in self._stored and read_directly and "onnx::" not in node.output[0]

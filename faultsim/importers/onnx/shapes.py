@@ -10,7 +10,7 @@ from faultsim.errors import ModelError
 from faultsim.graph.builder import require
 from faultsim.importers.lowering import arithmetic, indexing, movement, windows
 from faultsim.importers.lowering.values import Value
-from faultsim.importers.onnx import proto
+from faultsim.importers.onnx import proto, steps
 from faultsim.importers.onnx.call import Call, Operator
 
 
@@ -70,8 +70,8 @@ def flatten(x: Value, axis: int) -> Value:
 def _slice(call: Call) -> Value:
     x, starts, ends = call[0], call.integers("starts", 1), call.integers("ends", 2)
     axes = call.integers("axes", 3) or range(len(starts))
-    steps = call.integers("steps", 4) or [1] * len(starts)
-    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+    strides = call.integers("steps", 4) or [1] * len(starts)
+    for start, end, axis, step in zip(starts, ends, axes, strides, strict=True):
         # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
         x = movement.cut(x, axis, slice(max(start, -x.shape[axis]), end, step))
     return x
@@ -166,14 +166,20 @@ def _product(call: Call) -> Value:
     return call.net.plain(call[0].numbers().prod(axes, keepdims=bool(call.get("keepdims", 1))))
 
 
+def _cast(x: Value, dtype: str) -> Value:
+    if x.varies and "int" in x.dtype and dtype in ("int32", "int64") and dtype != x.dtype:
+        return steps.store(arithmetic.cast(x, "float32"), steps.Span.whole(dtype))
+    return arithmetic.cast(x, dtype)
+
+
 def _dropout(call: Call) -> Value:
     require(not call.number("training_mode", 2, 0), "it is in training mode: export the model after eval()")
     return call[0]
 
 
 OPERATORS: dict[str, Operator] = {
-    "Cast": lambda c: arithmetic.cast(c[0], proto.type_name(c.get("to"))),
-    "CastLike": lambda c: arithmetic.cast(c[0], c[1].dtype),
+    "Cast": lambda c: _cast(c[0], proto.type_name(c.get("to"))),
+    "CastLike": lambda c: _cast(c[0], c[1].dtype),
     "Concat": lambda c: movement.concat(c.inputs, c.get("axis")),
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,

@@ -1,0 +1,67 @@
+"""Classifiers that put out a label: alone, or beside their scores."""
+
+import onnx
+
+from faultsim.graph.builder import require
+from faultsim.importers.lowering import arithmetic, movement
+from faultsim.importers.lowering.arithmetic import binary, unary
+from faultsim.importers.lowering.values import Value
+from faultsim.importers.onnx import steps
+from faultsim.importers.onnx.call import Call, Operator
+from faultsim.importers.onnx.steps import Span
+
+_PASSING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_LOOKUPS = ("ArrayFeatureExtractor", "Gather")
+
+
+def keep_scores(graph: onnx.GraphProto) -> bool:
+    """Make scores that a ZipMap names a plain output, and drop labels that only repeat other outputs.
+
+    Returns whether the graph changed.
+    """
+    makers = {name: node for node in graph.node for name in node.output}
+
+    def source(name: str) -> onnx.NodeProto:
+        node = onnx.NodeProto()
+        for _ in makers:  # a damaged file may go round in a circle
+            node = makers.get(name, onnx.NodeProto())
+            if node.op_type not in (*_PASSING, *_LOOKUPS) or len(node.input) <= (node.op_type in _LOOKUPS):
+                break
+            looked_up = node.op_type in _LOOKUPS and node.input[0] not in makers
+            name = node.input[looked_up]
+        return node
+
+    ports = []
+    for port in graph.output:
+        node = source(port.name)
+        whole = port.type.tensor_type.elem_type != onnx.TensorProto.FLOAT
+        if node.op_type == "ZipMap" and node.input:
+            ports.append(onnx.ValueInfoProto(name=node.input[0]))
+        elif node.op_type != "ArgMax" and not (node.op_type == "Binarizer" and whole):
+            ports.append(onnx.ValueInfoProto.FromString(port.SerializeToString()))
+    if not ports or ports == list(graph.output):
+        return False
+    del graph.output[:]
+    graph.output.extend(ports)
+    return True
+
+
+def _argmax(call: Call) -> Value:
+    scores = call[0]
+    axis, keep = scores.axis(call.get("axis", 0)), bool(call.get("keepdims", 1))
+    count, x = scores.shape[axis], arithmetic.cast(scores, "float32")
+    require(
+        x.varies and x.apart([axis]).local.count(1) >= x.rank - 1 and x.local[axis] == count > 1,
+        "it must choose from one vector of scores. Pick the tensor before the ArgMax as the output",
+    )
+    on_top = arithmetic.invert(binary(arithmetic.reduce(x, "max", [axis], keepdims=True), x, "greater"))
+    # Of equal scores the first wins, or the last: that is the one with the largest key.
+    last, places = bool(call.get("select_last_index")), movement.positions(x, axis)
+    keys = steps.floats(x, (places if last else places[::-1]).reshape(-1, *(1,) * (x.rank - axis - 1)))
+    key = arithmetic.reduce(binary(keys, on_top, "mask"), "max", [axis], keepdims=keep)
+    label = steps.store(key if last else binary(unary(key, "neg"), count - 1, "add"), Span.whole("int64"))
+    call.net.builder.mark_label(label.emit(), scores.emit())
+    return label
+
+
+OPERATORS: dict[str, Operator] = {"ArgMax": _argmax}

@@ -1,0 +1,85 @@
+"""The edits that are made to a file before its import."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+from onnx import external_data_helper
+
+from faultsim.base import limits
+from faultsim.base.arrays import Shape
+from faultsim.errors import ModelError
+from faultsim.graph.builder import require
+from faultsim.importers import examples, outputs
+from faultsim.importers.lowering.values import blaming, without
+from faultsim.importers.onnx import labels
+from faultsim.importers.onnx.proto import declared_shape, inputs, is_sequence_first, parse, tensors
+
+
+def prepare(data: bytes, folder: Path, *, example: object, output: str | int | None) -> bytes:
+    """The file as one whole: side files inlined, free input sizes fixed and one output picked.
+
+    A file that needs none of that comes back as it is, so that the model's id is the file's hash.
+    """
+    model = parse(data)
+    changed = _inline(model, folder, len(data))
+    ports, batch = inputs(model.graph), int(is_sequence_first(model.graph))
+    if example is not None:
+        changed |= _fix_shapes(ports, examples.shapes(example, [port.name for port in ports]), batch)
+    for port in ports:
+        if batch and not declared_shape(port)[batch]:  # runtimes are given one pattern at a time
+            port.type.tensor_type.shape.dim[batch].dim_value, changed = 1, True
+    if output is not None:
+        changed |= _pick_output(model.graph, output)
+    changed |= labels.keep_scores(model.graph)
+    return model.SerializeToString(deterministic=True) if changed else data
+
+
+def _inline(model: onnx.ModelProto, folder: Path, size: int) -> bool:
+    external = [tensor for tensor in tensors(model.graph) if external_data_helper.uses_external_data(tensor)]
+    for tensor in external:
+        with blaming(f"the side file of the tensor {tensor.name!r}"):
+            where = external_data_helper.ExternalDataInfo(tensor)
+            path = folder / where.location
+            try:
+                size += where.length or path.stat().st_size
+                limits.check(size, limits.MODEL_BYTES, "bytes in the model")
+                # This refuses links, and paths that leave the folder.
+                external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+            except (OSError, RuntimeError, onnx.checker.ValidationError) as error:
+                raise ModelError(f"cannot read {path}, which must lie beside the model: {error}") from None
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+    return bool(external)
+
+
+def _fix_shapes(ports: Sequence[onnx.ValueInfoProto], shapes: Sequence[Shape], batch: int) -> bool:
+    require(len(shapes) == len(ports), f"the model has {len(ports)} input(s), not {len(shapes)}")
+    changed = False
+    for port, shape in zip(ports, shapes, strict=True):
+        dims = port.type.tensor_type.shape.dim
+        if not dims:
+            dims.add(dim_param="batch")
+            dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
+        declared = without(declared_shape(port), batch)
+        require(
+            len(declared) == len(shape) and all(n in (0, m) for n, m in zip(declared, shape, strict=True)),
+            f"the input {port.name!r} has the shape {tuple(n or None for n in declared)}, not {shape}",
+        )
+        changed |= declared != shape
+        for dim, size in zip([*dims[:batch], *dims[batch + 1 :]], shape, strict=True):
+            dim.dim_value = size
+    return changed
+
+
+def _pick_output(graph: onnx.GraphProto, output: str | int) -> bool:
+    """Any tensor will do, such as the scores before an ArgMax."""
+    names = [one.name for one in graph.output]
+    if output not in names and any(output in node.output for node in graph.node):
+        picked = onnx.ValueInfoProto(name=str(output))
+    else:
+        picked = onnx.ValueInfoProto()
+        picked.CopyFrom(graph.output[outputs.position(names, output)])
+    del graph.output[:]
+    graph.output.append(picked)
+    return names != [picked.name]
