@@ -117,6 +117,14 @@ class ModelInfo:
         """The type of patterns: the input's own if that is an integer type, else float32."""
         return self.inputs[0].dtype if "int" in self.inputs[0].dtype else "float32"
 
+    @property
+    def puts_out_label(self) -> bool:
+        """Whether the output is a class's number, as after an ArgMax, and not its score."""
+        port = self.outputs[0]
+        return (
+            self.classifier and port.size == 1 and (self.score_count > 1 or port.dtype in ("int32", "int64"))
+        )
+
     def site(self, name: str) -> Site:
         """The site that has this name, or this alias."""
         if name not in self.sites and name not in self.aliases:
@@ -198,6 +206,7 @@ class Model(ModelInfo):
             output_step=_step(graph, graph.output),
             layers=graph.layers,
             keyed_outputs=graph.keyed_outputs,
+            aliases=graph.aliases,
             graph=graph,
             source=source,
         )
@@ -230,7 +239,7 @@ def _sites(graph: Graph) -> dict[str, Site]:
                 shape, layer = weight.values.shape, home.get(node.output, node.output)
                 axis = next((a for a in param.axes if shape[a] > 1), 0) if param.shape[:1] > (1,) else 0
                 sites[param.weight] = Site(
-                    param.weight, "weight", kind or role, layer, shape, weight.values.dtype.name, axis
+                    param.weight, "weight", kind or role, layer, shape, weight.dtype, axis
                 )
         sources = tuple(dict.fromkeys(name for x in node.inputs for name in behind[x]))
         if graph.tensors[node.output].site:

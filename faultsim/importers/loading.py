@@ -99,7 +99,7 @@ def _load_file(
     format = SUFFIXES[path.suffix.lower()]
     try:
         if format == "onnx":
-            from faultsim.importers.onnx.proto import prepare
+            from faultsim.importers.onnx.preparing import prepare
 
             data = prepare(data, path.parent, example=example, output=output)
             example = output = None

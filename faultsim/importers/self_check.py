@@ -14,7 +14,9 @@ from faultsim.runtimes import RUNTIMES, OnnxRuntime, RuntimeUnavailable, open_ru
 _PATTERNS = 4
 # The largest difference allowed, over the largest output. Where the source computes in a coarse type it
 # rounds every tensor and we do not; and with integers, one step's difference in a layer grows downstream.
-_TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1, "int8": 1e-1, "uint8": 1e-1, "int16": 1e-2}
+_TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1} | {
+    f"{sign}int{bits}": 1e-1 if bits <= 8 else 1e-2 for sign in ("", "u") for bits in range(1, 17)
+}
 _FLOOR = 1e-2  # outputs smaller than this are compared as if they were this large
 
 Reference = Callable[[list[Array]], Sequence[Array]]

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import faultsim
-from faultsim.importers.onnx.proto import subgraphs
+from faultsim.importers.onnx.wiring import subgraphs
 from faultsim.runtimes import OnnxRuntime
 
 
@@ -24,9 +24,9 @@ def onnx_file(nodes, shape, constants=None, *, opset=18, outputs=("y",), dtype=n
     graph = helper.make_graph(
         nodes, "net", [port], [onnx.ValueInfoProto(name=name) for name in outputs], stored
     )
-    return helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10
-    ).SerializeToString()
+    versions = {one.domain: 1 for one in nodes} | {"": opset}
+    imports = [helper.make_opsetid(*entry) for entry in versions.items()]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10).SerializeToString()
 
 
 def runtime_responses(source, model, patterns, *, optimize=False):
@@ -91,3 +91,17 @@ def assert_faults_match_runtime(model, patterns, *, tolerance=2e-4):
     for (tensor, index, _, value), ours in zip(faults, found, strict=True):
         expected = runtime_responses(with_fault(model, tensor, index, value), model, patterns)
         np.testing.assert_allclose(ours, expected, rtol=2e-4, atol=tolerance, err_msg=tensor)
+
+
+def assert_types_are_inferred(model):
+    """Each site's stored type must be the one that ONNX's own inference gives the tensor."""
+    graph = onnx.shape_inference.infer_shapes(model.source).graph
+    codes = {
+        one.name: one.type.tensor_type.elem_type for one in [*graph.input, *graph.value_info, *graph.output]
+    }
+    codes |= {one.name: one.data_type for one in graph.initializer}
+    known = [name for name in model.sites if codes.get(name)]
+    assert len(known) > 1 or len(known) == len(model.sites)
+    assert {name: model.site(name).dtype for name in known} == {
+        name: np.dtype(helper.tensor_dtype_to_np_dtype(codes[name])).name for name in known
+    }

@@ -46,7 +46,12 @@ def _conv_transpose(call: Call) -> Value:
 
 def _pool(call: Call, fn: str) -> Value:
     window, counted = _window(call, call.get("kernel_shape")), bool(call.get("count_include_pad"))
-    return windows.pool(call[0], fn, window, ceil_mode=bool(call.get("ceil_mode")), count_pads=counted)
+    ceil_mode = bool(call.get("ceil_mode"))
+    require(
+        not (counted and ceil_mode and max(window.dilations) > 1),
+        "ONNX and ONNX Runtime disagree on a dilated mean with both ceil_mode and count_include_pad",
+    )
+    return windows.pool(call[0], fn, window, ceil_mode=ceil_mode, count_pads=counted)
 
 
 def _gemm(call: Call) -> Value:

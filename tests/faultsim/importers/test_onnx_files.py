@@ -9,7 +9,7 @@ import pytest
 import faultsim
 from faultsim.importers import loading
 from faultsim.importers.loading import load_bytes
-from faultsim.importers.onnx.operators import OPERATORS
+from faultsim.importers.onnx.reader import OPERATORS
 from tests.support.mutation import count_refusals, damaged
 from tests.support.onnx_files import node, onnx_file, runtime_responses
 from tests.support.torch_models import export, make
@@ -37,12 +37,18 @@ def test_reference_files_match_the_runtime(name, reference):
     np.testing.assert_allclose(found, runtime_responses(path, model, patterns), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("mnist_zoo_opset1", "opset 1 is not"), ("mnist_qonnx_tfc_2w2a", "brevitas.Quant")]
-)
-def test_two_reference_files_are_refused_with_the_cause(name, message, reference):
-    with pytest.raises(faultsim.InputError, match=message):
-        faultsim.load_model(reference / f"models/wild/{name}.onnx")
+def test_a_reference_file_that_is_too_old_is_refused_with_the_cause(reference):
+    with pytest.raises(faultsim.InputError, match="opset 1 is not"):
+        faultsim.load_model(reference / "models/wild/mnist_zoo_opset1.onnx")
+
+
+@pytest.mark.parametrize("name", ["onnx-qonnx-quant", "onnx-qoperator", "onnx-sklearn-scaler"])
+def test_small_ordinary_files_give_their_known_outputs(name, reference):
+    model = faultsim.load_model(reference / f"cases/{name}/model.onnx")
+    right = np.load(reference / f"cases/{name}/right.npz")
+    found = faultsim.Simulator(model, threads=1).good_responses(right["inputs"])
+    np.testing.assert_allclose(found, right["outputs"], rtol=0, atol=right["tolerance"].item())
+    assert model.import_check == "ONNX Runtime"
 
 
 def test_side_files_are_inlined_by_the_client_and_refused_as_bytes(tmp_path):

@@ -7,7 +7,13 @@ from onnx import helper
 
 import faultsim
 from faultsim.importers.loading import load_bytes
-from tests.support.onnx_files import assert_faults_match_runtime, node, onnx_file, runtime_responses
+from tests.support.onnx_files import (
+    assert_faults_match_runtime,
+    assert_types_are_inferred,
+    node,
+    onnx_file,
+    runtime_responses,
+)
 
 RNG = np.random.default_rng(0)
 CONSTANTS = {
@@ -27,6 +33,8 @@ CONSTANTS = {
     "spatial": [2, 3],
     "rows": [0, -1],
     "pads": [0, 0, 1, 0, 0, 1, 2, 3],
+    "crops": [0, 0, 0, 4, 0, 0, -1, -8],
+    "blind": np.tri(5, k=-2, dtype=bool),
     "picks": [[2, 0], [-1, 1]],
     "six": RNG.normal(size=6),
 }
@@ -69,6 +77,7 @@ CASES = {
     "old mean": (13, [node("ReduceMean", "x", axes=[2, 3], keepdims=0)]),
     "new sums": (18, [node("ReduceLogSumExp", "x spatial", "a"), node("ReduceSumSquare", "a one")]),
     "depth": (13, [node("DepthToSpace", "x", "a", blocksize=2), node("SpaceToDepth", "a", blocksize=2)]),
+    "waves": (13, [node("Sin", "x", "a"), node("Cos", "a")]),
     "attention": (23, [node("Attention", "x x x", is_causal=1)]),
 }
 
@@ -88,6 +97,39 @@ def assert_matches_runtime(model):
 def test_outputs_and_faults_match_the_runtime(case):
     opset, nodes = CASES[case]
     assert_matches_runtime(load(nodes, opset=opset))
+
+
+def test_a_crop_past_an_axis_goes_on_into_the_padding():
+    model = load([node("Pad", "x crops half")])
+    assert np.array_equal(
+        faultsim.Simulator(model).outputs(np.ones((1, 4, 5, 6))), np.full((1, 4, 4, 2), 0.5)
+    )
+
+
+@pytest.mark.parametrize("mask", ["blind", "varying"])
+def test_a_query_that_may_see_nothing_gives_zero(mask):
+    nodes = [
+        node("ReduceMax", "x last", "most"),
+        node("Greater", "most half", "large"),
+        node("And", "large blind", "varying"),
+        node("Attention", f"x x x {mask}"),
+    ]
+    patterns = np.random.default_rng(1).normal(size=(2, 4, 5, 6)).astype(np.float32) + 3
+    found = faultsim.Simulator(load(nodes, opset=23), threads=1).outputs(patterns)
+    assert not found[:, :, :2].any()
+    np.testing.assert_allclose(found[:, :, 2], patterns[:, :, 0], rtol=1e-6)  # the one key that it sees
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("case", CASES)
+def test_every_site_has_the_type_that_onnx_infers(case, dtype):
+    opset, nodes = CASES[case]
+    proto = onnx.load_from_string(onnx_file(nodes, ("N", 4, 5, 6), CONSTANTS, opset=opset, dtype=dtype))
+    for stored in proto.graph.initializer:
+        if stored.data_type == onnx.TensorProto.FLOAT and stored.name != "scales":
+            array = onnx.numpy_helper.to_array(stored).astype(dtype)
+            stored.CopyFrom(onnx.numpy_helper.from_array(array, stored.name))
+    assert_types_are_inferred(load_bytes(proto.SerializeToString(), "onnx", name="net"))
 
 
 def test_shape_tensors_and_settings_are_no_sites():
@@ -127,7 +169,8 @@ def test_a_files_own_functions_are_written_out():
     ("nodes", "opset", "message"),
     [
         ([node("Tan", "x", "a"), node("Hardmax", "a")], 18, "unsupported operators: Hardmax, Tan"),
-        ([node("ArgMax", "x")], 18, "ArgMax. Pick the tensor before"),
+        ([node("ArgMax", "x", axis=1)], 18, "one vector of scores. Pick the tensor before"),
+        ([node("Pad", "x crops", mode="edge")], 18, "leave nothing of the length 6"),
         ([node("Relu", "x")], 6, "opset 6 is not supported"),
         ([node("Softmax", "x", axis=0)], 18, "Softmax node 'y'.*mixes patterns"),
         ([node("BatchNormalization", "x b b b v", training_mode=1)], 18, "training mode"),
