@@ -254,7 +254,7 @@ def _zero_points(graph: Graph) -> dict[str, int]:
     zeros = {graph.input: 0}
     for node in graph.nodes:
         tensor, attrs = graph.tensors[node.output], node.attrs
-        if tensor.dtype not in ("int8", "uint8") or not node.inputs:
+        if not tensor.integer or dtypes.bit_width(tensor.dtype) > 16 or not node.inputs:
             zeros[node.output] = 0
         elif node.op == "qsoftmax":
             zeros[node.output] = 0 if attrs["method"] == "table" else dtypes.integer_range(tensor.dtype)[0]

@@ -44,6 +44,8 @@ class Shipment:
                 if tolerance
                 else "every output is the expected one"
             )
+        if checker.model.puts_out_label:
+            return "the output is the expected label"
         if checker.width == 1:
             return f"the output is finite, and above {checker.boundary:g} for label 1 or below it for label 0"
         leads = "larger than every other" if checker.ties_fail else "the first of the largest"

@@ -38,7 +38,7 @@ class Checker:
         checker = cls(patterns, model)
         if patterns.expected.size != len(patterns) * (1 if checker.by_label else checker.width):
             raise InputError(f"the pattern set is damaged: its expected responses do not fit {model.name}")
-        if not checker.by_label or checker.width > 1:
+        if not checker.by_label or checker.width > 1 or model.puts_out_label:
             return checker
         probes = np.concatenate([inputs[:15], np.zeros((1, *model.input_shape), inputs.dtype)])
         if np.allclose(simulator.scores(probes), simulator.good_responses(probes), rtol=1e-3, atol=1e-3):
@@ -58,7 +58,7 @@ class Checker:
 
     @property
     def classes(self) -> int:
-        return max(self.width, 2)
+        return max(self.model.score_count if self.model.puts_out_label else self.width, 2)
 
     @property
     def integer(self) -> bool:
@@ -86,7 +86,11 @@ class Checker:
         if len(array) != count:
             raise InputError(f"there are {len(array)} responses, and the set has {count} patterns")
         binary_labels = array.ndim == 1 and np.isin(array, (0, 1)).all()
-        if self.by_label and array.size == count and (self.width > 1 or binary_labels):
+        if (
+            self.by_label
+            and array.size == count
+            and (self.width > 1 or binary_labels or self.model.puts_out_label)
+        ):
             if problem := self.first_bad_label(array.ravel()):
                 raise InputError(f"the response to pattern {problem[0]}: {problem[1]}")
             return array.ravel().astype(np.int64)
@@ -103,6 +107,8 @@ class Checker:
         """int64 [pattern]: the class that each response names, or NO_LABEL."""
         if responses.ndim == 1:
             return responses
+        if self.model.puts_out_label:
+            return responses[:, 0].astype(np.int64)
         if self.width == 1:
             responses = np.column_stack([np.full(len(responses), self.boundary, np.float32), responses])
         named = np.isfinite(responses).all(axis=1)

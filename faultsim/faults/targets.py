@@ -17,16 +17,17 @@ _ELEMENTS_AT_ONCE = 2**24
 
 
 def neuron_sites(model: ModelInfo) -> list[Site]:
-    """The outputs of the activation functions.
+    """The outputs of the activation functions, and attention's products of two activations.
 
-    A network that has none gets the outputs of its hidden layers with weights, or else whatever it computes.
+    A network with no activation function gets its hidden layers with weights, or else all that it computes.
     """
     computed = [site for site in model.sites.values() if site.kind == "activation" and site.role != "input"]
-    if marked := [site for site in computed if site.bounds]:
-        return marked
     weighted = {site.layer for site in model.sites.values() if site.role == "kernel"}
-    layers = [site for site in computed if site.name in weighted]
-    return layers[:-1] or layers or computed or [s for s in model.sites.values() if s.kind == "activation"]
+    layers = [site.name for site in computed if site.name in weighted]
+    chosen = {site.name for site in computed if site.bounds} or set(layers[:-1] or layers)
+    chosen |= {site.name for site in computed if site.role == "matmul"} - weighted - {model.scores}
+    sites = [site for site in computed if site.name in chosen]
+    return sites or computed or [site for site in model.sites.values() if site.kind == "activation"]
 
 
 def select(model: ModelInfo, usual: Sequence[Site], kind: str, layers: Sequence[str] | None) -> list[Site]:

@@ -84,9 +84,9 @@ def with_fault(model, tensor, index, value):
     return proto.SerializeToString()
 
 
-def assert_faults_match_runtime(model, patterns, *, tolerance=2e-4):
+def assert_faults_match_runtime(model, patterns, *, tolerance=2e-4, skip=()):
     """A fault on each site must do what the same edit to the file does in ONNX Runtime."""
-    faults = one_fault_per_site(model)
+    faults = [fault for fault in one_fault_per_site(model) if fault[0] not in skip]
     found = faultsim.Simulator(model, threads=1).responses(patterns, faultsim.FaultList.of(model, faults))
     for (tensor, index, _, value), ours in zip(faults, found, strict=True):
         expected = runtime_responses(with_fault(model, tensor, index, value), model, patterns)

@@ -6,7 +6,6 @@ import warnings
 
 import numpy as np
 import onnx
-import pytest
 from onnx import helper, numpy_helper
 from onnx.backend.test.case import node as cases
 
