@@ -55,21 +55,21 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "mask": lambda x, y: np.where(y != 0, x, np.zeros((), x.dtype)),
 }
 
-_GRID = np.concatenate([np.linspace(-8, 8, 65) + 0.03, [-100.0, 100.0]])
+GRID = np.concatenate([np.linspace(-8, 8, 65) + 0.03, [-100.0, 100.0]])
 _DEPTH = 12  # the longest spelling, that of GELU with tanh, has nine steps
 
 # Exporters and older networks spell these out. Each has its points on the grid, and its range.
 _COMPOSITES = [
     *(
-        (UNARY[fn](_GRID, 0, 0), functions.UNARY[fn](0, 0).range)
+        (UNARY[fn](GRID, 0, 0), functions.UNARY[fn](0, 0).range)
         for fn in ("silu", "gelu", "gelu_tanh", "hard_swish")
     ),
-    (np.maximum(_GRID, 0), (0.0, INF)),
-    (np.clip(_GRID, 0, 6), (0.0, 6.0)),
-    (np.clip(_GRID / 6 + 0.5, 0, 1), (0.0, 1.0)),
-    (_GRID * np.tanh(np.logaddexp(_GRID, 0)), (-0.309, INF)),  # mish
-    (_GRID * _sigmoid(1.702 * _GRID), (-0.164, INF)),  # the sigmoid form of GELU
-    (_GRID / (1 + abs(_GRID)), (-1.0, 1.0)),  # softsign
+    (np.maximum(GRID, 0), (0.0, INF)),
+    (np.clip(GRID, 0, 6), (0.0, 6.0)),
+    (np.clip(GRID / 6 + 0.5, 0, 1), (0.0, 1.0)),
+    (GRID * np.tanh(np.logaddexp(GRID, 0)), (-0.309, INF)),  # mish
+    (GRID * _sigmoid(1.702 * GRID), (-0.164, INF)),  # the sigmoid form of GELU
+    (GRID / (1 + abs(GRID)), (-1.0, 1.0)),  # softsign
 ]
 
 
@@ -80,7 +80,7 @@ def followed(result: Value, operands: Sequence[Value], function: Callable[..., A
         return result
     if any(one.array is None or one.size != 1 for one in operands if not one.varies):
         return result
-    known = {one: {**one.curves, one.emit(): Curve(_GRID, frozenset())} for one in varying}
+    known = {one: {**one.curves, one.emit(): Curve(GRID, frozenset())} for one in varying}
     curves = {}
     for root in known[varying[0]]:
         if all(root in found for found in known.values()):

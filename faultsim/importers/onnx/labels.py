@@ -1,9 +1,13 @@
 """Classifiers that put out a label: alone, or beside their scores."""
 
+import math
+from dataclasses import replace
+
+import numpy as np
 import onnx
 
 from faultsim.graph.builder import require
-from faultsim.importers.lowering import arithmetic, movement
+from faultsim.importers.lowering import arithmetic, functions, movement
 from faultsim.importers.lowering.arithmetic import binary, unary
 from faultsim.importers.lowering.values import Value
 from faultsim.importers.onnx import steps
@@ -64,4 +68,16 @@ def _argmax(call: Call) -> Value:
     return label
 
 
-OPERATORS: dict[str, Operator] = {"ArgMax": _argmax}
+def _concat(call: Call) -> Value:
+    """A binary classifier may put out (1 - p, p), where p is the sigmoid of its one score."""
+    out, builder = movement.concat(call.inputs, call.get("axis")), call.net.builder
+    if len(call.inputs) != 2 or math.prod(out.local) != 2 or not (call[0].varies and call[1].varies):
+        return out
+    maker, no = builder.node(call[1].emit()), call[0].curves.get(call[1].emit())
+    if maker and maker.attrs.get("fn") == "sigmoid" and no and np.allclose(no.points, 1 - functions.GRID):
+        out = replace(out, tensor=builder.reshape(out.emit(), out.own_shape))
+        builder.mark_label(out.emit(), call[1].emit())
+    return out
+
+
+OPERATORS: dict[str, Operator] = {"ArgMax": _argmax, "Concat": _concat}

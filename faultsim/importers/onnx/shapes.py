@@ -180,7 +180,6 @@ def _dropout(call: Call) -> Value:
 OPERATORS: dict[str, Operator] = {
     "Cast": lambda c: _cast(c[0], proto.type_name(c.get("to"))),
     "CastLike": lambda c: _cast(c[0], c[1].dtype),
-    "Concat": lambda c: movement.concat(c.inputs, c.get("axis")),
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": lambda c: windows.depth_to_space(
