@@ -51,7 +51,8 @@ class Extent:
         missing = [f"all {_NOUNS.get(kind, kind)}" for kind, (n, _) in counts.items() if not n]
         # A fault of the accelerator acts on the layers that run on it, and belongs to none of them.
         if self.layers:
-            text += f", and reaches {len(self.layers):,} of {len(self.layers) + len(self.layers_left_out):,} layers"
+            total = len(self.layers) + len(self.layers_left_out)
+            text += f", and reaches {len(self.layers):,} of {total:,} layers"
             missing += [_layers(self.layers_left_out)] if self.layers_left_out else []
         return f"{text}. It leaves out {_listed(missing)}." if missing else f"{text}."
 
