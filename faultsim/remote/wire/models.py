@@ -1,5 +1,8 @@
 """A model's description, which holds no weights."""
 
+import string
+
+from faultsim.base import dtypes
 from faultsim.graph import Layer, Port
 from faultsim.model import ModelInfo, Site
 from faultsim.remote.wire.tensors import type_name, type_number
@@ -60,7 +63,8 @@ def _encode_site(site: Site) -> pb.Site:
         role=site.role,
         layer=site.layer,
         shape=site.shape,
-        data_type=type_number(site.dtype),
+        data_type=type_number(dtypes.STORED[site.dtype].name),
+        bits=dtypes.bit_width(site.dtype) if dtypes.is_narrow(site.dtype) else 0,
         channel_axis=site.channel_axis,
         bounds=pb.Site.Bounds(low=site.bounds[0], high=site.bounds[1]) if site.bounds else None,
         pre_activation=site.pre_activation,
@@ -70,13 +74,14 @@ def _encode_site(site: Site) -> pb.Site:
 
 
 def _decode_site(site: pb.Site) -> Site:
+    dtype = type_name(site.data_type)
     return Site(
         name=site.name,
         kind=pb.Site.Kind.Name(site.kind).lower(),
         role=site.role,
         layer=site.layer,
         shape=tuple(site.shape),
-        dtype=type_name(site.data_type),
+        dtype=f"{dtype.rstrip(string.digits)}{site.bits}" if site.bits else dtype,
         channel_axis=site.channel_axis,
         bounds=(site.bounds.low, site.bounds.high) if site.HasField("bounds") else None,
         pre_activation=site.pre_activation if site.HasField("pre_activation") else None,

@@ -19,6 +19,8 @@ class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     INT16: _ClassVar[DataType]
     INT32: _ClassVar[DataType]
     INT64: _ClassVar[DataType]
+    UINT16: _ClassVar[DataType]
+    UINT32: _ClassVar[DataType]
 
 class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -43,6 +45,8 @@ UINT8: DataType
 INT16: DataType
 INT32: DataType
 INT64: DataType
+UINT16: DataType
+UINT32: DataType
 REASON_UNSPECIFIED: Reason
 BAD_INPUT: Reason
 BAD_MODEL: Reason

@@ -53,7 +53,7 @@ class Port(_message.Message):
     def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data_type: _Optional[_Union[_common_pb2.DataType, str]] = ...) -> None: ...
 
 class Site(_message.Message):
-    __slots__ = ("name", "kind", "role", "layer", "shape", "data_type", "channel_axis", "bounds", "pre_activation", "sources", "zero")
+    __slots__ = ("name", "kind", "role", "layer", "shape", "data_type", "channel_axis", "bounds", "pre_activation", "sources", "zero", "bits")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_UNSPECIFIED: _ClassVar[Site.Kind]
@@ -80,6 +80,7 @@ class Site(_message.Message):
     PRE_ACTIVATION_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     ZERO_FIELD_NUMBER: _ClassVar[int]
+    BITS_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: Site.Kind
     role: str
@@ -91,7 +92,8 @@ class Site(_message.Message):
     pre_activation: str
     sources: _containers.RepeatedScalarFieldContainer[str]
     zero: int
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Site.Kind, str]] = ..., role: _Optional[str] = ..., layer: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data_type: _Optional[_Union[_common_pb2.DataType, str]] = ..., channel_axis: _Optional[int] = ..., bounds: _Optional[_Union[Site.Bounds, _Mapping]] = ..., pre_activation: _Optional[str] = ..., sources: _Optional[_Iterable[str]] = ..., zero: _Optional[int] = ...) -> None: ...
+    bits: int
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Site.Kind, str]] = ..., role: _Optional[str] = ..., layer: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data_type: _Optional[_Union[_common_pb2.DataType, str]] = ..., channel_axis: _Optional[int] = ..., bounds: _Optional[_Union[Site.Bounds, _Mapping]] = ..., pre_activation: _Optional[str] = ..., sources: _Optional[_Iterable[str]] = ..., zero: _Optional[int] = ..., bits: _Optional[int] = ...) -> None: ...
 
 class Layer(_message.Message):
     __slots__ = ("name", "kind", "tensor")

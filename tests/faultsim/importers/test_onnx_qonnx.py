@@ -7,6 +7,7 @@ import pytest
 import faultsim
 from faultsim.engines.tensor.engine import TensorEngine
 from faultsim.importers.loading import load_bytes
+from faultsim.remote.wire.models import decode_model, encode_model
 from tests.support.onnx_files import node, onnx_file, runtime_responses
 
 RNG = np.random.default_rng(0)
@@ -102,6 +103,7 @@ def test_every_bit_of_a_stored_value_acts_as_it_does_on_the_runtime(case):
     model = load(nodes)
     simulator = faultsim.Simulator(model, threads=1)
     assert [site.name for site in model.sites.values() if site.bounds] == ["hidden"]
+    assert decode_model(encode_model(model)).sites == model.sites
     for (quantizer, dtype, scale, zero), index in ((weights, (1, 2)), (hidden, (3,))):
         site = model.site(quantizer.output[0])
         assert site.dtype == dtype
