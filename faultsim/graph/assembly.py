@@ -107,7 +107,7 @@ class Assembly:
         self.tensors[x] = replace(self.tensors[x], bounds=span, pre_activation=pre)
 
     def mark_label(self, x: str, scores: str) -> None:
-        """Say that `x` is the position of the largest of `scores`."""
+        """Say that `x`, a reshape or a conversion, gives the class that `scores` decide on."""
         self._labels[x] = scores
 
     def finish(

@@ -32,6 +32,7 @@ class Cell(NamedTuple):
     kernel: [gates * units, features]. recurrent: [gates * units, units]. The biases: [gates * units].
     initial: the hidden state and, for an LSTM, the cell state, as [batch, units]. None is zero.
     backwards: the last step is read first. The results stay in the order of the input.
+    rounded: what becomes of the input and the state before they meet the weights.
     """
 
     kernel: Value
@@ -40,11 +41,12 @@ class Cell(NamedTuple):
     recurrent_bias: Value | None = None
     initial: Sequence[Value | None] = ()
     backwards: bool = False
+    rounded: Function | None = None
 
 
 def rnn(x: Value, cell: Cell, *, function: Function = tanh) -> list[Value]:
     """Every hidden state, and the last one."""
-    feedback = _product(cell.recurrent, cell.recurrent_bias)
+    feedback = _product(cell.recurrent, cell.recurrent_bias, cell.rounded)
     return _unroll(x, cell, 1, 1, lambda fed, state: [function(binary(fed, feedback(state[0]), "add"))])
 
 
@@ -64,7 +66,10 @@ def lstm(
     peepholes: [units] for the input, forget and output gates.
     coupled: the forget gate is 1 less the input gate.
     """
-    feedback, (gate, candidate, squash) = _product(cell.recurrent, cell.recurrent_bias), functions
+    feedback, (gate, candidate, squash) = (
+        _product(cell.recurrent, cell.recurrent_bias, cell.rounded),
+        functions,
+    )
     peeps = dict(zip("ifo", peepholes, strict=False))
 
     def step(fed: Value, state: State) -> State:
@@ -94,7 +99,7 @@ def gru(
     reset_after: the reset gate scales the product of the state and the weights, not the state.
     order: of the update gate, the reset gate and the candidate, in the weights.
     """
-    feedback, (gate, candidate) = _product(cell.recurrent, cell.recurrent_bias), functions
+    feedback, (gate, candidate) = _product(cell.recurrent, cell.recurrent_bias, cell.rounded), functions
 
     def step(fed: Value, state: State) -> State:
         new, old = (dict(zip(order, _gates(one, 3), strict=True)) for one in (fed, feedback(state[0])))
@@ -109,7 +114,10 @@ def gru(
     return _unroll(x, cell, 3, 1, step)
 
 
-def _product(weight: Value, bias: Value | None) -> Function:
+def _product(weight: Value, bias: Value | None, rounded: Function | None = None) -> Function:
+    if rounded:
+        product = _product(weight, bias)
+        return lambda x: product(rounded(x))
     if layers.is_stored(weight):
         return lambda x: layers.linear(x, weight, bias)
     turned = movement.swap(weight)  # once, for all the steps
@@ -130,7 +138,7 @@ def _unroll(
         cell.kernel.shape[:-1] == cell.recurrent.shape[:-1] == (gates * units,),
         f"the weights {cell.kernel.shape} and {cell.recurrent.shape} are not those of {gates} gate(s)",
     )
-    feeds = _steps(_product(cell.kernel, cell.bias)(x.apart([0])))
+    feeds = _steps(_product(cell.kernel, cell.bias, cell.rounded)(x.apart([0])))
     # A zero for each pattern, so that the first step is like the others.
     zero = binary(movement.cut(feeds[0], -1, slice(units)), 0.0, "mask")
     state = [layers.affine(zero, None, given) for given in [*cell.initial, None, None][:states]]

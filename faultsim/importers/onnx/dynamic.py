@@ -9,16 +9,16 @@ from faultsim.graph.builder import require
 from faultsim.importers.lowering import arithmetic, layers, movement
 from faultsim.importers.lowering.arithmetic import binary, unary
 from faultsim.importers.lowering.values import Value
-from faultsim.importers.onnx import operators, steps
+from faultsim.importers.onnx import operators, recurrent, steps
 from faultsim.importers.onnx.call import Call, Operator
 from faultsim.importers.onnx.steps import Span
 
-QUANTIZE = "DynamicQuantizeLinear"
+QUANTIZERS = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM")
 _BYTES = Span.whole("uint8")
 
 
-def _quantize(call: Call) -> list[Value]:
-    x = call[0]
+def _quantize(x: Value) -> list[Value]:
+    """The integers, their scale and their zero point."""
     require(x.varies and x.floating, "it must take a float activation")
     low, high = (binary(arithmetic.reduce(x, fn, None, keepdims=False), 0.0, fn) for fn in ("min", "max"))
     width = binary(high, low, "sub")
@@ -50,4 +50,25 @@ def _conv(call: Call) -> Value:
     return steps.store(sums, Span.whole("int32"))
 
 
-OPERATORS: dict[str, Operator] = {QUANTIZE: _quantize, "ConvInteger": _conv, "MatMulInteger": _matmul}
+def _lstm(call: Call) -> list[Value]:
+    """ONNX Runtime's LSTM with 8-bit weights, which it stores transposed."""
+
+    def weight(position: int) -> Value:
+        stored, grid = call[position], (call[2 * position + 6 + n].numbers() for n in range(2))
+        scale, zero = (part.reshape(stored.shape[0], 1, -1).astype(np.float64) for part in grid)
+        name = stored.label or call.node.input[position]
+        return movement.swap(steps.weight(call.net, name, stored.numbers(), Quant(scale, zero), stored.dtype))
+
+    def rounded(x: Value) -> Value:
+        whole, scale, zero = (arithmetic.cast(part, "float32") for part in _quantize(x))
+        return binary(binary(whole, zero, "sub"), scale, "mul")
+
+    return recurrent.layer(replace(call, inputs=[call[0], weight(1), weight(2), *call.inputs[3:8]]), rounded)
+
+
+OPERATORS: dict[str, Operator] = {
+    "ConvInteger": _conv,
+    "DynamicQuantizeLinear": lambda c: _quantize(c[0]),
+    "MatMulInteger": _matmul,
+}
+MICROSOFT_OPERATORS: dict[str, Operator] = {"DynamicQuantizeLSTM": _lstm}

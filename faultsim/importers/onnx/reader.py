@@ -25,10 +25,11 @@ from faultsim.importers.onnx.quantized import DEQUANTIZE, QUANTIZE, Quantization
 from faultsim.importers.onnx.wiring import Wiring, needed, with_branches
 
 _STANDARD = {**operators.OPERATORS, **dynamic.OPERATORS, **labels.OPERATORS}
-OPERATORS = {**_STANDARD, **qonnx.OPERATORS, **sklearn.OPERATORS}
+OPERATORS = {**_STANDARD, **dynamic.MICROSOFT_OPERATORS, **qonnx.OPERATORS, **sklearn.OPERATORS}
 SUPPORTED = {
     **dict.fromkeys(proto.DOMAINS, frozenset({*_STANDARD, QUANTIZE, DEQUANTIZE, "If"})),
     **dict.fromkeys(qonnx.DOMAINS, frozenset(qonnx.OPERATORS)),
+    respelling.MICROSOFT: frozenset(dynamic.MICROSOFT_OPERATORS),
     sklearn.DOMAIN: frozenset(sklearn.OPERATORS),
 }
 """The operators of each domain, once those with a rule in `respelling` are written out."""
@@ -60,7 +61,7 @@ def read(data: bytes) -> Graph:
     )
     axis = int(proto.is_sequence_first(graph))
     ports, size = _ports(graph, axis)
-    if size == 0 and any(node.op_type == dynamic.QUANTIZE for node in nodes):
+    if size == 0 and any(node.op_type in dynamic.QUANTIZERS for node in nodes):
         size = 1  # it takes one scale from the whole batch, and a device has one pattern at a time
 
     def lower(batch: int) -> Graph:

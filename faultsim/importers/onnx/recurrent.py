@@ -28,8 +28,9 @@ _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-def _layer(call: Call) -> list[Value]:
-    kind, batch_first = call.node.op_type, bool(call.get("layout"))
+def layer(call: Call, rounded: Function | None = None) -> list[Value]:
+    """The sequence, the last hidden state and an LSTM's last cell state. See `Cell` for `rounded`."""
+    kind, batch_first = call.node.op_type.removeprefix("DynamicQuantize"), bool(call.get("layout"))
     directions, usual = _DIRECTIONS[call.get("direction", "forward")], _USUAL[kind]
     x, lengths = movement.swap(call[0], 0, 1) if batch_first else call[0], call.optional(4)
     require(
@@ -44,7 +45,7 @@ def _layer(call: Call) -> list[Value]:
         own = [next(chosen) for _ in usual]
         # The clip is of the sums that the gates and the candidate take, not of an LSTM's cell state.
         own[:2] = [functools.partial(_clipped, one, call.get("clip")) for one in own[:2]]
-        results.append(_direction(call, x, number, backwards, own))
+        results.append(_direction(call, x, _cell(call, number, backwards, rounded), number, own))
     sequence, *states = (
         movement.concat([movement.unsqueeze(one, [one.rank - 2]) for one in parts], parts[0].rank - 2)
         for parts in zip(*results, strict=True)
@@ -57,22 +58,28 @@ def _layer(call: Call) -> list[Value]:
     return [functions.neurons(sequence, bounds), functions.neurons(states[0], bounds), *states[1:]]
 
 
-def _direction(call: Call, x: Value, number: int, backwards: bool, own: Sequence[Function]) -> list[Value]:
-    def part(position: int, axis: int = 0) -> Value | None:
-        whole = call.optional(position)
-        return whole and movement.squeeze(movement.cut(whole, axis, slice(number, number + 1)), [axis])
+def _part(whole: Value, number: int, axis: int = 0) -> Value:
+    """One direction's share of an input."""
+    return movement.squeeze(movement.cut(whole, axis, slice(number, number + 1)), [axis])
 
-    def pieces(whole: Value | None, count: int) -> list[Value]:
-        return movement.chunks(whole, 0, whole.size // count) if whole else []
 
-    bias, recurrent_bias = pieces(part(3), 2) or (None, None)
-    initial = [part(position, call.get("layout", 0)) for position in (5, 6)]
-    cell = Cell(part(1) or call[1], part(2) or call[2], bias, recurrent_bias, initial, backwards)
+def _pieces(whole: Value | None, number: int, count: int) -> list[Value]:
+    return movement.chunks(_part(whole, number), 0, whole.shape[-1] // count) if whole else []
+
+
+def _cell(call: Call, number: int, backwards: bool, rounded: Function | None) -> Cell:
+    bias, recurrent_bias = _pieces(call.optional(3), number, 2) or (None, None)
+    initial = [one and _part(one, number, call.get("layout", 0)) for one in map(call.optional, (5, 6))]
+    kernel, feedback = _part(call[1], number), _part(call[2], number)
+    return Cell(kernel, feedback, bias, recurrent_bias, initial, backwards, rounded)
+
+
+def _direction(call: Call, x: Value, cell: Cell, number: int, own: Sequence[Function]) -> list[Value]:
     if call.node.op_type == "RNN":
         return recurrent.rnn(x, cell, function=own[0])
     if call.node.op_type == "GRU":
         return recurrent.gru(x, cell, reset_after=bool(call.get("linear_before_reset")), functions=own)
-    peepholes = pieces(part(7), 3)  # input, output, forget
+    peepholes = _pieces(call.optional(7), number, 3)  # input, output, forget
     return recurrent.lstm(
         x,
         cell,
@@ -97,4 +104,4 @@ def _clipped(function: Function, reach: float | None, x: Value) -> Value:
     return function(arithmetic.clip(x, -reach, reach) if reach else x)
 
 
-OPERATORS: dict[str, Operator] = dict.fromkeys(_USUAL, _layer)
+OPERATORS: dict[str, Operator] = dict.fromkeys(_USUAL, layer)

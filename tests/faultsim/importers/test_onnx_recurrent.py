@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from onnxruntime import quantization
 from torch import nn
 
 import faultsim
@@ -72,4 +73,19 @@ def test_torchs_export_of_stacked_layers_matches(kind, free, tmp_path):
     path = export(module, (torch.tensor(PATTERNS[:1]),), tmp_path / "net.onnx", dynamo=False, free=free)
     model = faultsim.load_model(path)
     assert model.classifier
+    assert_matches_runtime(model)
+    if kind is nn.LSTM:
+        quantization.quantize_dynamic(path, tmp_path / "int8.onnx")
+        model = faultsim.load_model(tmp_path / "int8.onnx")
+        assert {site.dtype for site in model.sites.values() if site.role == "kernel"} == {"int8"}
+        assert_matches_runtime(model)
+
+
+@pytest.mark.parametrize(("shape", "example"), [([5, 1, 2], None), (["T", "N", 2], (5, 2))])
+def test_an_input_that_has_its_steps_first_is_one_pattern(shape, example, tmp_path):
+    rng = np.random.default_rng(1)
+    constants = {"W": rng.normal(size=(1, 9, 2)), "R": rng.normal(size=(1, 9, 3))}
+    (tmp_path / "net.onnx").write_bytes(onnx_file([node("GRU", "x W R", hidden_size=3)], shape, constants))
+    model = faultsim.load_model(tmp_path / "net.onnx", example_input=example)
+    assert (model.input_shape, model.import_check) == ((5, 2), "ONNX Runtime")
     assert_matches_runtime(model)
