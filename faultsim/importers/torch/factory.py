@@ -72,9 +72,9 @@ def _read(path: Path) -> Any:
     limits.check(size, limits.ARRAY_BYTES, f"bytes in {path}")
     try:
         if path.suffix.lower() == ".safetensors":
-            from safetensors.torch import load_file
+            from safetensors.torch import load
 
-            return load_file(path)
+            return load(path.read_bytes())  # `load_file` takes only a path that is UTF-8
         with torch.serialization.safe_globals(_BOOKKEEPING):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
