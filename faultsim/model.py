@@ -14,6 +14,7 @@ from faultsim.errors import FaultError, InputError, suggestion
 from faultsim.graph import Graph, Layer, Node, Port
 from faultsim.graph.roles import constant_roles
 from faultsim.hardware.description import Hardware
+from faultsim.io.files import as_text
 
 Patterns = Array | Sequence[Any] | Mapping[str, Array]
 """An array with the batch axis first or, for a model with several inputs, a tuple or a dict of them."""
@@ -194,7 +195,7 @@ class Model(ModelInfo):
     def from_graph(cls, graph: Graph, *, source: bytes, format: str, name: str) -> "Model":
         return cls(
             id=hashlib.sha256(source).hexdigest(),
-            name=name,
+            name=as_text(name),
             format=format,
             inputs=graph.input_ports,
             outputs=graph.output_ports,

@@ -13,7 +13,7 @@ from atpg.grading.graded_set import GradedSet
 from atpg.grading.output_view import exact_view, output_view
 from atpg.grading.population import estimate
 from atpg.grading.statuses import FaultStatuses
-from atpg.grading.structure import measure_sets
+from atpg.grading.structure import drawn_sets, measure_sets
 from atpg.grading.summary import FORMAT_VERSION, SetEntry, Summary
 from atpg.patterns.checking import Checker
 from atpg.patterns.pattern_set import PatternSet
@@ -103,8 +103,9 @@ def _result(
         comparison=[entry(graded) for graded in others],
     )
     measured = structure.get(delivered["name"])
+    drawn = drawn_sets([delivery.delivered, *delivery.sets, *others], structure)
     return Result(
-        model, patterns, problem.faults, matrix, dict(untestable), summary, measured, targets.sample
+        model, patterns, problem.faults, matrix, dict(untestable), summary, measured, targets.sample, drawn
     )
 
 

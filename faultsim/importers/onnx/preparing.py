@@ -1,6 +1,8 @@
 """The edits that are made to a file before its import."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -14,6 +16,7 @@ from faultsim.importers import examples, outputs
 from faultsim.importers.lowering.values import blaming, without
 from faultsim.importers.onnx import labels
 from faultsim.importers.onnx.proto import declared_shape, inputs, is_sequence_first, parse, tensors
+from faultsim.io.files import as_text
 
 
 def prepare(data: bytes, folder: Path, *, example: object, output: str | int | None) -> bytes:
@@ -45,12 +48,24 @@ def _inline(model: onnx.ModelProto, folder: Path, size: int) -> bool:
                 size += where.length or path.stat().st_size
                 limits.check(size, limits.MODEL_BYTES, "bytes in the model")
                 # This refuses links, and paths that leave the folder.
-                external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+                with _utf8_path(folder) as base:
+                    external_data_helper.load_external_data_for_tensor(tensor, base)
             except (OSError, RuntimeError, onnx.checker.ValidationError) as error:
                 raise ModelError(f"cannot read {path}, which must lie beside the model: {error}") from None
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
     return bool(external)
+
+
+@contextmanager
+def _utf8_path(folder: Path) -> Iterator[str]:
+    """The folder's path or, as onnx takes only UTF-8, that of a link to it."""
+    if as_text(str(folder)) == str(folder):
+        yield str(folder)
+        return
+    with tempfile.TemporaryDirectory() as place:
+        Path(place, "folder").symlink_to(folder.absolute())
+        yield str(Path(place, "folder"))
 
 
 def _fix_shapes(ports: Sequence[onnx.ValueInfoProto], shapes: Sequence[Shape], batch: int) -> bool:
