@@ -100,7 +100,7 @@ def _conv_transpose(call: Call) -> Value:
         ends.append(before)
     x = builder.conv(x, kernel, bias, pads=starts + ends, dilations=dilations)
     for axis in range(1, rank + 1):
-        x = builder.take(x, axis, np.arange(builder.shape(x)[axis])[::-1])
+        x = builder.take(x, axis, np.arange(builder.shape(x)[axis] - 1, -1, -1))
     return activate(call, Value(x, call.channels_last))
 
 

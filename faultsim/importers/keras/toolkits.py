@@ -13,7 +13,7 @@ _TOOLKITS = {
     ),
     r"qkeras|[:>](Q(Dense|Conv|Depthwise|Separable|Activation|Adaptive|Batch|Average|Global)|quantized_)": (
         "QKeras: convert the model to QONNX with qonnx.converters.from_keras(model, "
-        "output_path='model.onnx'), and give that file"
+        "output_path='model.onnx'), which is in qonnx 0.4, and give that file"
     ),
     r"[:>]Quantize(Wrapper|Layer)": (
         "TensorFlow's quantisation-aware training: convert the model with tf.lite.TFLiteConverter, "

@@ -121,7 +121,7 @@ def slicing_layers():
     yield layer("TensorFlowOpLayer", "s", [[["x", 0, 0, {}]]], node_def=node, constants=constants)
 
 
-@pytest.mark.parametrize("cut", slicing_layers())
+@pytest.mark.parametrize("cut", [*slicing_layers()])
 def test_the_slices_of_keras_2(cut, tmp_path):
     start = layer("InputLayer", "x", [], batch_input_shape=[None, 4])
     model = load(tmp_path, functional([start, cut], [["x", 0, 0]], [["s", 0, 0]]), {})

@@ -271,6 +271,11 @@ def test_outputs_equal_those_of_keras(build, suffix, tmp_path):
     for port, one, expected in zip(ours.outputs, found, run(model, inputs), strict=True):
         assert one.shape == expected.shape, port.name
         np.testing.assert_allclose(one, expected, rtol=1e-4, atol=1e-5, err_msg=port.name)
+    simulator, output = faultsim.Simulator(ours, threads=1), ours.graph.output
+    searched = simulator.linearize(inputs, [output])[0][output]
+    np.testing.assert_allclose(
+        searched.reshape(3, -1), simulator.good_responses(inputs), rtol=1e-4, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
