@@ -1,5 +1,6 @@
 """The way in to a faultsim-server."""
 
+from faultsim.hardware.description import Hardware
 from faultsim.interface import BaseSimulator
 from faultsim.io.files import PathLike
 from faultsim.remote.collection import Named
@@ -10,6 +11,7 @@ from faultsim.remote.models import Models
 from faultsim.remote.pattern_sets import PatternSets
 from faultsim.remote.simulator import RemoteSimulator
 from faultsim.remote.variants import Variants
+from faultsim.remote.verdicts import Verdicts
 from faultsim_proto.v1.server_pb2 import GetServerInfoRequest, ServerInfo
 from faultsim_proto.v1.server_pb2_grpc import ServerStub
 
@@ -41,7 +43,7 @@ def connect(
 
 
 class Client:
-    """A server's models, fault lists, variants, jobs and pattern sets. Threads may share one.
+    """A server's models, fault lists, variants, jobs, pattern sets and verdicts. Threads may share one.
 
     Wherever a method takes a model, it may be one from `load_model`, or the name of one on the server.
     """
@@ -56,10 +58,17 @@ class Client:
         self.variants = Variants(connection, self.models, self.simulator)
         self.jobs = Jobs(connection, self.models)
         self.pattern_sets = PatternSets(connection, self.models)
+        self.verdicts = Verdicts(connection)
 
-    def simulator(self, model: Named) -> BaseSimulator:
-        """A simulator with the methods of the local one. A model that we hold is uploaded if need be."""
-        return RemoteSimulator(self.models.open(model), self._connection, self.fault_lists, self.info.limits)
+    def simulator(
+        self, model: Named, *, runtime: str | None = None, hardware: Hardware | PathLike | None = None
+    ) -> BaseSimulator:
+        """A simulator with the methods of the local one. A model that we hold is uploaded if need be.
+
+        runtime, hardware: as in `load_model`, for a model that we know by its name alone.
+        """
+        info = self.models.open(model, runtime=runtime, hardware=hardware)
+        return RemoteSimulator(info, self._connection, self.fault_lists, self.info.limits)
 
     def close(self) -> None:
         self._connection.channel.close()

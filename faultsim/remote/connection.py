@@ -139,6 +139,10 @@ class Connection:
             return LimitError(details)
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return DeadlineError(f"the server at {self.address} did not finish by the deadline", code.name)
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            return ServerError(
+                f"the server at {self.address} lacks this call: upgrade it ({details})", code.name
+            )
         if code == grpc.StatusCode.CANCELLED:
             causes = "it is stopping, this client was closed, or the call's data stalled"
             return ServerError(f"the call to the server at {self.address} was cut off: {causes}", code.name)

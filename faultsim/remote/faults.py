@@ -8,9 +8,10 @@ from faultsim.faults.fault_list import FaultList
 from faultsim.model import ModelInfo
 from faultsim.remote.collection import Collection, Named, id_of
 from faultsim.remote.connection import Connection
-from faultsim.remote.errors import NotFoundError
+from faultsim.remote.errors import DamagedError, NotFoundError
 from faultsim.remote.models import Models
 from faultsim.remote.wire import faults as wire
+from faultsim.remote.wire.models import request_name
 from faultsim.remote.wire.tensors import Incoming, Outgoing
 from faultsim_proto.v1 import faults_pb2 as pb
 from faultsim_proto.v1.faults_pb2_grpc import FaultListsStub
@@ -50,18 +51,20 @@ class FaultLists(Collection[pb.FaultList]):
         check_faults(faults, info)
         columns = wire.to_columns(faults)
         try:
-            known = self.get(wire.list_id(columns, info.id))
+            known = self.get(wire.list_id(columns, info))
             if temporary or not known.temporary:
                 return known
-        except NotFoundError:
+        except (NotFoundError, DamagedError):
             pass
-        request = Outgoing(pb.CreateFaultListRequest(model=info.id, display_name=name, temporary=temporary))
+        request = Outgoing(
+            pb.CreateFaultListRequest(model=request_name(info), display_name=name, temporary=temporary)
+        )
         wire.put_columns(request, request.first.faults.columns, columns)
         return self._connection.call(self._stub.CreateFaultList, request)
 
     def fetch(self, fault_list: Named) -> FaultList:
         record = self.get(fault_list)
-        model = self._models.describe(record.model)
+        model = self._models.describe(record.deployment or record.model)
 
         def read(responses: Iterator[pb.FetchFaultListResponse]) -> FaultList:
             stream = Incoming(responses)

@@ -19,6 +19,7 @@ from faultsim.remote.errors import ServerError
 from faultsim.remote.faults import Faults, put_faults
 from faultsim.remote.models import Models
 from faultsim.remote.wire.detection import MatrixReader, empty_matrix, encode_observation
+from faultsim.remote.wire.models import request_name
 from faultsim.remote.wire.pattern_sets import encode_conditions, encode_criteria, is_pattern_set
 from faultsim.remote.wire.reasons import error_for
 from faultsim.remote.wire.tensors import Outgoing
@@ -145,7 +146,7 @@ class Jobs(Collection[pb.Job]):
 def _request(
     header: pb.SubmitJobRequest, model: ModelInfo, patterns: Patterns | None, faults: Faults | None
 ) -> Outgoing[pb.SubmitJobRequest]:
-    header.model, header.request_id = model.id, header.request_id or str(uuid.uuid4())
+    header.model, header.request_id = request_name(model), header.request_id or str(uuid.uuid4())
     request = Outgoing(header)
     if patterns is not None:
         request.put(header.patterns, model.check_patterns(patterns))

@@ -1,5 +1,6 @@
 """The pattern sets on a server."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,12 +13,14 @@ from faultsim.detection import observation
 from faultsim.detection.observation import Observation
 from faultsim.errors import InputError
 from faultsim.io.files import PathLike, atomic_write
-from faultsim.model import Patterns
+from faultsim.model import ModelInfo, Patterns
 from faultsim.remote.collection import Collection, Named, id_of
 from faultsim.remote.connection import Connection
 from faultsim.remote.faults import Faults, put_faults
 from faultsim.remote.models import Models
+from faultsim.remote.recorded import RecordedResponses, pattern_keys, with_zeros
 from faultsim.remote.wire.detection import encode_observation
+from faultsim.remote.wire.models import hardware_id, request_name
 from faultsim.remote.wire.pattern_sets import (
     encode_conditions,
     encode_criteria,
@@ -102,6 +105,20 @@ class PatternSets(Collection[pb.PatternSet]):
         request = pb.FetchPatternSetRequest(id=id_of(pattern_set))
         return self._connection.stream(self._stub.FetchPatternSet, request, _read_delivery)
 
+    def good_responses(self, fetched: FetchedSet) -> RecordedResponses:
+        """What `atpg.export` takes in place of a simulator. It can be saved, and needs no server."""
+        source = fetched.source
+        model = self._models.describe(source.deployment or source.model)
+
+        def read(responses: Iterator[pb.GoodResponses]) -> RecordedResponses:
+            stream, keys = Incoming(responses), pattern_keys(with_zeros(model.check_patterns(fetched.inputs)))
+            return RecordedResponses(
+                model, keys, stream.read(stream.first.outputs), stream.read(stream.first.scores)
+            )
+
+        request = pb.FetchGoodResponsesRequest(pattern_set=source.id, positions=fetched.positions)
+        return self._connection.stream(self._stub.FetchGoodResponses, request, read)
+
     def fetch_file(self, pattern_set: Named, name: str, path: PathLike) -> None:
         """Save one of a set's `files`, such as "report.html"."""
 
@@ -122,11 +139,16 @@ class PatternSets(Collection[pb.PatternSet]):
         fault_list: Named = "",
         observe: str | None = None,
         arithmetic: str = "",
+        runtime: str = "",
+        hardware: Named = "",
     ) -> FetchedSet:
         """The best stored patterns within a budget, or the fewest that reach a test coverage (a fraction).
 
-        `fault_list`, `observe` ("label", "output" or "exact") and `arithmetic` narrow the choice of sets.
+        `fault_list`, `observe` ("label", "output" or "exact"), `arithmetic`, `runtime` and `hardware`
+        (its id) narrow the choice of sets. A loaded model gives the last two.
         """
+        if isinstance(model, ModelInfo):
+            runtime, hardware = runtime or model.runtime or "", hardware or hardware_id(model)
         mode = encode_observation(observation.from_dict({"mode": observe})).mode if observe else None
         request = pb.RequestPatternSetRequest(
             model=id_of(model),
@@ -136,6 +158,8 @@ class PatternSets(Collection[pb.PatternSet]):
             fault_list=id_of(fault_list),
             mode=mode,
             arithmetic=arithmetic,
+            runtime=runtime,
+            hardware=id_of(hardware),
         )
         return self._connection.stream(self._stub.RequestPatternSet, request, _read_delivery)
 
@@ -147,16 +171,22 @@ class PatternSets(Collection[pb.PatternSet]):
         positions: Sequence[int] = (),
         top: int = 10,
         noise: float | None = None,
+        serial: str | None = None,
     ) -> pb.Diagnosis:
         """Pass or fail for a device's labels or outputs, with `top` groups of suspects if it fails.
 
         `patterns` is what was applied: a fetched set, or a stored one with the `positions` of a fetched one.
+        With the device's `serial`, the server keeps the verdict.
         """
         if isinstance(patterns, FetchedSet):
             positions, patterns = patterns.positions, patterns.source
         request = Outgoing(
             pb.DiagnoseRequest(pattern_set=id_of(patterns), positions=positions, top=top, noise=noise)
         )
+        if serial is not None:
+            if not serial.strip():
+                raise InputError("the serial is empty")
+            request.first.serial, request.first.request_id = serial, str(uuid.uuid4())
         request.put(request.first.responses, np.asarray(responses))
         return self._connection.call(self._stub.Diagnose, request)
 
@@ -170,7 +200,7 @@ class PatternSets(Collection[pb.PatternSet]):
         observe: Observation | None,
     ) -> Outgoing[Any]:
         info, request, candidate = self._models.open(model), Outgoing(header), header.candidate
-        candidate.model, conditions = info.id, candidate.conditions
+        candidate.model, conditions = request_name(info), candidate.conditions
         if is_pattern_set(patterns):
             if patterns.model_id != info.id:
                 raise InputError(

@@ -21,6 +21,7 @@ from faultsim.remote.connection import Connection
 from faultsim.remote.errors import NotFoundError
 from faultsim.remote.faults import FaultLists, Faults, check_faults, put_faults
 from faultsim.remote.wire.detection import MatrixReader, empty_matrix, encode_observation
+from faultsim.remote.wire.models import request_name
 from faultsim.remote.wire.tensors import Incoming, Outgoing
 from faultsim_proto.v1 import simulation_pb2 as pb
 from faultsim_proto.v1.server_pb2 import Limits
@@ -38,6 +39,7 @@ class RemoteSimulator(BaseSimulator):
         self, model: ModelInfo, connection: Connection, lists: FaultLists, server_limits: Limits
     ) -> None:
         self.model, self._connection, self._lists, self._limits = model, connection, lists, server_limits
+        self._name = request_name(model)
         self._stub = SimulationStub(connection.channel)
         self._spent_tapes: deque[str] = deque(maxlen=256)
 
@@ -67,7 +69,7 @@ class RemoteSimulator(BaseSimulator):
             reader.check_whole()
 
         def send(span: slice, which: Faults) -> None:
-            request = Outgoing(pb.DetectRequest(model=self.model.id, observation=rule, drop=drop))
+            request = Outgoing(pb.DetectRequest(model=self._name, observation=rule, drop=drop))
             request.put(request.first.patterns, checked[span])
             put_faults(request, request.first.faults, which, self.model)
             self._connection.stream(self._stub.Detect, request, partial(read, span.start))
@@ -85,7 +87,7 @@ class RemoteSimulator(BaseSimulator):
         limits.check(4 * len(faults) * len(checked) * width, limits.ARRAY_BYTES, "bytes of responses")
 
         def send(span: slice, which: Faults) -> Array:
-            request = Outgoing(pb.RunFaultsRequest(model=self.model.id, scores=scores))
+            request = Outgoing(pb.RunFaultsRequest(model=self._name, scores=scores))
             request.put(request.first.patterns, checked[span])
             put_faults(request, request.first.faults, which, self.model)
             return self._connection.stream(self._stub.RunFaults, request, _read_blocks)[0]
@@ -94,15 +96,15 @@ class RemoteSimulator(BaseSimulator):
         return _joined(parts, axis=1)
 
     def good_responses(self, patterns: Patterns) -> Array:
-        return self._run(self._stub.Run, lambda: pb.RunRequest(model=self.model.id), patterns)[0]
+        return self._run(self._stub.Run, lambda: pb.RunRequest(model=self._name), patterns)[0]
 
     def rounded_responses(self, patterns: Patterns, arithmetic: str, *, scores: bool = False) -> Array:
-        header = partial(pb.RunRequest, model=self.model.id, scores=scores, arithmetic=arithmetic)
+        header = partial(pb.RunRequest, model=self._name, scores=scores, arithmetic=arithmetic)
         return self._run(self._stub.Run, header, patterns)[0]
 
     def activations(self, patterns: Patterns, tensors: Sequence[str]) -> dict[str, Array]:
         names = list(dict.fromkeys(tensors))
-        header = partial(pb.ReadActivationsRequest, model=self.model.id, tensors=names)
+        header = partial(pb.ReadActivationsRequest, model=self._name, tensors=names)
         return dict(zip(names, self._run(self._stub.ReadActivations, header, patterns), strict=True))
 
     def linearize(
@@ -116,7 +118,7 @@ class RemoteSimulator(BaseSimulator):
         inputs, names = np.array(patterns, np.float32), list(dict.fromkeys(tensors))
 
         def put_forward(request: Outgoing[Any], forward: pb.LinearizeRequest) -> None:
-            forward.MergeFrom(pb.LinearizeRequest(model=self.model.id, tensors=names, leak=leak))
+            forward.MergeFrom(pb.LinearizeRequest(model=self._name, tensors=names, leak=leak))
             request.put(forward.patterns, inputs)
             if faults is not None:
                 put_faults(request, forward.faults, faults, self.model)
@@ -168,7 +170,7 @@ class RemoteSimulator(BaseSimulator):
             return dict(sorted(reasons.items()))
 
         def send(which: Faults) -> dict[int, str]:
-            request = Outgoing(pb.ProveRequest(model=self.model.id, observation=rule, time_limit=seconds))
+            request = Outgoing(pb.ProveRequest(model=self._name, observation=rule, time_limit=seconds))
             request.put(request.first.low, np.asarray(low, np.float64))
             request.put(request.first.high, np.asarray(high, np.float64))
             put_faults(request, request.first.faults, which, self.model)

@@ -12,6 +12,7 @@ from faultsim.remote.connection import Connection
 from faultsim.remote.faults import check_faults
 from faultsim.remote.models import Models
 from faultsim.remote.wire import faults as wire
+from faultsim.remote.wire.models import request_name
 from faultsim_proto.v1 import faults_pb2 as pb
 from faultsim_proto.v1.faults_pb2_grpc import VariantsStub
 
@@ -29,11 +30,11 @@ class Variants(Collection[pb.Variant]):
         check_faults(fault, info)
         if len(fault) != 1:
             raise FaultError(f"a variant has one fault, and the list holds {len(fault)}")
-        fields = {"model": info.id, "display_name": name, "fault": wire.encode_fault(fault, 0)}
+        fields = {"model": request_name(info), "display_name": name, "fault": wire.encode_fault(fault, 0)}
         return self._look_up("CreateVariant", fields)
 
     def outputs(self, variant: Named, patterns: Patterns) -> Any:
         """What the faulty chip puts out, in the form of `Simulator.outputs`."""
         record = self.get(variant)
-        simulator = self._simulator(record.model)
+        simulator = self._simulator(record.deployment or record.model)
         return simulator.outputs(patterns, fault=wire.decode_faults([record.fault], simulator.model))

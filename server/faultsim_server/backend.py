@@ -11,6 +11,7 @@ from faultsim_server.jobs.queue import JobQueue
 from faultsim_server.jobs.runner import Runner
 from faultsim_server.jobs.workers import ThreadWorkers, Workers
 from faultsim_server.settings import Settings
+from faultsim_server.storage.deployments import Deployments
 from faultsim_server.storage.fault_lists import FaultLists
 from faultsim_server.storage.models import Models
 from faultsim_server.storage.pattern_sets import PatternSets
@@ -36,17 +37,18 @@ class Backend(ExitStack):
         self.cache_bytes = max(settings.memory // 8, 1)
         """The bound of each cache but the models'."""
         self.store = store = self.enter_context(Store(settings.store))
-        self.models = Models(store, settings)
+        self.deployments = Deployments(store, settings, self.cache_bytes)
+        self.models = Models(store, self.deployments, settings)
         self.fault_lists = FaultLists(store, self.cache_bytes)
-        self.pattern_sets = PatternSets(store, self.models, self.fault_lists)
+        self.pattern_sets = PatternSets(store, self.fault_lists)
         runner = Runner(
-            store, self.models, self.fault_lists, self.pattern_sets, self._workers(settings), settings
+            store, self.deployments, self.fault_lists, self.pattern_sets, self._workers(settings), settings
         )
         self.jobs = JobQueue(store, runner.run, settings.max_queued_jobs)
 
     def _workers(self, settings: Settings) -> Workers:
         if not (settings.dask or settings.dask_workers):
-            return ThreadWorkers(self.models.threads)
+            return ThreadWorkers(self.deployments.threads)
         try:
             from faultsim_server.jobs.dask_workers import DaskWorkers
         except ImportError:

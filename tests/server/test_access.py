@@ -24,6 +24,7 @@ REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 FOR_TESTERS = {
     *("GetServerInfo", "GetModel", "DescribeModel", "ListModels", "ServerReflectionInfo", "Diagnose"),
     *("GetPatternSet", "ListPatternSets", "FetchPatternSet", "FetchPatternSetFile", "RequestPatternSet"),
+    *("FetchGoodResponses", "GetVerdict", "ListVerdicts"),
 }
 
 

@@ -14,8 +14,10 @@ from benchmarks.server_process import ServerProcess
 from faultsim.remote.errors import ConflictError, NotFoundError, RequestIdError, ServerError
 from faultsim.remote.wire.detection import MatrixReader, SparseMatrix, empty_matrix, encode_matrix
 from faultsim_proto.v1.jobs_pb2 import Job
+from faultsim_server.base.errors import Damaged
 from faultsim_server.jobs import shards
 from faultsim_server.jobs.tiles import Tile, Tiler
+from faultsim_server.storage.store import Store
 from tests.support.service import BY_OUTPUT, endless, large, until
 
 SHORT_SHARDS = "--shard-seconds", 0.2
@@ -36,6 +38,12 @@ def cluster(tmp_path_factory):
 @pytest.fixture(params=["server", "cluster"])
 def either(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path) as opened:
+        yield opened
 
 
 def submit(client, work, **options):
@@ -93,6 +101,41 @@ def test_a_scheduler_that_runs_already_can_be_named(cluster, expected, tmp_path)
         )
 
 
+def test_a_worker_of_another_release_is_refused(cluster, store):
+    import distributed
+
+    from faultsim_server.jobs import dask_workers
+
+    def pretend(other):
+        from faultsim_server.jobs import release
+
+        release.release = (lambda: other) if other else vars(release).get("own", release.release)
+
+    def remember():
+        from faultsim_server.jobs import release
+
+        release.own = release.release
+
+    address, client, work = cluster.events("using Dask")[0]["scheduler"], cluster.connect(), large()
+    with distributed.Client(address, set_as_default=False) as dask:
+        dask.wait_for_workers(2)
+        one, refusal = (
+            next(iter(dask.nthreads())),
+            "the Dask worker .* has dnn-atpg 0.0.1, and the server has",
+        )
+        dask.run(remember, workers=[one])
+        dask.run(pretend, "dnn-atpg 0.0.1", workers=[one])
+        try:
+            with pytest.raises(ConflictError, match=refusal):
+                client.jobs.wait(client.jobs.submit_campaign(work.model, work.patterns[:8], work.faults[:8]))
+            with pytest.raises(ConflictError, match=refusal):
+                dask_workers.DaskWorkers(address, None, "second", store)
+            with pytest.raises(ConflictError, match=refusal):  # as for one that joins during a campaign
+                dask.submit(dask_workers._shard_task(""), Tile(0, 1, 0, 1), None, workers=[one]).result()
+        finally:
+            dask.run(pretend, None, workers=[one])
+
+
 def test_dask_listens_on_loopback_alone(cluster):
     sockets = [one for process in cluster.family() for one in process.net_connections()]
     assert {one.laddr.ip.removeprefix("::ffff:") for one in sockets} == {"127.0.0.1"}
@@ -130,7 +173,10 @@ def test_after_kill_9_and_sigterm_nothing_is_lost_or_done_twice(tmp_path, expect
         waiting = pool.submit(client.jobs.wait, job)
         until(lambda: client.jobs.get(job).saved_shards >= 2)
         first.kill()
-        files = {path: path.stat().st_mtime_ns for path in tmp_path.glob("jobs/*/shard-*")}
+        names = [f"shard-{'-'.join(map(str, tile))}.npz" for tile in saved_tiles(first)]
+        files = {
+            path: path.stat().st_mtime_ns for path in (tmp_path / "jobs" / job.id / one for one in names)
+        }
 
         with ServerProcess(tmp_path, *SHORT_SHARDS, listen=first.address) as second:
             until(lambda: saved_tiles(second))
@@ -148,11 +194,11 @@ def test_after_kill_9_and_sigterm_nothing_is_lost_or_done_twice(tmp_path, expect
     assert files and all(path.stat().st_mtime_ns == time for path, time in files.items())
 
 
-def test_shards_join_in_parts_that_cut_across_them(tmp_path, monkeypatch):
+def test_shards_join_in_parts_that_cut_across_them(store, monkeypatch):
     cells = np.random.default_rng(0).random((21, 50)) < 0.05
-    files = shards.ShardFiles(tmp_path)
+    files = shards.ShardFiles(store.jobs.files(store.jobs.add(Job(id="a")).id))
     for tile in Tile(0, 20, 0, 21), Tile(20, 50, 16, 21), Tile(20, 50, 0, 16):
-        with pytest.raises(FileNotFoundError):
+        with pytest.raises(Damaged):
             list(files.joined(21, 50, None))
         bits = np.packbits(cells[tile.patterns, tile.faults].T, axis=1, bitorder="little")
         files.save(tile, SparseMatrix.of(faultsim.DetectionMatrix(tile.pattern_count, bits, bits & 5)))

@@ -1,8 +1,10 @@
 """The store on disk: one that version 1 wrote, and ones that a server must not touch."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,13 @@ import pytest
 import faultsim
 from benchmarks.server_process import ServerProcess
 from faultsim_proto.v1.models_pb2 import Model
-from faultsim_server.storage.store import DATABASE, Store
+from faultsim_server.base.errors import Damaged
+from faultsim_server.jobs.inputs import read_input
+from faultsim_server.storage.database import DATABASE
+from faultsim_server.storage.fault_lists import FaultLists
+from faultsim_server.storage.model_names import resolve
+from faultsim_server.storage.store import Store
+from tests.support.service import change_byte
 from tests.support.small_mlp import SmallMlp
 
 NET = SmallMlp()
@@ -35,6 +43,64 @@ def test_a_version_1_store_is_served_and_its_campaign_finished(saved):
         assert client.pattern_sets.diagnose(delivery, NET.scores(delivery.inputs)).passed
 
 
+def test_an_upgrade_parts_two_models_of_one_name(saved):
+    with closing(sqlite3.connect(saved / DATABASE)) as database, database:
+        body = json.dumps({"id": "b" * 64, "display_name": "small"})
+        database.execute("INSERT INTO models VALUES (NULL, ?, 'small', NULL, NULL, ?)", ("b" * 64, body))
+    for _ in range(2):
+        with Store(saved) as store:
+            assert [model.display_name for model in store.models.where()] == ["small", "small@bbbbbbbb"]
+            assert resolve(store, "small").id.startswith("0ecb078b")
+
+
+def test_a_stored_list_keeps_its_meaning_when_a_release_finds_other_sites(saved, tmp_path):
+    model = NET.load(tmp_path)
+    moved = replace(model, id=next(saved.glob("models/*")).name, sites=dict(reversed(model.sites.items())))
+    with Store(saved) as store:
+        faults = FaultLists(store, 2**20).load(store.fault_lists.ids()[0], moved)
+    assert np.array_equal(faults.rows, NET.stuck_at(moved).rows)
+    assert not np.array_equal(faults.rows, NET.stuck_at(model).rows)
+
+
+def test_damage_from_before_the_upgrade_shows(saved):
+    for name in "models/*/source", "jobs/*/patterns.npy":
+        change_byte(next(saved.glob(name)))
+    with Store(saved) as store:
+        (job,) = store.jobs.where()
+        assert not store.models.sound(job.model) and store.fault_lists.sound(job.fault_list)
+        with pytest.raises(Damaged, match="input of the job"):
+            read_input(job, store.jobs.files(job.id))
+
+
+def test_no_changed_byte_of_a_jobs_patterns_gives_other_patterns(saved):
+    with Store(saved) as store:
+        (job,), path = store.jobs.where(), next(saved.glob("jobs/*/patterns.npy"))
+        whole, refused = path.read_bytes(), 0
+        changes = [
+            (at, whole[at] ^ bit) for at in (*range(80), *range(128, len(whole), 97)) for bit in (1, 2)
+        ]
+        for at, byte in changes:
+            path.write_bytes(whole[:at] + bytes([byte]) + whole[at + 1 :])
+            try:
+                assert np.array_equal(read_input(job, store.jobs.files(job.id))["patterns"], NET.data)
+            except Damaged:
+                refused += 1
+    assert refused > 0.9 * len(changes)
+
+
+def test_a_changed_record_is_refused_left_out_of_lists_and_can_be_deleted(saved):
+    Store(saved).close()
+    content = (saved / DATABASE).read_bytes()
+    (saved / DATABASE).write_bytes(content.replace(b'"guard": 0.01', b'"guard": 0.11'))
+    with Store(saved) as store:
+        (id,) = store.jobs.ids()
+        with pytest.raises(Damaged, match="record of the job"):
+            store.jobs.get(id)
+        assert store.jobs.page(0, "") == ([], "") and len(store.variants.where()) == 1
+        store.jobs.delete(id)
+        assert not store.jobs.ids()
+
+
 def test_a_file_is_no_store(saved):
     with pytest.raises(faultsim.InputError, match="is a file"):
         Store(saved / DATABASE)
@@ -42,8 +108,8 @@ def test_a_file_is_no_store(saved):
 
 def test_a_newer_store_is_refused(saved):
     with closing(sqlite3.connect(saved / DATABASE)) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(faultsim.InputError, match=r"schema version 2.*upgrade"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(faultsim.InputError, match=r"schema version 3.*upgrade"):
         Store(saved)
 
 

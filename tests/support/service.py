@@ -70,6 +70,12 @@ def until(condition, seconds=120):
     return value
 
 
+def change_byte(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 0x40
+    path.write_bytes(data)
+
+
 def channel_to(address, credentials=None):
     direct = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
     if credentials:

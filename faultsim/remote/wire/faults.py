@@ -12,10 +12,10 @@ from faultsim.base.arrays import Array, offsets
 from faultsim.errors import FaultError
 from faultsim.faults.fault_list import ROW, Effect, FaultList
 from faultsim.model import ModelInfo
+from faultsim.remote.wire.models import ID_DIGITS, hardware_id
 from faultsim.remote.wire.tensors import Incoming, Outgoing
 from faultsim_proto.v1 import faults_pb2 as pb
 
-ID_DIGITS = 32
 _ROW_FIELDS = {
     "site": "site",
     "offset": "offset",
@@ -62,8 +62,8 @@ def from_columns(columns: Mapping[str, Array], model: ModelInfo) -> FaultList:
     return FaultList(tuple(model.sites.values()), rows, starts, names)
 
 
-def list_id(columns: Mapping[str, Array], model_id: str) -> str:
-    digest = hashlib.sha256(model_id.encode())
+def list_id(columns: Mapping[str, Array], model: ModelInfo) -> str:
+    digest = hashlib.sha256(f"{model.id}{hardware_id(model)}".encode())
     for name, column in columns.items():
         digest.update(f"{name}{column.shape}".encode())
         digest.update(np.ascontiguousarray(column).data)

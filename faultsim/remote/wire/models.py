@@ -1,12 +1,39 @@
 """A model's description, which holds no weights."""
 
+import hashlib
 import string
+from dataclasses import fields
 
 from faultsim.base import dtypes
 from faultsim.graph import Layer, Port
+from faultsim.hardware.description import Hardware
 from faultsim.model import ModelInfo, Site
 from faultsim.remote.wire.tensors import type_name, type_number
 from faultsim_proto.v1 import models_pb2 as pb
+
+ID_DIGITS = 32
+
+
+def hardware_id(model: ModelInfo) -> str:
+    return model.hardware.id if model.hardware else ""
+
+
+def deployment_id(model: ModelInfo) -> str:
+    """Of the model with its runtime and hardware. Empty when it has neither."""
+    if not (model.runtime or model.hardware):
+        return ""
+    return hashlib.sha256(f"{model.id}:{model.runtime or ''}:{hardware_id(model)}".encode()).hexdigest()[
+        :ID_DIGITS
+    ]
+
+
+def request_name(model: ModelInfo) -> str:
+    """What a request calls the model, so that the server simulates it with its runtime and hardware."""
+    return deployment_id(model) or model.id
+
+
+def weightless(model: ModelInfo) -> ModelInfo:
+    return ModelInfo(**{field.name: getattr(model, field.name) for field in fields(ModelInfo)})
 
 
 def encode_model(model: ModelInfo) -> pb.ModelDescription:
@@ -27,7 +54,13 @@ def encode_model(model: ModelInfo) -> pb.ModelDescription:
             score_step=model.score_step,
             output_step=model.output_step,
             keyed_outputs=model.keyed_outputs,
+            import_check=model.import_check,
+            import_warning=model.import_warning,
         ),
+        aliases=model.aliases,
+        runtime=model.runtime,
+        hardware=model.hardware.to_bytes() if model.hardware else None,
+        bit_exact=model.bit_exact,
         sites=map(_encode_site, model.sites.values()),
         layers=[pb.Layer(name=layer.name, kind=layer.kind, tensor=layer.tensor) for layer in model.layers],
     )
@@ -53,6 +86,12 @@ def decode_model(description: pb.ModelDescription) -> ModelInfo:
         output_step=model.output_step if model.HasField("output_step") else None,
         layers=tuple(Layer(layer.name, layer.kind, layer.tensor) for layer in description.layers),
         keyed_outputs=model.keyed_outputs,
+        aliases=dict(description.aliases),
+        runtime=description.runtime or None,
+        bit_exact=description.bit_exact,
+        import_check=model.import_check or None,
+        import_warning=model.import_warning or None,
+        hardware=Hardware.from_bytes(description.hardware) if description.hardware else None,
     )
 
 

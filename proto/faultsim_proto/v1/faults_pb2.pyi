@@ -73,7 +73,7 @@ class Faults(_message.Message):
     def __init__(self, fault_list: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., columns: _Optional[_Union[FaultColumns, _Mapping]] = ...) -> None: ...
 
 class FaultList(_message.Message):
-    __slots__ = ("id", "model", "display_name", "fault_count", "row_count", "create_time", "temporary")
+    __slots__ = ("id", "model", "display_name", "fault_count", "row_count", "create_time", "temporary", "deployment", "hardware")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +81,8 @@ class FaultList(_message.Message):
     ROW_COUNT_FIELD_NUMBER: _ClassVar[int]
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
     TEMPORARY_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: str
     display_name: str
@@ -88,7 +90,9 @@ class FaultList(_message.Message):
     row_count: int
     create_time: _timestamp_pb2.Timestamp
     temporary: bool
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault_count: _Optional[int] = ..., row_count: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., temporary: _Optional[bool] = ...) -> None: ...
+    deployment: str
+    hardware: str
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault_count: _Optional[int] = ..., row_count: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., temporary: _Optional[bool] = ..., deployment: _Optional[str] = ..., hardware: _Optional[str] = ...) -> None: ...
 
 class CreateFaultListRequest(_message.Message):
     __slots__ = ("model", "display_name", "faults", "temporary", "more_data")
@@ -149,18 +153,20 @@ class DeleteFaultListRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class Variant(_message.Message):
-    __slots__ = ("id", "model", "display_name", "fault", "create_time")
+    __slots__ = ("id", "model", "display_name", "fault", "create_time", "deployment")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
     FAULT_FIELD_NUMBER: _ClassVar[int]
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: str
     display_name: str
     fault: Fault
     create_time: _timestamp_pb2.Timestamp
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault: _Optional[_Union[Fault, _Mapping]] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    deployment: str
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault: _Optional[_Union[Fault, _Mapping]] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., deployment: _Optional[str] = ...) -> None: ...
 
 class CreateVariantRequest(_message.Message):
     __slots__ = ("model", "display_name", "fault")

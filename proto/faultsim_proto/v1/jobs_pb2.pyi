@@ -71,7 +71,7 @@ class AtpgRun(_message.Message):
     def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., input_range: _Optional[_Iterable[float]] = ..., input_levels: _Optional[int] = ..., method: _Optional[str] = ..., effort: _Optional[float] = ..., count: _Optional[int] = ..., compaction: _Optional[str] = ..., repair: _Optional[bool] = ..., detections: _Optional[int] = ..., max_patterns: _Optional[int] = ..., max_bytes: _Optional[int] = ..., min_coverage: _Optional[float] = ..., time_limit: _Optional[float] = ..., arithmetic: _Optional[str] = ..., stay_in_range: _Optional[bool] = ..., criteria: _Optional[_Union[_pattern_sets_pb2.Criteria, _Mapping]] = ..., compare: _Optional[bool] = ..., seed: _Optional[int] = ..., multiple: _Optional[float] = ..., start_conditions: _Optional[_Union[_pattern_sets_pb2.TestConditions, _Mapping]] = ..., confidence: _Optional[float] = ..., proof_time: _Optional[float] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "request_id", "model", "display_name", "fault_list", "campaign", "atpg_run", "pattern_count", "fault_count", "state", "progress", "saved_shards", "error_reason", "error_message", "pattern_set", "create_time", "end_time", "input_digest", "attempts")
+    __slots__ = ("id", "request_id", "model", "display_name", "fault_list", "campaign", "atpg_run", "pattern_count", "fault_count", "state", "progress", "saved_shards", "error_reason", "error_message", "pattern_set", "create_time", "end_time", "input_digest", "attempts", "deployment")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -105,6 +105,7 @@ class Job(_message.Message):
     END_TIME_FIELD_NUMBER: _ClassVar[int]
     INPUT_DIGEST_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
     id: str
     request_id: str
     model: str
@@ -124,7 +125,8 @@ class Job(_message.Message):
     end_time: _timestamp_pb2.Timestamp
     input_digest: str
     attempts: int
-    def __init__(self, id: _Optional[str] = ..., request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault_list: _Optional[str] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., pattern_count: _Optional[int] = ..., fault_count: _Optional[int] = ..., state: _Optional[_Union[Job.State, str]] = ..., progress: _Optional[_Union[_common_pb2.Progress, _Mapping]] = ..., saved_shards: _Optional[int] = ..., error_reason: _Optional[_Union[_common_pb2.Reason, str]] = ..., error_message: _Optional[str] = ..., pattern_set: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., input_digest: _Optional[str] = ..., attempts: _Optional[int] = ...) -> None: ...
+    deployment: str
+    def __init__(self, id: _Optional[str] = ..., request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault_list: _Optional[str] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., pattern_count: _Optional[int] = ..., fault_count: _Optional[int] = ..., state: _Optional[_Union[Job.State, str]] = ..., progress: _Optional[_Union[_common_pb2.Progress, _Mapping]] = ..., saved_shards: _Optional[int] = ..., error_reason: _Optional[_Union[_common_pb2.Reason, str]] = ..., error_message: _Optional[str] = ..., pattern_set: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., input_digest: _Optional[str] = ..., attempts: _Optional[int] = ..., deployment: _Optional[str] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
     __slots__ = ("request_id", "model", "display_name", "patterns", "faults", "campaign", "atpg_run", "start", "holdout", "strata", "stratum_sizes", "more_data")

@@ -13,7 +13,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Model(_message.Message):
-    __slots__ = ("id", "display_name", "format", "size_bytes", "create_time", "inputs", "outputs", "classifier", "scores", "score_count", "score_step", "output_step", "keyed_outputs")
+    __slots__ = ("id", "display_name", "format", "size_bytes", "create_time", "inputs", "outputs", "classifier", "scores", "score_count", "score_step", "output_step", "keyed_outputs", "import_check", "import_warning")
     ID_FIELD_NUMBER: _ClassVar[int]
     DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,8 @@ class Model(_message.Message):
     SCORE_STEP_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_STEP_FIELD_NUMBER: _ClassVar[int]
     KEYED_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_CHECK_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_WARNING_FIELD_NUMBER: _ClassVar[int]
     id: str
     display_name: str
     format: str
@@ -40,7 +42,43 @@ class Model(_message.Message):
     score_step: float
     output_step: float
     keyed_outputs: bool
-    def __init__(self, id: _Optional[str] = ..., display_name: _Optional[str] = ..., format: _Optional[str] = ..., size_bytes: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Port, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Port, _Mapping]]] = ..., classifier: _Optional[bool] = ..., scores: _Optional[str] = ..., score_count: _Optional[int] = ..., score_step: _Optional[float] = ..., output_step: _Optional[float] = ..., keyed_outputs: _Optional[bool] = ...) -> None: ...
+    import_check: str
+    import_warning: str
+    def __init__(self, id: _Optional[str] = ..., display_name: _Optional[str] = ..., format: _Optional[str] = ..., size_bytes: _Optional[int] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Port, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Port, _Mapping]]] = ..., classifier: _Optional[bool] = ..., scores: _Optional[str] = ..., score_count: _Optional[int] = ..., score_step: _Optional[float] = ..., output_step: _Optional[float] = ..., keyed_outputs: _Optional[bool] = ..., import_check: _Optional[str] = ..., import_warning: _Optional[str] = ...) -> None: ...
+
+class Deployment(_message.Message):
+    __slots__ = ("id", "model", "runtime", "hardware", "create_time", "import_check", "import_warning")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_CHECK_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_WARNING_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    model: str
+    runtime: str
+    hardware: str
+    create_time: _timestamp_pb2.Timestamp
+    import_check: str
+    import_warning: str
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., runtime: _Optional[str] = ..., hardware: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., import_check: _Optional[str] = ..., import_warning: _Optional[str] = ...) -> None: ...
+
+class DeployModelRequest(_message.Message):
+    __slots__ = ("model", "runtime", "hardware", "import_check", "import_warning", "more_data")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_CHECK_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_WARNING_FIELD_NUMBER: _ClassVar[int]
+    MORE_DATA_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    runtime: str
+    hardware: _common_pb2.Tensor
+    import_check: str
+    import_warning: str
+    more_data: bytes
+    def __init__(self, model: _Optional[str] = ..., runtime: _Optional[str] = ..., hardware: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., import_check: _Optional[str] = ..., import_warning: _Optional[str] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class Port(_message.Message):
     __slots__ = ("name", "shape", "data_type")
@@ -59,9 +97,15 @@ class Site(_message.Message):
         KIND_UNSPECIFIED: _ClassVar[Site.Kind]
         ACTIVATION: _ClassVar[Site.Kind]
         WEIGHT: _ClassVar[Site.Kind]
+        REGISTER: _ClassVar[Site.Kind]
+        GATE: _ClassVar[Site.Kind]
+        BUFFER: _ClassVar[Site.Kind]
     KIND_UNSPECIFIED: Site.Kind
     ACTIVATION: Site.Kind
     WEIGHT: Site.Kind
+    REGISTER: Site.Kind
+    GATE: Site.Kind
+    BUFFER: Site.Kind
     class Bounds(_message.Message):
         __slots__ = ("low", "high")
         LOW_FIELD_NUMBER: _ClassVar[int]
@@ -106,34 +150,55 @@ class Layer(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., tensor: _Optional[str] = ...) -> None: ...
 
 class ModelDescription(_message.Message):
-    __slots__ = ("model", "sites", "layers")
+    __slots__ = ("model", "sites", "layers", "aliases", "runtime", "hardware", "bit_exact")
+    class AliasesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     MODEL_FIELD_NUMBER: _ClassVar[int]
     SITES_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
+    ALIASES_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    BIT_EXACT_FIELD_NUMBER: _ClassVar[int]
     model: Model
     sites: _containers.RepeatedCompositeFieldContainer[Site]
     layers: _containers.RepeatedCompositeFieldContainer[Layer]
-    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ...) -> None: ...
+    aliases: _containers.ScalarMap[str, str]
+    runtime: str
+    hardware: bytes
+    bit_exact: bool
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., aliases: _Optional[_Mapping[str, str]] = ..., runtime: _Optional[str] = ..., hardware: _Optional[bytes] = ..., bit_exact: _Optional[bool] = ...) -> None: ...
 
 class UploadModelRequest(_message.Message):
-    __slots__ = ("display_name", "format", "size_bytes", "id", "data")
+    __slots__ = ("display_name", "format", "size_bytes", "id", "data", "import_check", "import_warning")
     DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_CHECK_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_WARNING_FIELD_NUMBER: _ClassVar[int]
     display_name: str
     format: str
     size_bytes: int
     id: str
     data: bytes
-    def __init__(self, display_name: _Optional[str] = ..., format: _Optional[str] = ..., size_bytes: _Optional[int] = ..., id: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    import_check: str
+    import_warning: str
+    def __init__(self, display_name: _Optional[str] = ..., format: _Optional[str] = ..., size_bytes: _Optional[int] = ..., id: _Optional[str] = ..., data: _Optional[bytes] = ..., import_check: _Optional[str] = ..., import_warning: _Optional[str] = ...) -> None: ...
 
 class GetModelRequest(_message.Message):
-    __slots__ = ("id",)
+    __slots__ = ("id", "check")
     ID_FIELD_NUMBER: _ClassVar[int]
+    CHECK_FIELD_NUMBER: _ClassVar[int]
     id: str
-    def __init__(self, id: _Optional[str] = ...) -> None: ...
+    check: bool
+    def __init__(self, id: _Optional[str] = ..., check: _Optional[bool] = ...) -> None: ...
 
 class DescribeModelRequest(_message.Message):
     __slots__ = ("id",)

@@ -30,7 +30,10 @@ class ModelsStub:
     """The models that the server holds. Weights go in and never come out: there is no download.
 
     Wherever a request names a model, it may give its id, 8 or more of the id's first digits, or its display
-    name. A name or a prefix that fits several models gets FAILED_PRECONDITION.
+    name. It may also give the id of a Deployment, and is then simulated with that runtime and hardware.
+
+    A display name means one model, until RenameModel gives it to another. A model that wants a name in use is
+    called NAME@DIGITS, with the first 8 digits of its id. That form names it for as long as it is stored.
     """
 
     def __init__(self, channel):
@@ -59,6 +62,11 @@ class ModelsStub:
                 request_serializer=faultsim__proto_dot_v1_dot_models__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=faultsim__proto_dot_v1_dot_models__pb2.ListModelsResponse.FromString,
                 _registered_method=True)
+        self.DeployModel = channel.stream_unary(
+                '/faultsim.v1.Models/DeployModel',
+                request_serializer=faultsim__proto_dot_v1_dot_models__pb2.DeployModelRequest.SerializeToString,
+                response_deserializer=faultsim__proto_dot_v1_dot_models__pb2.Deployment.FromString,
+                _registered_method=True)
         self.RenameModel = channel.unary_unary(
                 '/faultsim.v1.Models/RenameModel',
                 request_serializer=faultsim__proto_dot_v1_dot_models__pb2.RenameModelRequest.SerializeToString,
@@ -75,11 +83,15 @@ class ModelsServicer:
     """The models that the server holds. Weights go in and never come out: there is no download.
 
     Wherever a request names a model, it may give its id, 8 or more of the id's first digits, or its display
-    name. A name or a prefix that fits several models gets FAILED_PRECONDITION.
+    name. It may also give the id of a Deployment, and is then simulated with that runtime and hardware.
+
+    A display name means one model, until RenameModel gives it to another. A model that wants a name in use is
+    called NAME@DIGITS, with the first 8 digits of its id. That form names it for as long as it is stored.
     """
 
     def UploadModel(self, request_iterator, context):
-        """Store a model. Its file is parsed, and never run or unpickled. A file that is already here keeps its name.
+        """Store a model. Its file is parsed, and never run or unpickled. A file that is already here keeps its name,
+        and is repaired if it was damaged.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -106,8 +118,16 @@ class ModelsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeployModel(self, request_iterator, context):
+        """Name a model together with the runtime and the hardware of a device. The same three give the same id.
+        It goes when the model does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RenameModel(self, request, context):
-        """Give a model another display name.
+        """Give a model another display name. A model that has that name now becomes NAME@DIGITS.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -142,6 +162,11 @@ def add_ModelsServicer_to_server(servicer, server):
                     request_deserializer=faultsim__proto_dot_v1_dot_models__pb2.ListModelsRequest.FromString,
                     response_serializer=faultsim__proto_dot_v1_dot_models__pb2.ListModelsResponse.SerializeToString,
             ),
+            'DeployModel': grpc.stream_unary_rpc_method_handler(
+                    servicer.DeployModel,
+                    request_deserializer=faultsim__proto_dot_v1_dot_models__pb2.DeployModelRequest.FromString,
+                    response_serializer=faultsim__proto_dot_v1_dot_models__pb2.Deployment.SerializeToString,
+            ),
             'RenameModel': grpc.unary_unary_rpc_method_handler(
                     servicer.RenameModel,
                     request_deserializer=faultsim__proto_dot_v1_dot_models__pb2.RenameModelRequest.FromString,
@@ -164,7 +189,10 @@ class Models:
     """The models that the server holds. Weights go in and never come out: there is no download.
 
     Wherever a request names a model, it may give its id, 8 or more of the id's first digits, or its display
-    name. A name or a prefix that fits several models gets FAILED_PRECONDITION.
+    name. It may also give the id of a Deployment, and is then simulated with that runtime and hardware.
+
+    A display name means one model, until RenameModel gives it to another. A model that wants a name in use is
+    called NAME@DIGITS, with the first 8 digits of its id. That form names it for as long as it is stored.
     """
 
     @staticmethod
@@ -265,6 +293,33 @@ class Models:
             '/faultsim.v1.Models/ListModels',
             faultsim__proto_dot_v1_dot_models__pb2.ListModelsRequest.SerializeToString,
             faultsim__proto_dot_v1_dot_models__pb2.ListModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeployModel(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/faultsim.v1.Models/DeployModel',
+            faultsim__proto_dot_v1_dot_models__pb2.DeployModelRequest.SerializeToString,
+            faultsim__proto_dot_v1_dot_models__pb2.Deployment.FromString,
             options,
             channel_credentials,
             insecure,

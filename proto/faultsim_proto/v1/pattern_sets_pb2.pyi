@@ -220,24 +220,46 @@ class Delivery(_message.Message):
     more_data: bytes
     def __init__(self, source: _Optional[_Union[PatternSet, _Mapping]] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., positions: _Optional[_Iterable[int]] = ..., inputs: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., expected: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., other_terms: _Optional[_Iterable[_Union[PatternSet, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
+class FetchGoodResponsesRequest(_message.Message):
+    __slots__ = ("pattern_set", "positions")
+    PATTERN_SET_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    pattern_set: str
+    positions: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, pattern_set: _Optional[str] = ..., positions: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class GoodResponses(_message.Message):
+    __slots__ = ("outputs", "scores", "more_data")
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    MORE_DATA_FIELD_NUMBER: _ClassVar[int]
+    outputs: _common_pb2.Tensor
+    scores: _common_pb2.Tensor
+    more_data: bytes
+    def __init__(self, outputs: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., scores: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+
 class DiagnoseRequest(_message.Message):
-    __slots__ = ("pattern_set", "positions", "responses", "top", "noise", "more_data")
+    __slots__ = ("pattern_set", "positions", "responses", "top", "noise", "serial", "request_id", "more_data")
     PATTERN_SET_FIELD_NUMBER: _ClassVar[int]
     POSITIONS_FIELD_NUMBER: _ClassVar[int]
     RESPONSES_FIELD_NUMBER: _ClassVar[int]
     TOP_FIELD_NUMBER: _ClassVar[int]
     NOISE_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     pattern_set: str
     positions: _containers.RepeatedScalarFieldContainer[int]
     responses: _common_pb2.Tensor
     top: int
     noise: float
+    serial: str
+    request_id: str
     more_data: bytes
-    def __init__(self, pattern_set: _Optional[str] = ..., positions: _Optional[_Iterable[int]] = ..., responses: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., top: _Optional[int] = ..., noise: _Optional[float] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, pattern_set: _Optional[str] = ..., positions: _Optional[_Iterable[int]] = ..., responses: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., top: _Optional[int] = ..., noise: _Optional[float] = ..., serial: _Optional[str] = ..., request_id: _Optional[str] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class Diagnosis(_message.Message):
-    __slots__ = ("passed", "failing_count", "failing", "suspects")
+    __slots__ = ("passed", "failing_count", "failing", "suspects", "verdict")
     class Group(_message.Message):
         __slots__ = ("fault_count", "faults", "explains", "matched", "difference")
         FAULT_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -262,11 +284,13 @@ class Diagnosis(_message.Message):
     FAILING_COUNT_FIELD_NUMBER: _ClassVar[int]
     FAILING_FIELD_NUMBER: _ClassVar[int]
     SUSPECTS_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
     passed: bool
     failing_count: int
     failing: _containers.ScalarMap[int, str]
     suspects: _containers.RepeatedCompositeFieldContainer[Diagnosis.Group]
-    def __init__(self, passed: _Optional[bool] = ..., failing_count: _Optional[int] = ..., failing: _Optional[_Mapping[int, str]] = ..., suspects: _Optional[_Iterable[_Union[Diagnosis.Group, _Mapping]]] = ...) -> None: ...
+    verdict: str
+    def __init__(self, passed: _Optional[bool] = ..., failing_count: _Optional[int] = ..., failing: _Optional[_Mapping[int, str]] = ..., suspects: _Optional[_Iterable[_Union[Diagnosis.Group, _Mapping]]] = ..., verdict: _Optional[str] = ...) -> None: ...
 
 class DeletePatternSetRequest(_message.Message):
     __slots__ = ("id",)

@@ -74,6 +74,11 @@ class PatternSetsStub:
                 request_serializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.RequestPatternSetRequest.SerializeToString,
                 response_deserializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.Delivery.FromString,
                 _registered_method=True)
+        self.FetchGoodResponses = channel.unary_stream(
+                '/faultsim.v1.PatternSets/FetchGoodResponses',
+                request_serializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.FetchGoodResponsesRequest.SerializeToString,
+                response_deserializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.GoodResponses.FromString,
+                _registered_method=True)
         self.Diagnose = channel.stream_unary(
                 '/faultsim.v1.PatternSets/Diagnose',
                 request_serializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.DiagnoseRequest.SerializeToString,
@@ -143,8 +148,16 @@ class PatternSetsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchGoodResponses(self, request, context):
+        """What the good model gives for a set's patterns: all that an export needs of it. Read-only.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Diagnose(self, request_iterator, context):
-        """Judge a device's responses, and rank the suspect faults if it fails. Read-only.
+        """Judge a device's responses, and rank the suspect faults if it fails. With a serial, the verdict is kept.
+        Read-only.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -193,6 +206,11 @@ def add_PatternSetsServicer_to_server(servicer, server):
                     servicer.RequestPatternSet,
                     request_deserializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.RequestPatternSetRequest.FromString,
                     response_serializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.Delivery.SerializeToString,
+            ),
+            'FetchGoodResponses': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchGoodResponses,
+                    request_deserializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.FetchGoodResponsesRequest.FromString,
+                    response_serializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.GoodResponses.SerializeToString,
             ),
             'Diagnose': grpc.stream_unary_rpc_method_handler(
                     servicer.Diagnose,
@@ -398,6 +416,33 @@ class PatternSets:
             '/faultsim.v1.PatternSets/RequestPatternSet',
             faultsim__proto_dot_v1_dot_pattern__sets__pb2.RequestPatternSetRequest.SerializeToString,
             faultsim__proto_dot_v1_dot_pattern__sets__pb2.Delivery.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchGoodResponses(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/faultsim.v1.PatternSets/FetchGoodResponses',
+            faultsim__proto_dot_v1_dot_pattern__sets__pb2.FetchGoodResponsesRequest.SerializeToString,
+            faultsim__proto_dot_v1_dot_pattern__sets__pb2.GoodResponses.FromString,
             options,
             channel_credentials,
             insecure,

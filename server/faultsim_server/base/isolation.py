@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 import traceback
@@ -26,7 +27,8 @@ def run_isolated(work: Callable[[Report], T], check: Callable[[], None], hear: R
     """`work` is given a function whose arguments reach `hear`. An exception from `check` kills it."""
     context = multiprocessing.get_context("spawn")  # a fork would copy the locks of gRPC and OpenMP
     ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_child, args=(work, theirs), daemon=True)
+    # As bytes, which the child takes before its slow imports. Until then `start` cannot be stopped.
+    process = context.Process(target=_child, args=(pickle.dumps(work), theirs), daemon=True)
     with ours:
         with theirs:
             process.start()
@@ -50,7 +52,7 @@ def run_isolated(work: Callable[[Report], T], check: Callable[[], None], hear: R
             process.join()
 
 
-def _child(work: Callable[[Report], object], pipe: Connection) -> None:
+def _child(work: bytes, pipe: Connection) -> None:
     logs.configure("warning")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which then stops us
     threading.Thread(target=_leave_with_parent, daemon=True).start()
@@ -61,7 +63,7 @@ def _child(work: Callable[[Report], object], pipe: Connection) -> None:
             pipe.send((kind, value))
 
     try:
-        send("result", work(lambda value: send("report", value)))
+        send("result", pickle.loads(work)(lambda value: send("report", value)))
     except (InputError, MemoryError) as error:
         send("error", error if isinstance(error, InputError) else MemoryError())
     except Exception:

@@ -19,10 +19,8 @@ from faultsim.remote.wire.detection import decode_observation
 from faultsim.remote.wire.faults import from_columns
 from faultsim.simulator import Simulator
 from faultsim_proto.v1.jobs_pb2 import AtpgRun
-from faultsim_proto.v1.models_pb2 import Model
 from faultsim_server.base.isolation import Report
-from faultsim_server.jobs.inputs import read_input
-from faultsim_server.storage import fault_lists, model_files
+from faultsim_server.storage.model_files import PackedModel
 from faultsim_server.storage.pattern_sets import write_result
 
 _REPORT_SECONDS = 0.1
@@ -70,18 +68,17 @@ def _sample(faults: FaultList | None, strata: Array, sizes: Array, confidence: f
 
 @dataclass(frozen=True)
 class IsolatedRun:
-    """Reads the store's folders, and writes its result into `out`. It reports (stage, done, total)."""
+    """Writes its result into `out`. It reports (stage, done, total)."""
 
     run: AtpgRun
-    model: Model
-    model_folder: Path
-    list_folder: Path | None
-    job_folder: Path
+    model: PackedModel
+    faults: FaultList | None
+    arrays: Mapping[str, Array]
     out: Path
     threads: int
 
     def __call__(self, report: Report) -> None:
-        model = model_files.open_model(self.model_folder, self.model.format, self.model.display_name)
+        model = self.model.open()
         shown, due = "", 0.0
 
         def progress(stage: str, done: int, total: int) -> None:
@@ -91,8 +88,7 @@ class IsolatedRun:
                 report((stage, done, total))
 
         simulator = Simulator(model, threads=self.threads)
-        faults = fault_lists.read_list(self.list_folder, model) if self.list_folder else None
-        options = run_options(self.run, model, faults, read_input(self.job_folder))
+        options = run_options(self.run, model, self.faults, self.arrays)
         if options["start"] is not None and self.run.HasField("start_conditions"):
             conditions = decode_conditions(self.run.start_conditions, classifier=model.classifier)
             options["start"] = atpg.PatternSet.under(conditions, simulator, options["start"])

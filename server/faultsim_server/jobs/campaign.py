@@ -9,7 +9,7 @@ from faultsim_server.jobs.running import RunningJob
 from faultsim_server.jobs.shards import Dropping, Outcome, ShardFiles, Work
 from faultsim_server.jobs.tiles import Tile, Tiler, forward_seconds
 from faultsim_server.jobs.workers import Workers
-from faultsim_server.storage.store import sync_folder
+from faultsim_server.storage.files import sync_folder
 
 _CHECK_SECONDS = 0.1
 _STAGE = "simulating"
@@ -18,7 +18,8 @@ _STAGE = "simulating"
 def run_campaign(
     job: RunningJob, simulator: Simulator, work: Work, workers: Workers, shard_seconds: float
 ) -> None:
-    files, whole = ShardFiles(job.folder), Tile(0, len(work.faults), 0, len(work.patterns))
+    files, whole = ShardFiles(job.files), Tile(0, len(work.faults), 0, len(work.patterns))
+    files.discard_damaged()
     saved = files.saved()
     dropping = Dropping(len(work.faults), work.drop) if work.drop else None
     if dropping:
@@ -55,4 +56,4 @@ def run_campaign(
                 if dropping:
                     dropping.add(tile, matrix)
                 finished.append((tile, matrix))
-    sync_folder(job.folder)
+    sync_folder(job.files.folder)

@@ -7,7 +7,7 @@ The workers of our own cluster share our disk, so they get the name of a file, a
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -22,17 +22,20 @@ from distributed.comm.core import CommClosedError
 
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
-from faultsim.importers.loading import load_bytes
 from faultsim.model import Model
+from faultsim.remote.errors import ConflictError
 from faultsim.simulator import Simulator
 from faultsim_server.base import logs
+from faultsim_server.jobs.release import release, release_probe
 from faultsim_server.jobs.shards import Outcome, Work
 from faultsim_server.jobs.tiles import Tile
 from faultsim_server.jobs.workers import Crew, WorkersLost
+from faultsim_server.storage.model_files import PackedModel
 from faultsim_server.storage.store import Store
 
 _CONNECT_SECONDS = 10
 _CENSUS_SECONDS = 1.0
+_OTHER_RELEASE = "the Dask {} has {}, and the server has {}: install the same release on both"
 # By default each process of a cluster spends a few percent of a core on watching itself.
 _QUIET = {
     "distributed.worker.profile.enabled": False,
@@ -60,7 +63,11 @@ class DaskWorkers(ExitStack):
         logger.setLevel(logging.WARNING)
         self._address = address or self.enter_context(local_cluster(local)).scheduler_address
         try:
-            self._connect().close()
+            with self._connect() as client:
+                _check_releases(client)
+        except ConflictError:
+            self.close()
+            raise
         except (OSError, ValueError) as error:
             self.close()
             raise InputError(f"cannot reach the Dask scheduler at {self._address}: {error}") from None
@@ -70,10 +77,11 @@ class DaskWorkers(ExitStack):
     def hire(self, simulator: Simulator, work: Work) -> Iterator[Crew]:
         try:
             with self._connect() as client, self._packed(work) as packed:
+                _check_releases(client)
                 # The name is the store's, so this replaces what a killed server has left on the workers.
                 client.register_plugin(_Campaign(simulator.model, packed), name=self._name)
                 try:
-                    submit = partial(client.get_executor(pure=False).submit, _simulate, self._name)
+                    submit = partial(client.get_executor(pure=False).submit, _shard_task(self._name))
                     census = cachetools.func.ttl_cache(1, _CENSUS_SECONDS)(client.nthreads)
                     yield Crew(submit, lambda: max(sum(census().values()), 1), 1)
                 finally:
@@ -118,7 +126,7 @@ def local_cluster(processes: int | None) -> distributed.LocalCluster:
 
 class _Campaign(distributed.WorkerPlugin):
     def __init__(self, model: Model, work: Work | Path) -> None:
-        self._file, self._work = (model.source, model.format, model.name), work
+        self._model, self._work = PackedModel.of(model), work
 
     def setup(self, worker: Any) -> None:
         self._stop, self._lock = threading.Event(), threading.Lock()
@@ -130,14 +138,33 @@ class _Campaign(distributed.WorkerPlugin):
     def simulate(self, tile: Tile, live: Array | None) -> Outcome:
         with self._lock:  # not in `setup`, which would hold up the worker's heartbeat
             if self._simulator is None:
-                source, format, name = self._file
-                self._simulator = Simulator(load_bytes(source, format, name=name), threads=1)
+                self._simulator = Simulator(self._model.open(), threads=1)
             if isinstance(self._work, Path):
                 self._work = joblib.load(self._work, mmap_mode="c")
             work: Any = self._work
         return work.simulate(self._simulator, self._stop, tile, live)
 
 
-def _simulate(plugin: str, tile: Tile, live: Array | None) -> Outcome:
-    campaign: Any = distributed.get_worker().plugins[plugin]
-    return campaign.simulate(tile, live)
+def _check_releases(client: distributed.Client) -> None:
+    """The scheduler unpickles each task, so it needs the package too."""
+    found = {
+        f"worker {address}": theirs
+        for address, theirs in client.run(release_probe(), on_error="ignore").items()
+    }
+    found["scheduler"] = client.run_on_scheduler(release_probe())
+    for process, theirs in found.items():
+        if theirs != release():
+            raise ConflictError(_OTHER_RELEASE.format(process, theirs, release()))
+
+
+def _shard_task(plugin: str) -> Callable[[Tile, Array | None], Outcome]:
+    """A worker may join at any time, so each task checks its release, in code that travels with the task."""
+    probe, ours = release_probe(), release()
+
+    def simulate(tile: Tile, live: Array | None) -> Outcome:
+        worker: Any = distributed.get_worker()
+        if (theirs := probe()) != ours:
+            raise ConflictError(_OTHER_RELEASE.format(f"worker {worker.address}", theirs, ours))
+        return worker.plugins[plugin].simulate(tile, live)
+
+    return simulate

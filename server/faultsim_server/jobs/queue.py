@@ -2,16 +2,18 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from faultsim.base import limits
-from faultsim.remote.errors import ConflictError, RequestIdError
+from faultsim.base.arrays import Array
+from faultsim.remote.errors import ConflictError, NotFoundError, RequestIdError
 from faultsim.remote.jobs import ENDED
 from faultsim_proto.v1.common_pb2 import SERVER_FAILED
 from faultsim_proto.v1.jobs_pb2 import Job
 from faultsim_server.base import logs, metrics
-from faultsim_server.base.errors import Busy, Cancelled, explain
+from faultsim_server.base.errors import Busy, Cancelled, Damaged, explain
 from faultsim_server.base.isolation import ProcessDied
 from faultsim_server.jobs.running import RunningJob
 from faultsim_server.jobs.workers import WorkersLost
@@ -31,11 +33,12 @@ class JobQueue:
         self._changed = threading.Condition()
         self._closing = threading.Event()
         self._current: RunningJob | None = None
+        self._at_hand: dict[str, Mapping[str, Array]] = {}
         self._thread = threading.Thread(target=self._work, name="jobs", daemon=True)
-        for job in self._table.where("state", "RUNNING"):
+        for job in self._table.where(state="RUNNING"):
             job.state = Job.QUEUED
             self._table.update(job)
-        self._waiting = [job.id for job in self._table.where("state", "QUEUED")]
+        self._waiting = self._table.ids(state="QUEUED")
         metrics.JOBS_QUEUED.set_function(lambda: len(self._waiting))
         metrics.JOBS_RUNNING.set_function(lambda: self._current is not None)
 
@@ -67,12 +70,14 @@ class JobQueue:
             )
         return self.fresh(known)
 
-    def submit(self, job: Job, files: Path) -> Job:
+    def submit(self, job: Job, files: Path, arrays: Mapping[str, Array]) -> Job:
         job.state = Job.QUEUED
         with self._changed:
             if known := self.repeated(job):
                 return known
             self._waiting.append(self._table.add(job, files).id)
+            if self._waiting == [job.id] and not self._current:
+                self._at_hand = {job.id: arrays}
             self._changed.notify_all()
         logs.event("job queued", {"job": job.id, "model": job.model})
         return job
@@ -105,6 +110,7 @@ class JobQueue:
         with self._changed:
             if (job := _copy(self.get(id))).state not in ENDED:
                 self._end(job, Job.CANCELLED)
+                self._at_hand.pop(id, None)
                 if id in self._waiting:
                     self._waiting.remove(id)
                 if self._current and self._current.id == id:
@@ -114,8 +120,9 @@ class JobQueue:
     def delete(self, id: str) -> None:
         def settled() -> bool:
             # Asked again after each wait, in which the job may be deleted and its request id used anew.
-            if self._table.get(id).state not in ENDED:
-                raise ConflictError(f"the job {id} has not ended: cancel it first")
+            with suppress(Damaged):
+                if self._table.get(id).state not in ENDED:
+                    raise ConflictError(f"the job {id} has not ended: cancel it first")
             # A job that was just cancelled may still be writing its last shard.
             return not self._current or self._current.id != id
 
@@ -138,7 +145,12 @@ class JobQueue:
             self._changed.wait_for(lambda: self._waiting or self._closing.is_set())
             if self._closing.is_set():
                 return None
-            job = self._table.get(self._waiting[0])
+            at_hand, self._at_hand = self._at_hand, {}
+            try:
+                job = self._table.get(self._waiting[0])
+            except (Damaged, NotFoundError):  # whoever asks for it is told so
+                del self._waiting[0]
+                return None
             if job.attempts >= _MOST_ATTEMPTS:
                 job.error_reason = SERVER_FAILED
                 job.error_message = (
@@ -148,7 +160,9 @@ class JobQueue:
             else:
                 job.state, job.attempts = Job.RUNNING, job.attempts + 1
                 self._table.update(job)
-                self._current = RunningJob(job, self._table.folder(job.id), self._save_progress)
+                self._current = RunningJob(
+                    job, self._table.files(job.id), at_hand.get(job.id), self._save_progress
+                )
                 self._changed.notify_all()
                 logs.event("job started", {"job": job.id, "saved_shards": job.saved_shards})
             del self._waiting[0]

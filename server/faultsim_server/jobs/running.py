@@ -1,19 +1,35 @@
 """What the code that runs a job sees of it."""
 
 import threading
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
+from faultsim.base.arrays import Array
 from faultsim_proto.v1.common_pb2 import Progress
 from faultsim_proto.v1.jobs_pb2 import Job
 from faultsim_server.base.errors import Cancelled
+from faultsim_server.storage.files import Files
 
 
 class RunningJob:
-    """record: replaced on each change, never edited, so that other threads can read it without a lock."""
+    """record: replaced on each change, never edited, so that other threads can read it without a lock.
 
-    def __init__(self, record: Job, folder: Path, changed: Callable[["RunningJob", bool], None]) -> None:
-        self.record, self.id, self.folder, self._changed = record, record.id, folder, changed
+    arrays: its input, for a job that starts as it is submitted and so need not read that back.
+    """
+
+    def __init__(
+        self,
+        record: Job,
+        files: Files,
+        arrays: Mapping[str, Array] | None,
+        changed: Callable[["RunningJob", bool], None],
+    ) -> None:
+        self.record, self.id, self.files, self.arrays, self._changed = (
+            record,
+            record.id,
+            files,
+            arrays,
+            changed,
+        )
         self.stop = threading.Event()
 
     def check(self) -> None:

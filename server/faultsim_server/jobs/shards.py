@@ -1,22 +1,24 @@
 """A campaign's shards: simulating one, saving it, and joining them into the matrix."""
 
+import fnmatch
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import Observation
+from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
-from faultsim.io.files import pack_archive, unpack_archive, write_file
+from faultsim.io.files import pack_archive, unpack_archive
 from faultsim.remote.wire.detection import SparseMatrix, empty_matrix
-from faultsim_server.base.errors import Cancelled
+from faultsim_server.base.errors import Cancelled, Damaged
 from faultsim_server.jobs.tiles import Tile
+from faultsim_server.storage.files import Files
 
 JOIN_CELLS = 2**29
 _KIND, _VERSION = "campaign shard", 1
@@ -73,20 +75,31 @@ class Dropping:
 
 
 class ShardFiles:
-    """A shard is saved once its file has its name, which is its tile."""
+    """A shard is saved once its file has a hash in the store. Its name is its tile."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, files: Files) -> None:
+        self._files = files
 
     def saved(self) -> list[Tile]:
-        return [Tile(*map(int, path.stem.split("-")[1:])) for path in self._folder.glob("shard-*.npz")]
+        names = fnmatch.filter(self._files.names(), "shard-*.npz")
+        return [Tile(*map(int, name.removesuffix(".npz").split("-")[1:])) for name in names]
+
+    def discard_damaged(self) -> None:
+        for tile in self.saved():
+            try:
+                self.load(tile)
+            except Damaged:
+                self._files.discard(_name(tile))
 
     def save(self, tile: Tile, found: SparseMatrix) -> None:
         arrays = {"faults": found.positions, "bits": found.matrix.bits, "nonfinite": found.matrix.nonfinite}
-        write_file(self._path(tile), pack_archive(_KIND, _VERSION, {}, arrays))
+        self._files.write(_name(tile), pack_archive(_KIND, _VERSION, {}, arrays))
 
     def load(self, tile: Tile) -> SparseMatrix:
-        arrays = unpack_archive(self._path(tile), _KIND, _VERSION)[1]
+        try:
+            arrays = unpack_archive(self._files.read(_name(tile)), _KIND, _VERSION)[1]
+        except InputError:  # the damage is older than its hash, which an upgrade of the store added
+            raise self._files.damaged(_name(tile)) from None
         matrix = DetectionMatrix(tile.pattern_count, arrays["bits"], arrays["nonfinite"])
         return SparseMatrix(tile.fault_count, arrays["faults"], matrix)
 
@@ -97,7 +110,7 @@ class ShardFiles:
             part = Tile(start, min(start + step, faults), 0, patterns)
             tiles = [tile for tile in saved if part.overlap(tile).cells]
             if sum(part.overlap(tile).cells for tile in tiles) != part.cells:
-                raise FileNotFoundError(f"shards are missing from {self._folder}")
+                raise self._files.damaged("list of shards")
             # A part may cross more shards than fit in memory, so each is read twice and none is kept.
             detected = np.zeros(part.fault_count, bool)
             for tile in tiles:
@@ -118,5 +131,6 @@ class ShardFiles:
         """What a shard knows of the faults of `part`."""
         return self.load(tile).part(part.fault_start - tile.fault_start, part.fault_stop - tile.fault_start)
 
-    def _path(self, tile: Tile) -> Path:
-        return self._folder / f"shard-{'-'.join(map(str, tile))}.npz"
+
+def _name(tile: Tile) -> str:
+    return f"shard-{'-'.join(map(str, tile))}.npz"

@@ -12,6 +12,7 @@ from faultsim_proto.v1 import (
     pattern_sets_pb2_grpc,
     server_pb2_grpc,
     simulation_pb2_grpc,
+    verdicts_pb2_grpc,
 )
 from faultsim_server.backend import Backend
 from faultsim_server.services.faults import FaultLists, Variants
@@ -20,6 +21,7 @@ from faultsim_server.services.models import Models
 from faultsim_server.services.pattern_sets import PatternSets
 from faultsim_server.services.server import Server
 from faultsim_server.services.simulation import Simulation
+from faultsim_server.services.verdicts import Verdicts
 
 _SERVICES = {
     Server: server_pb2_grpc.add_ServerServicer_to_server,
@@ -29,6 +31,7 @@ _SERVICES = {
     Simulation: simulation_pb2_grpc.add_SimulationServicer_to_server,
     Jobs: jobs_pb2_grpc.add_JobsServicer_to_server,
     PatternSets: pattern_sets_pb2_grpc.add_PatternSetsServicer_to_server,
+    Verdicts: verdicts_pb2_grpc.add_VerdictsServicer_to_server,
 }
 
 

@@ -6,10 +6,12 @@ from google.protobuf.empty_pb2 import Empty
 
 from faultsim.base import limits
 from faultsim.remote.wire import faults as wire
+from faultsim.remote.wire.models import deployment_id
 from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import faults_pb2 as pb
 from faultsim_server.backend import Backend
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, checked_name, page
+from faultsim_server.storage.digests import short_digest
 from faultsim_server.transport.call import Call
 
 
@@ -20,21 +22,23 @@ class FaultLists:
     def CreateFaultList(self, messages: Iterator[pb.CreateFaultListRequest], call: Call) -> pb.FaultList:
         request = Request(messages, call, self._backend)
         first = request.first
-        model, name = self._backend.models.info(first.model), checked_name(first.display_name)
+        model, name = self._backend.deployments.info(first.model), checked_name(first.display_name)
         request.reserve(BYTES_PER_ROW * request.row_count(first.faults))
         return self._lists.add(
             request.faults(first.faults, model), model, name=name, temporary=first.temporary
         )
 
     def GetFaultList(self, request: pb.GetFaultListRequest, call: Call) -> pb.FaultList:
-        return self._lists.record(request.id)
+        return self._lists.checked_record(request.id)
 
     def FetchFaultList(
         self, request: pb.FetchFaultListRequest, call: Call
     ) -> Iterator[pb.FetchFaultListResponse]:
         record = self._lists.record(request.id)
         call.reserve(BYTES_PER_ROW * record.row_count)
-        faults = self._lists.load(record.id, self._backend.models.info(record.model))
+        faults = self._lists.load(
+            record.id, self._backend.deployments.info(record.deployment or record.model)
+        )
         response = Outgoing(pb.FetchFaultListResponse())
         wire.put_columns(response, response.first.columns, wire.to_columns(faults))
         yield from response
@@ -53,13 +57,15 @@ class Variants:
         self._backend, self._table = backend, backend.store.variants
 
     def CreateVariant(self, request: pb.CreateVariantRequest, call: Call) -> pb.Variant:
-        model, name = self._backend.models.info(request.model), checked_name(request.display_name)
+        model, name = self._backend.deployments.info(request.model), checked_name(request.display_name)
         limits.check(
             len(request.fault.rows), self._backend.limits.fault_rows, "rows in a fault for this server"
         )
         fault = wire.decode_faults([request.fault], model)
-        id = wire.list_id(wire.to_columns(fault), model.id)
-        return self._table.add(pb.Variant(id=id, model=model.id, display_name=name, fault=request.fault))
+        id, deployment = wire.list_id(wire.to_columns(fault), model), deployment_id(model)
+        variant = pb.Variant(model=model.id, deployment=deployment, display_name=name, fault=request.fault)
+        variant.id = short_digest(id, deployment) if deployment else id
+        return self._table.add(variant)
 
     def GetVariant(self, request: pb.GetVariantRequest, call: Call) -> pb.Variant:
         return self._table.get(request.id)

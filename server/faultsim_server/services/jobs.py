@@ -13,15 +13,17 @@ from faultsim.model import ModelInfo
 from faultsim.remote.errors import ConflictError
 from faultsim.remote.wire import faults as wire
 from faultsim.remote.wire.detection import encode_matrix, encode_observation
+from faultsim.remote.wire.models import deployment_id
 from faultsim_proto.v1 import jobs_pb2 as pb
 from faultsim_proto.v1.common_pb2 import MatrixShard
 from faultsim_server.backend import Backend
 from faultsim_server.jobs.atpg_run import check_run
-from faultsim_server.jobs.inputs import write_input
+from faultsim_server.jobs.inputs import input_digest, write_input
 from faultsim_server.jobs.shards import JOIN_CELLS, ShardFiles
 from faultsim_server.services import requests
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, checked_name
-from faultsim_server.storage.digests import digest, short_digest
+from faultsim_server.storage import site_names
+from faultsim_server.storage.digests import short_digest
 from faultsim_server.transport.call import Call
 
 
@@ -31,13 +33,14 @@ class Jobs:
 
     def SubmitJob(self, messages: Iterator[pb.SubmitJobRequest], call: Call) -> pb.Job:
         backend, request = self._backend, Request(messages, call, self._backend)
-        first, model = request.first, backend.models.info(request.first.model)
+        first, model = request.first, backend.deployments.info(request.first.model)
         if (kind := first.WhichOneof("work")) is None:
             raise InputError("a job is a campaign or an atpg_run: set one of them")
         job = pb.Job(
             id=short_digest(checked_name(first.request_id, "a request id") or uuid.uuid4().hex),
             request_id=first.request_id,
             model=model.id,
+            deployment=deployment_id(model),
             display_name=checked_name(first.display_name),
             pattern_count=request.pattern_count(first.patterns),
             **{kind: getattr(first, kind)},
@@ -49,7 +52,7 @@ class Jobs:
         faults = request.faults(first.faults, model) if campaign or first.HasField("faults") else None
         arrays |= _run_arrays(request, model)
         if faults is not None:
-            job.fault_list, job.fault_count = wire.list_id(wire.to_columns(faults), model.id), len(faults)
+            job.fault_list, job.fault_count = wire.list_id(wire.to_columns(faults), model), len(faults)
         if campaign:
             requests.drop_of(job.campaign)
             observe = requests.observation_of(job.campaign.observation, model)
@@ -60,16 +63,18 @@ class Jobs:
             limits.check(cells, backend.limits.matrix_cells, "cells in a job's matrix on this server")
         else:
             check_run(job.atpg_run, model, faults, arrays)
-        parts = model.id, job.fault_list, kind, getattr(job, kind), *arrays, *arrays.values()
+        job.DiscardUnknownFields()  # they would be in its digest, and not in its record
         with backend.store.staging() as folder, ThreadPoolExecutor(1, "digest") as pool:
-            hashing = pool.submit(digest, *parts)
+            hashing = pool.submit(input_digest, job, arrays)
             write_input(folder, arrays)
+            if first.HasField("holdout"):
+                site_names.write(folder, model.sites)
             job.input_digest = hashing.result()
             if known := self._queue.repeated(job):
                 return known
             if faults is not None:
                 backend.fault_lists.add(faults, model)
-            return self._queue.submit(job, folder)
+            return self._queue.submit(job, folder, arrays)
 
     def GetJob(self, request: pb.GetJobRequest, call: Call) -> pb.Job:
         return self._queue.get(request.id)
@@ -93,10 +98,9 @@ class Jobs:
                 f"the job {job.id} has no matrix: it is {pb.Job.State.Name(job.state).lower()}"
             )
         call.reserve(min(max(job.pattern_count, 8) * job.fault_count, JOIN_CELLS))
-        with self._table.reading(job.id) as folder:
-            parts = ShardFiles(folder).joined(job.pattern_count, job.fault_count, job.campaign.drop or None)
-            for start, matrix in parts:
-                yield from encode_matrix(matrix, start)
+        shards = ShardFiles(self._table.files(job.id))
+        for start, matrix in shards.joined(job.pattern_count, job.fault_count, job.campaign.drop or None):
+            yield from encode_matrix(matrix, start)
 
     def DeleteJob(self, request: pb.DeleteJobRequest, call: Call) -> Empty:
         self._queue.delete(request.id)

@@ -2,15 +2,18 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from google.protobuf.empty_pb2 import Empty
 
 from faultsim.base import limits
-from faultsim.remote.wire.tensors import Incoming
+from faultsim.remote.wire.models import encode_model
+from faultsim.remote.wire.tensors import Incoming, byte_size
 from faultsim_proto.v1 import models_pb2 as pb
 from faultsim_server.backend import Backend
-from faultsim_server.services.requests import checked_name, page
+from faultsim_server.services.requests import Request, check_import_notes, checked_name, page
 from faultsim_server.storage import model_files
+from faultsim_server.transport.access import Role
 from faultsim_server.transport.call import Call
 
 _PROCESS_BYTES = 2**28
@@ -23,6 +26,7 @@ class Models:
     def UploadModel(self, messages: Iterator[pb.UploadModelRequest], call: Call) -> pb.Model:
         header, most = Incoming(messages).first, self._backend.limits
         checked_name(header.display_name)
+        check_import_notes(header)
         limits.check(header.size_bytes, most.model_bytes, "bytes in a model for this server")
 
         def chunks() -> Iterator[bytes]:
@@ -35,10 +39,27 @@ class Models:
         return self._models.add(header, chunks(), call.check)
 
     def GetModel(self, request: pb.GetModelRequest, call: Call) -> pb.Model:
-        return self._models.resolve(request.id)
+        return self._models.resolve(request.id, check=request.check and call.role == Role.FULL)
 
     def DescribeModel(self, request: pb.DescribeModelRequest, call: Call) -> pb.ModelDescription:
-        return self._models.describe(request.id)
+        info, record = self._backend.deployments.info(request.id), self._models.resolve(request.id)
+        if info.hardware and call.role != Role.FULL:  # a netlist is as private as weights are
+            info = replace(info, hardware=replace(info.hardware, mac=None))
+        description = encode_model(info)
+        description.model.MergeFrom(pb.Model(size_bytes=record.size_bytes, create_time=record.create_time))
+        return description
+
+    def DeployModel(self, messages: Iterator[pb.DeployModelRequest], call: Call) -> pb.Deployment:
+        request = Request(messages, call, self._backend)
+        first, described = request.first, request.first.HasField("hardware")
+        check_import_notes(first)
+        limits.check(
+            byte_size(first.hardware) if described else 0, limits.HARDWARE_BYTES, "bytes of hardware"
+        )
+        request.reserve()
+        return self._backend.deployments.add(
+            first, request.tensor(first.hardware).tobytes() if described else None
+        )
 
     def ListModels(self, request: pb.ListModelsRequest, call: Call) -> pb.ListModelsResponse:
         models, token = page(self._backend.store.models, request, self._backend)

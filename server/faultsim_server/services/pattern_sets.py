@@ -1,36 +1,35 @@
 """The PatternSets service of pattern_sets.proto."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
 
-import numpy as np
 from google.protobuf.empty_pb2 import Empty
 
-import atpg
 from atpg.compaction.requirements import Requirements
 from faultsim.base import limits
-from faultsim.errors import InputError
 from faultsim.remote.errors import NotFoundError
+from faultsim.remote.recorded import with_zeros
 from faultsim.remote.wire import faults as wire
+from faultsim.remote.wire.models import request_name
 from faultsim.remote.wire.tensors import CHUNK_BYTES, Outgoing
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_server.backend import Backend
 from faultsim_server.services import requests, set_requests
 from faultsim_server.services.candidates import Candidate
-from faultsim_server.services.requests import BYTES_PER_ROW, Request, optional
+from faultsim_server.services.devices import Applied, diagnose
+from faultsim_server.services.requests import Request, optional
 from faultsim_server.services.set_requests import Choice
 from faultsim_server.storage.cache import Cache
 from faultsim_server.storage.digests import short_digest
-from faultsim_server.storage.pattern_sets import grade_of, write_result
+from faultsim_server.storage.pattern_sets import SET_COPIES, grade_of, write_result
 from faultsim_server.transport.call import Call
 
-_ANALYSIS_BYTES = 2**26  # for proofs, structural coverage, a report or a fault dictionary
+_ANALYSIS_BYTES = 2**26  # for proofs, structural coverage and a report
 _TABLE_BYTES_PER_ROW = 500
-_SET_COPIES = 4
 _TERMS_LISTED = 100
-_GROUPS, _MOST_GROUPS, _FAULTS_LISTED, _FAILURES_LISTED = 10, 100, 100, 1000
 
 
 class PatternSets:
@@ -41,11 +40,11 @@ class PatternSets:
     def CreatePatternSet(self, messages: Iterator[pb.CreatePatternSetRequest], call: Call) -> pb.PatternSet:
         request = Request(messages, call, self._backend)
         name, candidate = requests.checked_name(request.first.display_name), self._candidate(request)
-        if (known := self._table.find(id := _id_of(candidate))) is not None:
+        if (known := self._table.sound(id := _id_of(candidate))) is not None:
             return known
         with self._backend.store.staging() as folder, call.turn():
             write_result(folder, candidate.grade(call.check, to_deliver=True))
-            return self._sets.add(id, candidate.simulator.model.id, name, folder)
+            return self._sets.add(id, candidate.simulator.model, name, folder)
 
     def GradePatternSet(self, messages: Iterator[pb.GradePatternSetRequest], call: Call) -> pb.Grade:
         candidate = self._candidate(Request(messages, call, self._backend))
@@ -70,7 +69,7 @@ class PatternSets:
         record = self._table.get(request.id)
         if request.name not in record.files:
             raise NotFoundError(f"the set has no file {request.name!r}: it has {', '.join(record.files)}")
-        with self._table.reading(record.id) as folder, (folder / request.name).open("rb") as file:
+        with self._table.files(record.id).checked(request.name).open("rb") as file:
             yield from (pb.FileChunk(data=data) for data in iter(partial(file.read, CHUNK_BYTES), b""))
 
     def RequestPatternSet(self, request: pb.RequestPatternSetRequest, call: Call) -> Iterator[pb.Delivery]:
@@ -78,12 +77,15 @@ class PatternSets:
             *(optional(request, name) for name in ("max_patterns", "max_bytes", "min_coverage"))
         )
         model = self._backend.models.resolve(request.model)
-        if not (stored := self._table.where("model", model.id)):
+        if deployment := self._backend.store.deployments.find(request.model):
+            request.runtime = request.runtime or deployment.runtime
+            request.hardware = request.hardware or deployment.hardware
+        if not (stored := self._table.where(model=model.id)):
             remedy = "submit a run for it, or store a set"
             raise NotFoundError(
                 f"the server has no pattern set for the model {model.display_name!r} yet: {remedy}"
             )
-        call.reserve(_SET_COPIES * max(map(self._sets.size, stored)))
+        call.reserve(SET_COPIES * max(map(self._sets.size, stored)))
         # A whole fleet asks the same thing, and a search can take seconds.
         if (choice := self._choices.get(key := short_digest(request, *stored))) is None:
             with call.turn():
@@ -97,44 +99,21 @@ class PatternSets:
         )
         yield from delivery
 
-    def Diagnose(self, messages: Iterator[pb.DiagnoseRequest], call: Call) -> pb.Diagnosis:
-        backend, request = self._backend, Request(messages, call, self._backend)
-        first, top = request.first, optional(request.first, "top", _GROUPS)
-        if not 0 <= top <= _MOST_GROUPS:
-            raise InputError(f"a diagnosis has from 0 to {_MOST_GROUPS} groups of suspects, not {top}")
-        record = self._table.get(first.pattern_set)
-        count, positions = record.coverage.patterns, np.array(first.positions, np.int64)
-        if len(positions) > count or ((positions < 0) | (positions >= count)).any():
-            raise InputError(f"the positions must be those of a delivery of this set, from 0 to {count - 1}")
-        loaded, rows = (
-            backend.models.load(record.model),
-            backend.fault_lists.record(record.fault_list).row_count,
-        )
-        ranking = (_ANALYSIS_BYTES + BYTES_PER_ROW * rows) * bool(top)
-        request.reserve(loaded.engine_bytes + _SET_COPIES * self._sets.size(record) + ranking)
-        responses, patterns = request.tensor(first.responses), self._sets.patterns(record)
-        faults = backend.fault_lists.load(record.fault_list, loaded.model) if top else None
+    def FetchGoodResponses(
+        self, request: pb.FetchGoodResponsesRequest, call: Call
+    ) -> Iterator[pb.GoodResponses]:
+        applied = Applied.of(request, self._backend)
+        model = applied.loaded.model
+        values = (applied.record.coverage.patterns + 1) * (model.score_count + math.prod(model.output_shape))
+        call.reserve(applied.working_bytes + 4 * values)
+        inputs, response = with_zeros(applied.patterns().inputs), Outgoing(pb.GoodResponses())
         with call.turn():
-            found = atpg.diagnose(
-                loaded.simulator,
-                patterns[positions] if len(positions) else patterns,
-                faults,
-                responses,
-                top=top or 1,
-                noise=optional(first, "noise"),
-                progress=call.check,
-            )
-        failing = dict(islice(found.failing.items(), _FAILURES_LISTED))
-        diagnosis = pb.Diagnosis(passed=found.passed, failing_count=len(found.failing), failing=failing)
-        for group in found.groups:
-            diagnosis.suspects.add(
-                fault_count=len(group.positions),
-                faults=[wire.encode_fault(faults, at) for at in group.positions[:_FAULTS_LISTED] if faults],
-                explains=group.explains,
-                matched=group.matched,
-                difference=group.difference,
-            )
-        return diagnosis
+            response.put(response.first.outputs, applied.loaded.simulator.good_responses(inputs))
+            response.put(response.first.scores, applied.loaded.simulator.scores(inputs))
+        yield from response
+
+    def Diagnose(self, messages: Iterator[pb.DiagnoseRequest], call: Call) -> pb.Diagnosis:
+        return diagnose(Request(messages, call, self._backend), call, self._backend)
 
     def DeletePatternSet(self, request: pb.DeletePatternSetRequest, call: Call) -> Empty:
         self._table.delete(request.id)
@@ -142,7 +121,7 @@ class PatternSets:
 
     def _candidate(self, request: Request[Any]) -> Candidate:
         backend, message = self._backend, request.first.candidate
-        loaded = backend.models.load(message.model)
+        loaded = backend.deployments.load(message.model)
         model = loaded.model
         rows = 2 * sum(site.channels for site in model.sites.values() if site.kind == "activation")
         rows = request.row_count(message.faults) if message.HasField("faults") else rows
@@ -163,10 +142,10 @@ class PatternSets:
 
 def _id_of(candidate: Candidate) -> str:
     model, faults = candidate.simulator.model, candidate.faults
-    listed = None if faults is None else wire.list_id(wire.to_columns(faults), model.id)
+    listed = None if faults is None else wire.list_id(wire.to_columns(faults), model)
     options = repr((candidate.criteria, candidate.proof_time))
     arrays = candidate.inputs, candidate.expected, candidate.data
-    return short_digest(model.id, listed, candidate.conditions, options, *arrays)
+    return short_digest(request_name(model), listed, candidate.conditions, options, *arrays)
 
 
 def _delivery(choice: Choice) -> Outgoing[pb.Delivery]:

@@ -20,7 +20,7 @@ from faultsim_proto.v1 import common_pb2
 from faultsim_proto.v1.common_pb2 import Tensor
 from faultsim_proto.v1.faults_pb2 import Faults
 from faultsim_server.backend import Backend
-from faultsim_server.storage.store import Table
+from faultsim_server.storage.table import Table
 from faultsim_server.transport.call import Call
 
 M = TypeVar("M", bound=Message)
@@ -28,7 +28,7 @@ M = TypeVar("M", bound=Message)
 BYTES_PER_ROW = 150
 """A fault's row, with what checking and compiling it takes."""
 _BYTES_PER_ELEMENT = 8  # as float32, and a copy to check or to save
-_NAME_LENGTH = 200
+_NAME_LENGTH, _SENTENCE_LENGTH = 200, 2000
 _PROOF_SECONDS = 10.0
 
 
@@ -86,6 +86,11 @@ def checked_name(name: str, what: str = "a display name") -> str:
     return name
 
 
+def check_import_notes(message: Any) -> None:
+    for note in message.import_check, message.import_warning:
+        limits.check(len(note), _SENTENCE_LENGTH, "characters in a note on the import check")
+
+
 def observation_of(message: common_pb2.Observation, model: ModelInfo) -> Observation:
     return observation.resolve(decode_observation(message, classifier=model.classifier), model)
 
@@ -104,9 +109,9 @@ def proof_seconds(message: Any, field: str, backend: Backend) -> float:
     return seconds
 
 
-def page(table: Table[M], request: Any, backend: Backend) -> tuple[list[M], str]:
+def page(table: Table[M], request: Any, backend: Backend, **filters: str) -> tuple[list[M], str]:
     """What a List request asks for, and the token of the next page."""
     model = getattr(request, "model", "")
     return table.page(
-        request.page_size, request.page_token, backend.models.resolve(model).id if model else ""
+        request.page_size, request.page_token, model=model and backend.models.resolve(model).id, **filters
     )

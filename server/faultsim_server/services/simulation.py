@@ -28,7 +28,7 @@ from faultsim_server.base.errors import Cancelled
 from faultsim_server.services import requests
 from faultsim_server.services.requests import BYTES_PER_ROW, Request
 from faultsim_server.storage.cache import Cache
-from faultsim_server.storage.models import Loaded
+from faultsim_server.storage.deployments import Loaded
 from faultsim_server.transport.call import Call
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class _Tape:
 
 class Simulation:
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._models = backend, backend.models
+        self._backend, self._models = backend, backend.deployments
         self._tapes: Cache[_Tape] = Cache("tapes", backend.cache_bytes, lambda tape: tape.size)
 
     def Detect(self, messages: Iterator[pb.DetectRequest], call: Call) -> Iterator[pb.DetectResponse]:
@@ -84,7 +84,7 @@ class Simulation:
         variant = self._backend.store.variants.get(first.variant) if first.HasField("variant") else None
         if variant and arithmetic is not None:
             raise InputError("only the good model runs in another arithmetic")
-        loaded = self._models.load(variant.model if variant else first.model)
+        loaded = self._models.load((variant.deployment or variant.model) if variant else first.model)
         simulator, width = loaded.simulator, _width(loaded, first.scores)
         fault = decode_faults([variant.fault], loaded.model) if variant else None
 

@@ -1,12 +1,13 @@
-"""Ids that come from content, so that a repeated request finds what the first one made."""
+"""Ids that come from content, so that a repeated request finds what the first one made, and hashes."""
 
 import hashlib
+from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import Message
 
 from faultsim.base.arrays import Array
-from faultsim.remote.wire.faults import ID_DIGITS
+from faultsim.remote.wire.models import ID_DIGITS
 
 
 def digest(*parts: str | Array | Message | None) -> str:
@@ -24,6 +25,15 @@ def digest(*parts: str | Array | Message | None) -> str:
             )
             whole.update(f"{len(data)}:".encode() + data)
     return whole.hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def short_digest(*parts: str | Array | Message | None) -> str:

@@ -3,7 +3,6 @@
 import json
 import threading
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,32 +10,37 @@ from atpg.patterns.pattern_set import PatternSet
 from atpg.results import run_folder
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.model import ModelInfo
+from faultsim.remote.wire.models import deployment_id, hardware_id, weightless
 from faultsim.remote.wire.pattern_sets import encode_conditions
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_server.storage import fault_lists
 from faultsim_server.storage.fault_lists import FaultLists
-from faultsim_server.storage.models import Models
 from faultsim_server.storage.store import Store
 
 if TYPE_CHECKING:
     from atpg.results.result import Result
 
+SET_COPIES = 4
+"""How many times its `size` a set may take while it is worked on."""
 _DRAWING = threading.Lock()  # matplotlib's settings are global
 
 
 class PatternSets:
-    def __init__(self, store: Store, models: Models, lists: FaultLists) -> None:
-        self._table, self._models, self._lists = store.pattern_sets, models, lists
+    def __init__(self, store: Store, lists: FaultLists) -> None:
+        self._table, self._lists = store.pattern_sets, lists
 
-    def add(self, id: str, model_id: str, name: str, staged: Path) -> pb.PatternSet:
+    def add(self, id: str, model: ModelInfo, name: str, staged: Path) -> pb.PatternSet:
         """Store what `write_result` has written, and register its fault list."""
-        model, folder = self._models.info(model_id), run_folder.RunFolder(staged)
+        folder = run_folder.RunFolder(staged)
         listed = self._lists.add(fault_lists.read_list(staged, model), model)
         (staged / fault_lists.FILE).unlink()
         grade = grade_of(folder.summary())
         record = pb.PatternSet(
             id=id,
             model=model.id,
+            deployment=deployment_id(model),
+            runtime=model.runtime,
+            hardware=hardware_id(model),
             display_name=name,
             fault_list=listed.id,
             conditions=encode_conditions(folder.patterns()),
@@ -48,25 +52,24 @@ class PatternSets:
 
     def size(self, record: pb.PatternSet) -> int:
         """The bytes of its patterns and its matrix."""
-        with self._table.reading(record.id) as folder:
-            return sum((folder / name).stat().st_size for name in (run_folder.PATTERNS, run_folder.MATRIX))
+        paths = (
+            self._table.files(record.id).folder / name for name in (run_folder.PATTERNS, run_folder.MATRIX)
+        )
+        return sum(path.stat().st_size for path in paths if path.exists())
 
     def patterns(self, record: pb.PatternSet) -> PatternSet:
-        with self._table.reading(record.id) as folder:
-            return run_folder.RunFolder(folder).patterns()
+        return PatternSet.load(self._table.files(record.id).read(run_folder.PATTERNS))
 
     def matrix(self, record: pb.PatternSet) -> DetectionMatrix:
-        with self._table.reading(record.id) as folder:
-            return run_folder.RunFolder(folder).matrix()
+        return DetectionMatrix.load(self._table.files(record.id).read(run_folder.MATRIX))
 
 
 def write_result(folder: Path, result: "Result") -> None:
     """Readers may fetch these files, so the model's weights stay out of them."""
     from atpg.results.result import file_writers
 
-    weightless = ModelInfo(**{field.name: getattr(result.model, field.name) for field in fields(ModelInfo)})
     with _DRAWING:
-        run_folder.write_folder(folder, result.summary, file_writers(result), model=weightless)
+        run_folder.write_folder(folder, result.summary, file_writers(result), model=weightless(result.model))
     fault_lists.write_list(folder, result.faults)
 
 

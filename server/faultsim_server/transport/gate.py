@@ -32,7 +32,10 @@ READ_ONLY = frozenset(
         "FetchPatternSet",
         "FetchPatternSetFile",
         "RequestPatternSet",
+        "FetchGoodResponses",
         "Diagnose",
+        "GetVerdict",
+        "ListVerdicts",
         "ServerReflectionInfo",
     }
 )
@@ -95,10 +98,10 @@ class Gate(grpc.ServerInterceptor):
                 responses = behaviour(request(messages, pace), call)
                 yield from pace.sending(responses, handler.response_serializer)
 
-        def probe(messages: Iterator[bytes], context: grpc.ServicerContext, **options: Any) -> Any:
+        def probe(messages: Iterator[bytes], context: grpc.ServicerContext, *sender: Any) -> Any:
             with self._serving(name, "health", context) as (_, pace):
                 asked = request(messages, pace)
-            return behaviour(asked, context, **options)
+            return behaviour(asked, context, *sender)
 
         if details.method.startswith(_HEALTH):
             vars(probe).update(vars(behaviour))  # these tell gRPC that a watch of health needs no thread
