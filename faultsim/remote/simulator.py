@@ -17,6 +17,7 @@ from faultsim.detection.observation import Observation
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator, Pullback
 from faultsim.model import ModelInfo, Patterns
+from faultsim.remote import overlap
 from faultsim.remote.connection import Connection
 from faultsim.remote.errors import NotFoundError
 from faultsim.remote.faults import FaultLists, Faults, check_faults, put_faults
@@ -59,24 +60,29 @@ class RemoteSimulator(BaseSimulator):
         rule = encode_observation(observation.resolve(observe, self.model))
         matrix = empty_matrix(len(checked), len(faults))
 
-        def read(start: int, responses: Iterator[pb.DetectResponse]) -> None:
-            reader = MatrixReader(matrix, start)
-            for response in responses:
-                if response.HasField("shard"):
-                    reader.add(response.shard)
-                else:
-                    report(start * len(faults) + response.progress.done, total)
-            reader.check_whole()
+        def send(span: slice, hear: Callable[[int], None]) -> None:
+            def read(responses: Iterator[pb.DetectResponse]) -> None:
+                reader = MatrixReader(matrix, span.start)
+                for response in responses:
+                    if response.HasField("shard"):
+                        reader.add(response.shard)
+                    else:
+                        hear(response.progress.done)
+                reader.check_whole()
 
-        def send(span: slice, which: Faults) -> None:
-            request = Outgoing(pb.DetectRequest(model=self._name, observation=rule, drop=drop))
-            request.put(request.first.patterns, checked[span])
-            put_faults(request, request.first.faults, which, self.model)
-            self._connection.stream(self._stub.Detect, request, partial(read, span.start))
+            def call(which: Faults) -> None:
+                request = Outgoing(pb.DetectRequest(model=self._name, observation=rule, drop=drop))
+                request.put(request.first.patterns, checked[span])
+                put_faults(request, request.first.faults, which, self.model)
+                self._connection.stream(self._stub.Detect, request, read)
 
-        spans = self._spans(checked)
-        for span in spans:
-            self._with_faults(faults, partial(send, span))
+            self._with_faults(faults, call)
+
+        # Each part would begin with the faults that the others have dropped.
+        spans = (
+            self._spans(checked) if drop else overlap.parts(checked, len(faults.rows), self._most(checked))
+        )
+        overlap.send_overlapped(spans, send, len(faults), lambda done: report(done, total))
         report(total, total)
         return matrix.keep_first(drop) if drop and len(spans) > 1 else matrix
 
@@ -188,9 +194,14 @@ class RemoteSimulator(BaseSimulator):
 
     def _spans(self, patterns: Array, response_bytes: int = 0) -> list[slice]:
         """Runs of patterns that each fit one request, and start on a byte of the matrix."""
+        step = self._most(patterns, response_bytes)
+        return [
+            slice(start, min(start + step, len(patterns))) for start in range(0, len(patterns) or 1, step)
+        ]
+
+    def _most(self, patterns: Array, response_bytes: int = 0) -> int:
         each = max(patterns[:1].nbytes, response_bytes, 1)
-        step = max(min(self._limits.tensor_bytes // each, self._limits.patterns) // 8 * 8, 8)
-        return [slice(start, start + step) for start in range(0, max(len(patterns), 1), step)]
+        return max(min(self._limits.tensor_bytes // each, self._limits.patterns) // 8 * 8, 8)
 
     def _with_faults(self, faults: FaultList, send: Callable[[Faults], T]) -> T:
         """A long list is sent once, and named for as long as the server keeps it."""

@@ -1,7 +1,8 @@
 """A simulator on a server gives what a local one does, bit for bit, and fails in the same way."""
 
 import socket
-from dataclasses import fields
+import threading
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ import faultsim
 from faultsim.importers.loading import load_bytes
 from faultsim.interface import BaseSimulator
 from faultsim.model import ModelInfo
-from faultsim.remote.errors import DeadlineError, NotFoundError, ServerError
+from faultsim.remote import overlap
+from faultsim.remote.errors import BusyError, DeadlineError, NotFoundError, ServerError
 from faultsim_proto.v1 import simulation_pb2
 from tests.support import devices
 from tests.support.service import BY_OUTPUT, endless, hard_to_prove, large, until
@@ -51,6 +53,32 @@ def test_inputs_and_matrices_above_4_mib(client, options):
     assert min(work.patterns.nbytes, matrix.bits.nbytes) > 4 * 2**20 and matrix.nonfinite.any()
     assert matrix == work.matrix(**options)
     assert heard == sorted(heard) and heard[-1] == (1501 * 24_000,) * 2
+
+
+def test_large_inputs_go_in_parts_that_overlap(server, client, monkeypatch):
+    monkeypatch.setattr(overlap, "PART_BYTES", 2**20)
+    work, heard = replace(large(), faults=large().faults[:700]), []
+    before = server.metric("faultsim_calls_total", method="Detect")
+    matrix = client.simulator(work.model).detect(
+        work.patterns, work.faults, observe=BY_OUTPUT, progress=lambda done, total: heard.append(done)
+    )
+    assert matrix == work.matrix(observe=BY_OUTPUT) and heard == sorted(heard) and heard[-1] == 1501 * 700
+    assert until(lambda: server.metric("faultsim_calls_total", method="Detect") - before == 7)
+
+
+def test_parts_go_two_at_a_time_and_singly_once_the_server_is_busy():
+    together, refused, sent = threading.Barrier(2, timeout=60), [], []
+
+    def send(span, hear):
+        if span.start < 2 and not refused:
+            together.wait()
+        if span.start == 1 and not refused:
+            refused.append(span)
+            raise BusyError("busy")
+        sent.append(span.start)
+
+    overlap.send_overlapped([slice(n, n + 1) for n in range(9)], send, 1, lambda done: None)
+    assert refused and sorted(sent) == list(range(9))
 
 
 def test_responses_and_gradients_above_4_mib(client):
