@@ -18,7 +18,7 @@ from faultsim_server.base.errors import Damaged
 from faultsim_server.jobs import shards
 from faultsim_server.jobs.tiles import Tile, Tiler
 from faultsim_server.storage.store import Store
-from tests.support.service import BY_OUTPUT, endless, large, until
+from tests.support.service import BY_OUTPUT, endless, large, on_devices, until
 
 SHORT_SHARDS = "--shard-seconds", 0.2
 
@@ -61,6 +61,13 @@ def test_a_campaign_equals_a_local_simulation(either, expected, drop):
     assert either.connect().jobs.matrix(job.id) == (expected.keep_first(drop) if drop else expected)
     done = [update.progress.done for update in seen]
     assert job.saved_shards > 2 and done == sorted(done) and done[-1] == job.progress.total == 1501 * 24_000
+
+
+def test_campaigns_keep_to_their_runtime_and_hardware(either):
+    client, works, exact = either.connect(), on_devices().values(), faultsim.Exact()
+    jobs = [client.jobs.submit_campaign(one.model, one.patterns, one.faults, observe=exact) for one in works]
+    for job, work in zip(jobs, works, strict=True):
+        assert client.jobs.matrix(client.jobs.wait(job)) == work.matrix(observe=exact)
 
 
 def test_a_cancel_frees_the_cores(either):

@@ -21,7 +21,7 @@ GIVEN = "MODEL --patterns data.npy --faults list.csv"
 def home(tmp_path_factory, client):
     folder = tmp_path_factory.mktemp("commands")
     model = NET.load(folder)
-    client.models.upload(model)
+    client.models.rename(client.models.upload(model), model.name)
     faultsim.write_faults(folder / "list.csv", NET.stuck_at(model))
     np.save(folder / "data.npy", NET.data)
     return folder

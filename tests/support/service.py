@@ -8,7 +8,10 @@ import grpc
 import numpy as np
 
 import faultsim
+from faultsim.hardware.description import Hardware
+from faultsim.importers.accelerator import on_hardware
 from faultsim.importers.loading import load_bytes
+from tests.support import devices
 from tests.support.onnx_files import node, onnx_file
 
 BY_OUTPUT = faultsim.Output(guard=0.01)
@@ -46,6 +49,27 @@ def endless():
     model = load_bytes(onnx_file([*nodes, node("Tanh", "t4")], ["n", 8], weights), "onnx", name="deep")
     faults = faultsim.make_faults(model, multiple=3, sample=4000)
     return Work(model, rng.random((16_000, 8), np.float32), faults)
+
+
+ON_DEVICES = {
+    "plain": (None, None),
+    "micro": ("tflite-micro", None),
+    "wide": (None, Hardware(2, 4, "weight-stationary")),
+    "tall": ("tflite-micro", Hardware(2, 4, "output-stationary")),
+}
+
+
+@cache
+def on_devices():
+    """One int8 file with each runtime and hardware of ON_DEVICES. Both arrays have the same faults."""
+    source, works = devices.quantised_mlp(devices.weights(seed=8)), {}
+    for device, (runtime, hardware) in ON_DEVICES.items():
+        model = on_hardware(load_bytes(source, "tflite", name="eight", runtime=runtime), hardware)
+        patterns = np.random.default_rng(3).integers(-128, 128, (300, *model.input_shape), np.int8)
+        works[device] = Work(
+            model, patterns, faultsim.make_faults(model, "pe-registers" if hardware else "weight-bits")
+        )
+    return works
 
 
 def hard_to_prove():

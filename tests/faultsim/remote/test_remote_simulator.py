@@ -30,7 +30,8 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def both(client, model):
     """The remote one knows the model by its id alone."""
-    return faultsim.Simulator(model, threads=1), client.simulator(client.models.upload(model).id)
+    record = client.models.rename(client.models.upload(model), model.name)
+    return faultsim.Simulator(model, threads=1), client.simulator(record.id)
 
 
 def test_the_lines_of_the_interface(server, model):
