@@ -16,6 +16,7 @@ import torch
 from faultsim.base import limits
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
+from faultsim.importers.torch.quantised import EXPORT
 from faultsim.io.files import PathLike
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
@@ -88,6 +89,10 @@ def _read(path: Path) -> Any:
 
 
 def _load(module: torch.nn.Module, state: dict[str, torch.Tensor], name: str) -> None:
+    require(
+        not any(tensor.is_quantized for tensor in state.values()),
+        f"{name} holds quantised weights: export the quantised module with {EXPORT}",
+    )
     own = module.state_dict(keep_vars=True)
     while state.keys().isdisjoint(own):
         prefix = next((one for one in _PREFIXES if all(key.startswith(one) for key in state)), None)

@@ -91,3 +91,9 @@ def test_dynamic_quantisation_is_told_to_become_static():
     net = quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 3)))
     with pytest.raises(faultsim.ModelError, match="quantise it statically"):
         faultsim.load_model(net, example_input=(4,))
+
+
+def test_quantised_weights_name_the_export_too(tmp_path):
+    torch.save(quantization.convert(prepared(torch.rand(2, 1, 4, 4))).state_dict(), tmp_path / "net.pt")
+    with pytest.raises(faultsim.ModelError, match=r"holds quantised weights: .* torch\.onnx\.export"):
+        faultsim.load_model("torch.nn:Identity", weights=tmp_path / "net.pt", example_input=(4,))
