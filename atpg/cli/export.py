@@ -21,13 +21,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--pins", metavar="FILE", help="for stil: the description of the pins and the bus")
     parser.add_argument("--prefix", metavar="NAME", help="for c: of the files and names (default: selftest)")
+    parser.add_argument(
+        "--allow-false-fails", action="store_true", help="export a set that a good runtime is known to fail"
+    )
     parser.add_argument("--out", required=True, metavar="DIR2", help="the folder to write")
 
 
 def run(args: argparse.Namespace) -> int:
     folder, simulator = open_folder(args)
     manifest = export(
-        simulator, folder.patterns(), args.out, format=args.format, pins=args.pins, prefix=args.prefix
+        simulator,
+        folder.patterns(),
+        args.out,
+        format=args.format,
+        pins=args.pins,
+        prefix=args.prefix,
+        allow_false_fails=args.allow_false_fails,
     )
     names = ["manifest.json", *manifest["files"]]
     more = f" and {len(names) - _FILES_SHOWN:,} more" if len(names) > _FILES_SHOWN else ""

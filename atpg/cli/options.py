@@ -19,6 +19,7 @@ from faultsim.importers import loading
 from faultsim.importers.accelerator import on_hardware
 from faultsim.interface import BaseSimulator
 from faultsim.model import Model, ModelInfo
+from faultsim.runtimes import RUNTIMES
 
 
 def whole_number(least: int) -> Callable[[str], int]:
@@ -42,7 +43,8 @@ def positive_number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
+def add_model_options(parser: argparse.ArgumentParser, *, own_runtime: bool = False) -> None:
+    """own_runtime: whether the user's own function may stand for the device."""
     parser.add_argument(
         "model",
         metavar="MODEL",
@@ -64,6 +66,13 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         "repeat it for each input",
     )
     group.add_argument("--output", metavar="NAME", help="the one output to observe, if there are several")
+    group.add_argument(
+        "--runtime",
+        choices=None if own_runtime else RUNTIMES,
+        metavar="NAME",
+        help=f"what the device runs: {', '.join(RUNTIMES)}"
+        + ", or your own package.module:function (default: any that runs the file)" * own_runtime,
+    )
     group.add_argument(
         "--hardware", metavar="H.toml", help="the accelerator that runs an int8 model: adds its fault sites"
     )
@@ -116,11 +125,28 @@ def add_seed_option(parser: argparse.ArgumentParser) -> None:
 
 def open_model(args: argparse.Namespace) -> Model:
     shapes = [sum(parts, ()) for parts in args.input_shape or ()]
-    if ":" in args.model and not Path(args.model).exists():
-        sys.path.append(os.getcwd())  # a console script does not look here for the user's factory
+    if not Path(args.model).exists():
+        allow_user_code(args.model)
     example = shapes[0] if len(shapes) == 1 else shapes or None
-    model = faultsim.load_model(args.model, example_input=example, weights=args.weights, output=args.output)
+    model = faultsim.load_model(
+        args.model,
+        example_input=example,
+        weights=args.weights,
+        output=args.output,
+        runtime=named_runtime(args),
+    )
     return on_hardware(model, args.hardware)
+
+
+def named_runtime(args: argparse.Namespace) -> str | None:
+    """--runtime, unless it is a function of the user."""
+    return None if ":" in (args.runtime or "") else args.runtime
+
+
+def allow_user_code(name: str | None) -> None:
+    """A console script does not look for package.module:function in the working folder."""
+    if ":" in (name or ""):
+        sys.path.append(os.getcwd())
 
 
 def open_simulator(args: argparse.Namespace) -> BaseSimulator:

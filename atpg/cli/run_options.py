@@ -32,7 +32,7 @@ _USERS_FILES = ("model", "weights", "data", "patterns", "start", "holdout")
 
 def add_common_options(parser: argparse.ArgumentParser, *, patterns: bool) -> None:
     """What every such command takes. With `patterns`, it works on those of the user, and may just print."""
-    options.add_model_options(parser)
+    options.add_model_options(parser, own_runtime=True)
     if patterns:
         parser.add_argument(
             "--patterns",
@@ -175,6 +175,11 @@ def run_stage(args: argparse.Namespace, function: Callable[..., "Result"], **fix
     simulator = options.open_simulator(args)
     patterns = [read_patterns(args, args.patterns, simulator.model)] if "patterns" in args else []
     stated = keywords(args, function, simulator.model, *patterns)
+    own = own_set(simulator.model, patterns[0] if patterns else stated.get("start"))
+    if args.server and own is not None and own.runtime and not args.runtime:
+        args.runtime = own.runtime
+        simulator = options.open_simulator(args)
+    options.allow_user_code(args.runtime)
     with options.progress_bars() as progress:
         return function(simulator, *patterns, progress=progress, **stated | fixed)
 

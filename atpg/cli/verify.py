@@ -1,7 +1,6 @@
 """`atpg verify`: a pattern set on an independent runtime."""
 
 import argparse
-import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ from atpg.cli.folder_options import (
 from atpg.cli.main import DONE, NOT_MET
 from atpg.pages.numbers import count_of
 from faultsim.errors import InputError
+from faultsim.runtimes import RUNTIMES
 
 if TYPE_CHECKING:
     from atpg.results.run_folder import RunFolder
@@ -30,8 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runtime",
         metavar="NAME",
-        help="onnxruntime, litert (reference kernels), litert-default, or package.module:function "
-        "(default: by the model's format)",
+        help=f"{', '.join(RUNTIMES)}, or package.module:function (default: every runtime that the set is for)",
     )
     parser.add_argument(
         "--deployed", metavar="FILE", help="an ONNX or TFLite file to run in the model's place"
@@ -57,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from atpg.results.recording import record_checks
     from atpg.verification import verify
 
     option = "--drop" if args.drop else "--replace" if args.replace else None
@@ -65,22 +65,27 @@ def run(args: argparse.Namespace) -> int:
     folder, simulator = open_folder(args)
     if option:
         check_new_folder(args, option)
-    if ":" in (args.runtime or ""):
-        sys.path.append(os.getcwd())  # a console script does not look here for the user's module
+    options.allow_user_code(args.runtime)
     patterns = folder.patterns()
     found = verify(simulator, patterns, runtime=args.runtime, deployed=args.deployed)
     for number, reason in found.false_fails.items():
         print(f"false fail: pattern {number}: {reason}")
-    verdict = (
-        "PASS: no false fail" if found.passed else f"FAIL: {count_of(len(found.false_fails), 'false fail')}"
-    )
-    print(f"{verdict} in {count_of(len(patterns), 'pattern')} on {found.runner.name}.")
-    if found.deviation is not None:
-        print(f"Its outputs differ from the simulator's by at most {found.deviation:.3g}.")
+    for check in found.checks:
+        fails = len(check.false_fails)
+        verdict = f"FAIL: {count_of(fails, 'false fail')}" if fails else "PASS: no false fail"
+        print(f"{verdict} in {count_of(len(patterns), 'pattern')} on {check.name}.")
+        if check.deviation is not None:
+            print(f"Its outputs differ from the simulator's by at most {check.deviation:.3g}.")
+    for name, reason in found.skipped.items():
+        print(f"Not tried on {name}: {reason}.")
+    try:
+        record_checks(folder, found.checks)
+    except OSError as error:
+        print(f"The record could not be kept in {folder.path}: {error.strerror}.", file=sys.stderr)
     if option:
         return _mend(args, folder, simulator, found)
     if not found.passed:
-        print("Every good device that computes like this runtime would be rejected: use --drop or --replace.")
+        print("Every good device that computes in that way would be rejected: use --drop or --replace.")
     return DONE if found.passed else NOT_MET
 
 
@@ -94,12 +99,12 @@ def _mend(
     patterns = folder.patterns()
     kept = passing(patterns, found).inputs
     with options.progress_bars() as progress:
-        plan, added = open_plan(args, folder, simulator, progress), kept[:0]
+        plan, added = open_plan(args, folder, simulator, progress, goals=True), kept[:0]
         if args.replace and not found.passed:
-            added = replacements(plan.problem, patterns, found, effort=args.effort)
+            added = replacements(plan.problem, patterns, found, effort=args.effort, limit=plan.limit)
         if not len(kept) + len(added):
             print("No pattern passes, so nothing was written: make the set from the deployed model.")
             return NOT_MET
-        result = regrade(plan, np.concatenate([kept, added]))
+        result = regrade(plan, np.concatenate([kept, added]), found.runners)
     print(f"Dropped {count_of(len(found.false_fails), 'pattern')} and added {len(added)}.\n")
     return finish(args, result)

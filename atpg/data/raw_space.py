@@ -29,7 +29,13 @@ def raw_space(
     raw = None
     if data is not None:
         values = data.reshape(-1, len(mean), stride)
-        some = np.stack([values.min(axis=(0, 2)), values.max(axis=(0, 2)), *values[:1024, :, 0]])
+        some = np.stack(
+            [
+                values.min(axis=(0, 2)),
+                values.max(axis=(0, 2)),
+                *np.moveaxis(values[:64], 1, 2).reshape(-1, len(mean))[:4096],
+            ]
+        )
         raw = (some.astype(np.float64) * std + mean) / units.scale
     ends = np.sort((_raw_range(units, raw, levels) * units.scale - mean) / std, axis=0)
     channels = [_cut(InputSpace(float(low), float(high), levels), within) for low, high in ends.T]

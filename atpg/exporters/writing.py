@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from atpg.devices.runtimes import simulator_for_set
 from atpg.exporters import arrays, c_source, stil
 from atpg.exporters.parts import FORMAT_VERSION, Files, Shipment
 from atpg.exporters.pins import read_pins
+from atpg.patterns import record
 from atpg.patterns.checking import Checker
 from atpg.patterns.fragility import fragile
 from atpg.patterns.pattern_set import PatternSet
@@ -37,11 +39,13 @@ def export(
     format: str,
     pins: PathLike | None = None,
     prefix: str | None = None,
+    allow_false_fails: bool = False,
 ) -> dict[str, Any]:
     """Write the set in one of FORMATS, and give its manifest. Equal sets give equal files.
 
     pins: the description of the pins and the bus, which STIL needs.
     prefix: of the C files and of every name in them; "selftest" by default.
+    allow_false_fails: export a set even though its verification record holds a false fail.
     """
     if format not in FORMATS:
         raise InputError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
@@ -51,6 +55,9 @@ def export(
         raise InputError("only the c format takes a prefix")
     bus = None if pins is None else read_pins(pins)
     check_writable(folder)
+    if not allow_false_fails:
+        record.refuse_false_fails(patterns.verification, "export")
+    simulator = simulator_for_set(simulator, patterns)
     shipment = _shipment(simulator, patterns)
     if bus:
         files = stil.files(shipment, bus)
@@ -103,13 +110,16 @@ def _manifest(
         "patterns": len(patterns),
         "patterns_sha256": shipment.patterns_hash,
         "arithmetic": patterns.arithmetic,
+        "runtimes": list(patterns.runtimes),
+        "verification": [check.to_dict() for check in patterns.verification],
+        "input_space": patterns.space.to_dict() if patterns.space else None,
         "observe": observation.to_dict(patterns.observe),
         "tolerance": patterns.tolerance,
         "passes_when": shipment.rule,
         "inputs": _ports(model.inputs),
         "outputs": _ports(model.outputs),
         **files.facts,
-        "notes": [*warnings, *files.notes],
+        "notes": [*warnings, *files.notes, record.in_words(patterns.verification)],
         "files": {
             name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest(), "crc32": zlib.crc32(data)}
             for name, data in contents.items()

@@ -15,6 +15,7 @@ from atpg.grading.population import estimate
 from atpg.grading.statuses import FaultStatuses
 from atpg.grading.structure import drawn_sets, measure_sets
 from atpg.grading.summary import FORMAT_VERSION, SetEntry, Summary
+from atpg.patterns import record
 from atpg.patterns.checking import Checker
 from atpg.patterns.pattern_set import PatternSet
 from atpg.results.result import Result
@@ -48,7 +49,7 @@ def _result(
         FaultStatuses(problem.faults, untestable),
     )
     patterns, coverage = _tried(plan, delivery.delivered.inputs), statuses.coverage(delivery.delivered)
-    false_fails = {one.runtime: list(one.false_fails) for one in patterns.verification if one.false_fails}
+    false_fails = record.false_fails(patterns.verification)
     # No coverage is worth anything if the set rejects good devices, or if there is no set.
     sound = options.min_coverage is None or not (false_fails or delivery.wrong_responses)
     fresh = by_exact = None

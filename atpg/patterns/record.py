@@ -42,18 +42,30 @@ class Check:
         deviation = entry.get("deviation") and float(entry["deviation"])
         return cls(str(entry["runtime"]), str(entry["name"]), false_fails=fails, deviation=deviation, **words)
 
+    @property
+    def device(self) -> str:
+        return f"{self.name} with the deployed file {self.deployed[:12]}" if self.deployed else self.name
+
     def __str__(self) -> str:
-        count, deployed = (
-            len(self.false_fails),
-            self.deployed and f" with the deployed file {self.deployed[:12]}",
-        )
-        verdict = f"{count:,} false fail{'s' * (count > 1)}" if count else "no false fail"
-        return f"{verdict} on {self.name}{deployed or ''}"
+        count = len(self.false_fails)
+        return f"{count or 'no'} false fail{'s' * (count > 1)} on {self.device}"
 
 
 def merged(earlier: Iterable[Check], later: Iterable[Check]) -> tuple[Check, ...]:
     """The latest check for each runtime and deployed file."""
     return tuple({(check.runtime, check.deployed): check for check in (*earlier, *later)}.values())
+
+
+def false_fails(checks: Iterable[Check]) -> dict[str, list[int]]:
+    """The positions of the patterns that fail, for each runtime on which any do."""
+    return {check.device: list(check.false_fails) for check in checks if check.false_fails}
+
+
+def in_words(checks: Sequence[Check]) -> str:
+    if not checks:
+        return "Not yet verified on another runtime: run `atpg verify`."
+    found = "; ".join(f"{check}{f', {check.date[:10]}' if check.date else ''}" for check in checks)
+    return f"Would reject good devices: {found}." if false_fails(checks) else f"Verified: {found}."
 
 
 def refuse_false_fails(checks: Sequence[Check], action: str) -> None:

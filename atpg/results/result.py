@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from atpg.grading.findings import Findings
+from atpg.patterns import record
 from atpg.results import run_folder
 from faultsim.faults.csv_file import write_faults
 from faultsim.io.files import PathLike, write_file
@@ -37,7 +38,7 @@ class Result(Findings):
 
 def file_writers(result: Result, *, report: bool = True) -> dict[str, run_folder.Writer]:
     """What writes each file of the result, by its name. summary.json and the model are the folder's own."""
-    table = result.fault_table()
+    table, checks = result.fault_table(), result.patterns.verification
 
     def write_statuses(path: Path) -> None:
         own = {str(name): table[name].to_numpy() for name in table.columns.drop(["fault", "tensor", "bit"])}
@@ -46,14 +47,19 @@ def file_writers(result: Result, *, report: bool = True) -> dict[str, run_folder
 
     def write_report(path: Path) -> None:
         from atpg.report.run_report import run_report
+        from atpg.report.verification import with_verification
 
-        write_file(path, run_report(result, table))
+        write_file(path, with_verification(run_report(result, table), checks))
 
     writers: dict[str, run_folder.Writer] = {
         run_folder.PATTERNS: result.patterns.save,
         run_folder.MATRIX: result.matrix.save,
         run_folder.FAULTS: write_statuses,
     }
+    if checks:
+        writers[record.FILE_NAME] = lambda path: write_file(
+            path, record.to_json(checks, result.patterns.sha256)
+        )
     if report:
         writers[run_folder.REPORT] = write_report
     if result.structural:

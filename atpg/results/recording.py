@@ -1,0 +1,33 @@
+"""Adds checks to a run's folder: to its verification record, its summary and its report."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from atpg.patterns import record
+from atpg.patterns.record import Check
+from atpg.report.verification import with_verification
+from atpg.results.run_folder import REPORT, SUMMARY, RunFolder
+from faultsim.io.folders import write_together
+
+
+def record_checks(folder: RunFolder, checks: Sequence[Check]) -> None:
+    """A report that the user has changed is theirs, and stays as it is."""
+    patterns, now = folder.patterns(), datetime.now(UTC).isoformat(timespec="seconds")
+    checks = record.merged(patterns.verification, (replace(check, date=now) for check in checks))
+    contents = {record.FILE_NAME: record.to_json(checks, patterns.sha256).encode()}
+    if (folder.path / SUMMARY).is_file():
+        summary, report = folder.summary(), folder.path / REPORT
+        hashes = summary.setdefault("files", {})
+        if report.is_file() and _digest(page := report.read_bytes()) == hashes.get(REPORT):
+            contents[REPORT] = with_verification(page.decode(), checks).encode()
+        hashes |= {name: _digest(content) for name, content in contents.items()}
+        summary["false_fails"] = record.false_fails(checks)
+        contents[SUMMARY] = (json.dumps(summary, indent=2) + "\n").encode()
+    write_together(folder.path, contents)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
