@@ -30,7 +30,7 @@ def main() -> int:
         model = faultsim.load_model(reference() / "models" / "wild" / f"{name}.tflite", runtime=args.exact)
         simulator, data = (
             faultsim.Simulator(model),
-            as_int8(load_data(name, "train", 1000)[0]) if "resnet8" in name else None,
+            as_int8(load_data("resnet8", "train", 1000)[0]) if "resnet8" in name else None,
         )
         for seed in args.seeds:
             result = atpg.run(

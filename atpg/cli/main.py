@@ -3,11 +3,11 @@
 import argparse
 import importlib
 import io
-import os
 import sys
 import traceback
 from collections.abc import Sequence
 
+from atpg.cli.streams import readers_may_leave
 from atpg.cli.words import Parser, command_line
 from faultsim.errors import InputError
 from faultsim.io.files import as_text
@@ -40,12 +40,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(words[0] if words else None).parse_args(words)
     args.command_line = command_line(["atpg", *words])
+    with readers_may_leave():
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     try:
         return int(args.run_command(args))
-    except BrokenPipeError:
-        # The reader left, as `head` does. Python flushes once more at exit, so that must go nowhere.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return DONE
     except (InputError, OSError) as error:
         return _fail(BAD_INPUT, _one_line(error))
     except MemoryError:

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runtime",
         metavar="NAME",
-        help=f"{', '.join(RUNTIMES)}, or package.module:function (default: every runtime that the set is for)",
+        help=f"{', '.join(RUNTIMES)}, or package.module:function (default: all that the set is for)",
     )
     parser.add_argument(
         "--deployed", metavar="FILE", help="an ONNX or TFLite file to run in the model's place"

@@ -52,6 +52,10 @@ class Comparison(ABC):
     def apart(self, entries: Array, entry: Array, good: Array) -> Array:
         """bool [fault, pattern]: no device could give a response that fits both it and this one entry."""
 
+    @abstractmethod
+    def keys(self, entries: Array) -> Array:
+        """[fault, ...]: equal for entries that look the same to the tester."""
+
 
 class OutputComparison(Comparison):
     """For a tester that reads every output. Distances are root mean squares, in units of the noise."""
@@ -67,6 +71,15 @@ class OutputComparison(Comparison):
 
     def apart(self, entries: Array, entry: Array, good: Array) -> Array:
         return self._residuals(entries, entry, good).max(axis=2) > 2
+
+    def keys(self, entries: Array) -> Array:
+        return (
+            np.rint(
+                np.nan_to_num(entries.astype(np.float64), nan=_FAR, posinf=_FAR, neginf=_FAR)
+                / (2 * self.noise)
+            )
+            + 0.0
+        )
 
     def _residuals(self, entries: Array, responses: Array, good: Array) -> Array:
         """Runtimes spread NaN and infinity differently, so all responses that hold either are equal."""
@@ -94,6 +107,9 @@ class LabelComparison(Comparison):
 
     def apart(self, entries: Array, entry: Array, good: Array) -> Array:
         return ~np.any(_possible_labels(entries, self.noise) & _possible_labels(entry, self.noise), axis=2)
+
+    def keys(self, entries: Array) -> Array:
+        return _possible_labels(entries, 0.0)
 
 
 def comparison_for(observed: str, model: ModelInfo, patterns: PatternSet, noise: float | None) -> Comparison:

@@ -1,10 +1,12 @@
 """Pass or fail, and the listed faults ranked by how well they explain a failure."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from atpg.devices.runtimes import simulator_for_set
 from atpg.diagnosis.comparison import Comparison, comparison_for
 from atpg.diagnosis.dictionary import FaultDictionary, GrowingDictionary, SavedDictionary
 from atpg.diagnosis.narrowing import Element, narrow, rank_elements
@@ -46,6 +48,8 @@ class Diagnosis:
     failing: why each failing pattern fails, by its position.
     groups: the best of the suspects, in order. Those that explain the responses come first.
     explaining: the positions of all the faults that explain them, in order, whether in `groups` or not.
+    chance_match: how often a fault that is not on the list would be explained by one that is. It is the
+        share of the suspects whose responses another suspect gives too.
     elements: for faults in an accelerator's array, the best of the suspect processing elements, in order.
     """
 
@@ -54,6 +58,7 @@ class Diagnosis:
     failing: dict[int, str]
     groups: tuple[Group, ...] = ()
     explaining: Array = field(default_factory=lambda: np.zeros(0, np.int64), repr=False)
+    chance_match: float | None = None
     elements: tuple[Element, ...] = ()
 
     @property
@@ -64,6 +69,12 @@ class Diagnosis:
     def explained(self) -> bool:
         return bool(len(self.explaining))
 
+    def chance_text(self) -> str:
+        return (
+            f"A match is no proof: a fault that is not listed would match by chance about "
+            f"{self.chance_match or 0:.0%} of the time, judging by how many listed ones respond alike."
+        )
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,
@@ -72,6 +83,7 @@ class Diagnosis:
             "observed": self.observed,
             "failing": [{"pattern": number, "reason": reason} for number, reason in self.failing.items()],
             "explaining_faults": len(self.explaining),
+            "chance_match": self.chance_match,
             "groups": [
                 {
                     "faults": group.ids.tolist(),
@@ -104,6 +116,7 @@ def diagnose(
     """
     if top < 1:
         raise InputError(f"a diagnosis shows at least 1 group of suspects, not {top}")
+    simulator = simulator_for_set(simulator, patterns)
     checker = Checker.of(simulator, patterns)
     responses = checker.check_responses(responses)
     observed, failing = "labels" if responses.ndim == 1 else "outputs", checker.reasons(responses)
@@ -131,7 +144,7 @@ def diagnose(
     case = _Case(book, comparison, responses)
     ranked, explains, distances = case.rank(book.visible(list(failing), slight, progress), progress)
     groups = case.group(ranked, explains, distances, top)
-    return Diagnosis(len(patterns), observed, failing, groups, ranked[explains])
+    return Diagnosis(len(patterns), observed, failing, groups, ranked[explains], case.chance_match())
 
 
 @dataclass
@@ -150,6 +163,11 @@ class _Case:
     def __init__(self, book: FaultDictionary, comparison: Comparison, responses: Array) -> None:
         self._book, self._comparison, self._responses = book, comparison, responses
         self._good = book.simulator.good_responses(book.patterns.inputs)
+        self._seen: Counter[int] = Counter()
+
+    def chance_match(self) -> float:
+        """Each suspect in turn stands for an unlisted fault. Laplace's rule tempers a small count."""
+        return (1 + sum(count for count in self._seen.values() if count > 1)) / (2 + self._seen.total())
 
     def rank(self, suspects: Array, progress: Progress | None) -> tuple[Array, Array, Array]:
         """The suspects in order, with whether each explains the responses, and its distance from them."""
@@ -158,6 +176,7 @@ class _Case:
             rows = slice(done, done + len(part))
             fits, distances[rows] = self._comparison.fit(entries, self._responses, self._good)
             explains[rows], done = fits.all(axis=1), rows.stop
+            self._seen.update(hash(key.tobytes()) for key in self._comparison.keys(entries))
             if progress:
                 progress(done, len(suspects))
         order = np.lexsort((distances, ~explains))

@@ -59,7 +59,7 @@ class Evolution:
             "popsize": BLOCK,
             "randn": lambda *shape: self._search.rng.standard_normal(shape),
             "seed": math.nan,  # leaves numpy's global generator alone
-            "minstd": max(np.min(self._search.step / self._search.span) / 2, 1e-6),
+            "minstd": max(float(np.min(self._search.step / self._search.span)) / 2, 1e-6),
             "maxstd": 1.0,
             "verbose": -9,
         }

@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from atpg.compaction.requirements import FaultCoverage
+from atpg.compaction.requirements import FaultCoverage, Requirements
+from atpg.grading.output_view import FAR_MORE
 from atpg.grading.summary import Interval, SetEntry
 from atpg.grading.summary import Summary as Summary
 from atpg.pages.fault_kinds import kinds_in_words, meanings, scope
 from atpg.pages.numbers import Share, Table, count_of, percent
+from faultsim.runtimes import RUNTIMES
 
 _POSITIONS_SHOWN = 8
 
@@ -16,6 +18,8 @@ _POSITIONS_SHOWN = 8
 def verdict(summary: Summary) -> str:
     patterns, faults = count_of(summary["patterns"], "pattern"), count_of(summary["faults"], "fault")
     text = f"{patterns} detect{'s' * (summary['patterns'] == 1)} {summary['detected']:,} of {faults}"
+    if summary["untestable"] == summary["faults"]:
+        return f"{text}: the whole list is proved untestable, so there is no test coverage to give."
     if not summary["untestable"]:
         return f"{text} ({percent(summary['fault_coverage'])})."
     return (
@@ -26,20 +30,23 @@ def verdict(summary: Summary) -> str:
 
 def warnings(summary: Summary) -> list[str]:
     """What must not be overlooked."""
-    found = []
-    if not summary["requirement_met"]:
-        reached, wanted = (
-            math.floor(1e4 * summary["test_coverage"]) / 100,
-            100 * (summary["min_coverage"] or 0),
-        )
-        found.append(f"Requirement not met: test coverage is {reached:g}%, and {wanted:g}% is required.")
-    if positions := summary["fragile_patterns"]:
-        shown = ", ".join(map(str, positions[:_POSITIONS_SHOWN])) + ", ..." * (
-            len(positions) > _POSITIONS_SHOWN
-        )
+    found = _unmet(summary)
+    if positions := summary["wrong_responses"]:
         found.append(
-            f"A good device may fail {count_of(len(positions), 'fragile pattern')} ({shown}): the good label "
-            "leads by less than the guard, or a good output is not finite. `atpg compact` leaves them out."
+            f"The good network does not give {count_of(len(positions), 'stored response')} of the set "
+            f"({_some(positions)}), so a good device fails the set as it is stored."
+        )
+    if (exact := summary["by_exact"]) and exact["fault_coverage"] >= summary["fault_coverage"] + FAR_MORE:
+        found.append(
+            f"Comparing the outputs bit for bit, these patterns would detect "
+            f"{percent(exact['fault_coverage'])} of the faults. If the tester can do that, use "
+            "--observe exact with the device's --runtime."
+        )
+    if positions := summary["fragile_patterns"]:
+        found.append(
+            f"A good device may fail {count_of(len(positions), 'fragile pattern')} ({_some(positions)}): the "
+            "good label leads by less than the guard, or a good output is not finite. `atpg compact` leaves "
+            "them out."
         )
     if summary["stopped"]:
         cause = "was interrupted" if summary["stopped"] == "interrupted" else "reached its time limit"
@@ -47,6 +54,28 @@ def warnings(summary: Summary) -> list[str]:
     if lost := delivered(summary).get("lost_faults", 0) * (not delivered(summary).get("repair_patterns")):
         found.append(f"K-means lost {count_of(lost, 'fault')}, and was not repaired.")
     return found + summary["warnings"]
+
+
+def _unmet(summary: Summary) -> list[str]:
+    found = ["The set has no pattern, so it tests nothing."] * (not summary["patterns"])
+    wanted, reached = summary["min_coverage"], summary["test_coverage"]
+    if not Requirements(min_coverage=wanted).met_by(reached):
+        shown = math.floor(1e4 * reached) / 100
+        found.append(
+            f"Requirement not met: test coverage is {shown:g}%, and {100 * (wanted or 0):g}% is required."
+        )
+    elif not summary["requirement_met"] and summary["patterns"]:
+        found.append("Requirement not met: coverage does not count for a set that a good device fails.")
+    for device, positions in summary["false_fails"].items():
+        found.append(
+            f"A good device fails {count_of(len(positions), 'pattern')} ({_some(positions)}) on {device}: "
+            "mend the set with `atpg verify --replace`."
+        )
+    return found
+
+
+def _some(positions: list[int]) -> str:
+    return ", ".join(map(str, positions[:_POSITIONS_SHOWN])) + ", ..." * (len(positions) > _POSITIONS_SHOWN)
 
 
 def conditions(summary: Summary) -> dict[str, str]:
@@ -57,6 +86,8 @@ def conditions(summary: Summary) -> dict[str, str]:
         **_observation(summary),
         "Holds for": f"A device with {device_text(summary)}.",
     }
+    if runtimes := _runtimes(summary):
+        found["Runtime"] = runtimes
     if summary["input_space"]:
         found["Inputs"] = f"Patterns and proofs are for the inputs {inputs_text(summary)}."
     if summary["untestable"]:
@@ -103,6 +134,17 @@ def _observation(summary: Summary) -> dict[str, str]:
     }
 
 
+def _runtimes(summary: Summary) -> str:
+    def words(name: str) -> str:
+        return RUNTIMES[name].words if name in RUNTIMES else name
+
+    simulated, claimed = summary["simulated_runtime"], ", ".join(map(words, summary["runtimes"]))
+    good_for = f"The set is good for {claimed}." if claimed else "The set has been tried on no runtime."
+    return (
+        f"Coverage is simulated for {words(simulated)}. {good_for}" if simulated else good_for * bool(claimed)
+    )
+
+
 def _nonfinite(summary: Summary) -> str:
     count = summary["detected_by_nonfinite_only"]
     among = " (among the detections that dropping keeps)" * bool(summary["drop"] and count)
@@ -128,7 +170,8 @@ def inputs_text(summary: Summary) -> str:
     if not (space := summary["input_space"]):
         return "no range stated"
     grid = f"{space['levels']:,} levels" if space["levels"] else "no grid"
-    return f"{space['low']:g} to {space['high']:g}, with {grid}"
+    own = ". Each channel has its own range and grid" * ("channels" in space)
+    return f"{space['low']:g} to {space['high']:g}, with {grid}{own}"
 
 
 def device_text(summary: Summary) -> str:
@@ -214,7 +257,9 @@ def _groups(entry: SetEntry, by: str) -> dict[str, FaultCoverage]:
 def _remarks(entry: SetEntry) -> str:
     if "lower_bound" in entry:
         least = entry["lower_bound"]
-        return f"lower bound {least:,}" + ", so no smaller choice exists" * (least >= entry["patterns"])
+        return f"lower bound {least:,}" + ", so no smaller choice among the candidates exists" * (
+            least >= entry["patterns"]
+        )
     if "clusters" in entry:
         repair = f", {entry['repair_patterns']:,} added to repair" * bool(entry["repair_patterns"])
         return f"k = {entry['clusters']:,} loses {count_of(entry['lost_faults'], 'fault')}{repair}"

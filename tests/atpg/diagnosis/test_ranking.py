@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import atpg
+import faultsim
 from atpg import PatternSet
 from atpg.cli.main import main
 from atpg.diagnosis import dictionary
@@ -193,3 +194,20 @@ def test_weak_suspects_are_separated_by_patterns_made_for_each():
     found = separate(network.problem(faults=faults), patterns, diagnosis)
     labels = [network.scores(found.inputs, [stuck]).argmax(axis=1) for stuck in network.stuck[:8:2]]
     assert found.pairs == 6 and len(np.unique(labels, axis=0)) == 4
+
+
+def test_the_chance_of_a_match_is_what_unlisted_faults_meet_with():
+    simulator = devices.simulator_of(devices.quantised_mlp(devices.weights(2)), "tflite")
+    every = faultsim.make_faults(simulator.model, "weight-bits", layers=["w1"], bits=[3, 4, 5, 6])
+    order = np.random.default_rng(0).permutation(len(every))
+    listed, unlisted = every[order[:400]], every[order[400:]]
+
+    def stated_and_met(count):
+        patterns = devices.random_set(simulator, count, observe=Exact())
+        logs = simulator.responses(patterns.inputs, unlisted)
+        found = [atpg.diagnose(simulator, patterns, listed, log, top=1) for log in logs]
+        return np.mean([(one.chance_match, one.explained) for one in found if not one.passed], axis=0)
+
+    few, many = stated_and_met(1), stated_and_met(12)
+    assert few[0] == pytest.approx(few[1], abs=0.15) and many[0] == pytest.approx(many[1], abs=0.15)
+    assert few[0] > 0.6 > 0.3 > many[0]
