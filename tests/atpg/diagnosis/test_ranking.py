@@ -200,7 +200,7 @@ def test_the_chance_of_a_match_is_what_unlisted_faults_meet_with():
     simulator = devices.simulator_of(devices.quantised_mlp(devices.weights(2)), "tflite")
     every = faultsim.make_faults(simulator.model, "weight-bits", layers=["w1"], bits=[3, 4, 5, 6])
     order = np.random.default_rng(0).permutation(len(every))
-    listed, unlisted = every[order[:400]], every[order[400:]]
+    listed, unlisted = every[order[::2]], every[order[1::2]]
 
     def stated_and_met(count):
         patterns = devices.random_set(simulator, count, observe=Exact())
