@@ -16,7 +16,7 @@ from faultsim.model import Model
 
 INPUT_LEVELS = 256
 _HIDDEN = (32, 16)
-_HELD_OUT = 300
+HELD_OUT = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +28,22 @@ class Demo:
     accuracy: float
 
 
-def train(seed: int = 0) -> Demo:
-    digits, rng = load_digits(), np.random.default_rng(seed)
+def shuffled_digits(rng: np.random.Generator) -> tuple[Array, Array]:
+    """float32 [1797, 64] in 0..1, and the labels."""
+    digits = load_digits()
     order = rng.permutation(len(digits.data))
-    pixels, labels = (digits.data[order] / 16).astype(np.float32), digits.target[order]
+    return (digits.data[order] / 16).astype(np.float32), digits.target[order]
+
+
+def train(seed: int = 0) -> Demo:
+    rng = np.random.default_rng(seed)
+    pixels, labels = shuffled_digits(rng)
     state = int(rng.integers(2**31))
     network = MLPClassifier(_HIDDEN, learning_rate_init=0.005, max_iter=60, random_state=state)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
-        network.fit(pixels[:-_HELD_OUT], labels[:-_HELD_OUT])
+        network.fit(pixels[:-HELD_OUT], labels[:-HELD_OUT])
     model = load_bytes(_to_onnx(network), "onnx", name="digits")
-    return Demo(model, pixels.reshape(-1, 1, 8, 8), network.score(pixels[-_HELD_OUT:], labels[-_HELD_OUT:]))
+    return Demo(model, pixels.reshape(-1, 1, 8, 8), network.score(pixels[-HELD_OUT:], labels[-HELD_OUT:]))
 
 
 def _to_onnx(network: MLPClassifier) -> bytes:

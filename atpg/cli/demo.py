@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,16 @@ import numpy as np
 import atpg
 from atpg.cli import options, run_options
 from atpg.results import run_folder
+from faultsim.hardware.example import example_files
+from faultsim.io.files import write_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", metavar="DIR", required=True, help="for the network, its data and the results"
+    )
+    parser.add_argument(
+        "--hardware", action="store_true", help="test the gates of a MAC array that runs an int8 network"
     )
     options.add_seed_option(parser)
 
@@ -22,7 +28,9 @@ def run(args: argparse.Namespace) -> int:
     from atpg import demo
 
     run_folder.check_writable(args.out)
-    trained = demo.train(args.seed)
+    if args.hardware:
+        from atpg import hardware_demo
+    trained = (hardware_demo if args.hardware else demo).train(args.seed)
     print(
         f"Trained a network on scikit-learn's digits: {trained.accuracy:.1%} right on images it never saw.\n"
     )
@@ -34,10 +42,14 @@ def run(args: argparse.Namespace) -> int:
             seed=args.seed,
             progress=progress,
         )
-    status = run_options.finish(args, result, extras={"data.npy": lambda path: np.save(path, trained.data)})
+    extras: dict[str, run_folder.Writer] = {"data.npy": lambda path: np.save(path, trained.data)}
+    if hardware := trained.model.hardware:
+        extras |= {name: partial(write_file, content=text) for name, text in example_files(hardware).items()}
+    status = run_options.finish(args, result, extras=extras)
     folder = Path(args.out)
     model = folder / run_folder.RunFolder(folder).summary()["model"]["file"]
     words = ["atpg", "run", model, "--data", folder / "data.npy", "--input-levels", demo.INPUT_LEVELS]
+    words += ["--runtime", trained.model.runtime, "--hardware", folder / "array.toml"] if hardware else []
     words += ["--seed", args.seed] if args.seed else []
     print(
         f"The same job, as you would run it on your own network:\n  {shlex.join(map(str, words))} --out DIR"

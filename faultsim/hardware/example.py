@@ -2,15 +2,14 @@
 
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
 
 from faultsim.hardware.description import Hardware
 from faultsim.hardware.mac import FIRST_DRIVEN, INPUT, SUM_IN, WEIGHT, Cell, CellType, Mac
-from faultsim.io.files import write_file
 
 # Each type, with its outputs' functions as a Liberty file spells them.
 _LIBRARY = {
     CellType("AND2", ("A", "B"), ("Y",), (0b1000,)): ("A*B",),
+    CellType("BUF", ("A",), ("Y",), (0b10,)): ("A",),
     CellType("FA", ("A", "B", "CI"), ("S", "CO"), (0x96, 0xE8)): ("A^B^CI", "(A*B)+(CI*(A+B))"),
     CellType("HA", ("A", "B"), ("S", "CO"), (0b0110, 0b1000)): ("A^B", "A*B"),
     CellType("INV", ("A",), ("Y",), (0b01,)): ("!A",),
@@ -52,10 +51,10 @@ def example_mac() -> Mac:
     return Mac(types, tuple(cells), tuple(result))
 
 
-def write_example(folder: Path, hardware: Hardware) -> Path:
-    """An array of the example MAC as the files that a user would write. Gives the description's path."""
+def example_files(hardware: Hardware) -> dict[str, str]:
+    """An array of the example MAC as the files that a user would write, by name."""
     cells = [
-        f"  cell ({kind.name}) {{\n"
+        f"  cell ({kind.name}) {{\n    area : {len(kind.inputs) * len(kind.outputs)};\n"
         + "".join(f"    pin ({pin}) {{ direction : input; }}\n" for pin in kind.inputs)
         + "".join(
             f'    pin ({pin}) {{ direction : output; function : "{function}"; }}\n'
@@ -64,15 +63,16 @@ def write_example(folder: Path, hardware: Hardware) -> Path:
         + "  }\n"
         for kind, functions in _LIBRARY.items()
     ]
-    write_file(folder / "cells.lib", f"library (example) {{\n{''.join(cells)}}}\n")
-    write_file(folder / "mac.v", _verilog(example_mac()))
-    write_file(
-        folder / "array.toml",
-        f'[array]\nrows = {hardware.rows}\ncolumns = {hardware.columns}\ndataflow = "{hardware.dataflow}"\n\n'
-        '[mac]\nnetlist = "mac.v"\nliberty = "cells.lib"\n'
-        'input = "a"\nweight = "w"\nsum_in = "acc"\nsum_out = "sum"\n',
-    )
-    return folder / "array.toml"
+    description = [
+        *("[array]", f"rows = {hardware.rows}", f"columns = {hardware.columns}"),
+        *(f'dataflow = "{hardware.dataflow}"', "", "[mac]", 'netlist = "mac.v"', 'liberty = "cells.lib"'),
+        *('input = "a"', 'weight = "w"', 'sum_in = "acc"', 'sum_out = "sum"', ""),
+    ]
+    return {
+        "array.toml": "\n".join(description),
+        "mac.v": _verilog(example_mac()),
+        "cells.lib": f"library (example) {{\n{''.join(cells)}}}\n",
+    }
 
 
 def _verilog(mac: Mac) -> str:

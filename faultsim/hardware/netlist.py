@@ -1,7 +1,6 @@
 """Turns Yosys's view of a design into a `Mac`, and names whatever keeps it from being one."""
 
 import graphlib
-import re
 from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
@@ -10,7 +9,7 @@ from faultsim.base import limits
 from faultsim.errors import InputError, suggestion
 from faultsim.hardware.logic import column
 from faultsim.hardware.mac import FIRST_DRIVEN, INPUT, SUM_IN, WEIGHT, Cell, CellType, Mac
-from faultsim.hardware.yosys import Modules
+from faultsim.hardware.yosys import STATE, Modules
 
 _PORT_NETS = {"input": INPUT, "weight": WEIGHT, "sum_in": SUM_IN}
 # Yosys's own gates, whose pins are A, B and S, and Y.
@@ -25,7 +24,6 @@ _GATES: dict[str, tuple[str, Callable[..., int]]] = {
     "$_XNOR_": ("AB", lambda a, b: ~(a ^ b)),
     "$_MUX_": ("ABS", lambda a, b, s: a & ~s | b & s),
 }
-_STATE = re.compile(r"\$.*(ff|latch|sr|mem)", re.IGNORECASE)
 
 
 def to_mac(modules: Modules, top: str, ports: Mapping[str, str]) -> Mac:
@@ -34,7 +32,8 @@ def to_mac(modules: Modules, top: str, ports: Mapping[str, str]) -> Mac:
     limits.check(len(module["cells"]), limits.MAC_CELLS, "cells in the MAC")
     cells, names = _named_cells(module), _net_names(module)
     types: dict[str, CellType] = {}
-    for name, cell in cells.items():
+    # A design with a register or an unknown cell is not synthesised, so those come before what is left of RTL.
+    for name, cell in sorted(cells.items(), key=lambda item: _is_rtl(item[1]["type"])):
         if cell["type"] not in types:
             types[cell["type"]] = _cell_type(modules, name, cell, names)
     bits = _port_bits(module, top, ports)
@@ -79,6 +78,10 @@ def to_mac(modules: Modules, top: str, ports: Mapping[str, str]) -> Mac:
         tuple(Cell(n, kinds.index(cells[n]["type"]), tuple(nets[bit] for bit in reads[n])) for n in order),
         tuple(nets[bit] for bit in bits["sum_out"]),
     )
+
+
+def _is_rtl(kind: str) -> bool:
+    return kind[0] == "$" and not STATE.match(kind)
 
 
 def _named_cells(module: Any) -> dict[str, Any]:
@@ -137,7 +140,7 @@ def _cell_type(modules: Modules, name: str, cell: Any, names: Mapping[Any, str])
         hint = suggestion(kind, modules) if len(modules) > 1 else " Is liberty missing from [mac]?"
         raise InputError(f"the cell {name} is a {kind}, whose function no Liberty file gives.{hint}")
     parts = list(modules[kind]["cells"].values()) if kind in modules else [cell]
-    if any(_STATE.match(part["type"]) for part in parts):
+    if any(STATE.match(part["type"]) for part in parts):
         held = names.get(cell["connections"].get("Q", [None])[0], name)
         what = f"the cell {name} ({kind})" if kind in modules else held
         raise InputError(f"{what} is a register or a latch, and the MAC must be combinational")

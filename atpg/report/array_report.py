@@ -1,0 +1,93 @@
+"""The report's part on an accelerator: the array, shaded by coverage, and its registers and cell types."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from atpg.compaction.requirements import coverage
+from atpg.grading.findings import Findings
+from atpg.grading.statuses import STATUSES
+from atpg.report.figures import FAINT, LINE, WIDE_ONLY, blank_figure
+from atpg.report.numbers import Share
+from atpg.report.page import Section, plot, section, table
+from faultsim.base.arrays import Array
+from faultsim.hardware.description import Hardware
+
+_MOST_LABELLED = 20  # rows or columns whose PEs have room for a number
+_GROUPS = {"register": "Register", "gate": "Cell type", "buffer": "Buffer"}
+_OUTSIDE = "Control logic, interconnect, requantisation and delay faults are not modelled."
+
+
+def array_section(result: Findings, statuses: pd.DataFrame) -> Section | None:
+    """`statuses` is the result's fault table."""
+    faults, hardware = result.faults, result.model.hardware
+    if hardware is None or not faults.in_hardware().any():
+        return None
+    rows, codes = faults.rows[faults.starts[:-1]], pd.Categorical(statuses["status"], STATUSES).codes
+    kinds, layers = (np.array([getattr(s, key) for s in faults.sites], object) for key in ("kind", "layer"))
+    single = np.diff(faults.starts) == 1
+    in_one_pe = (
+        single & np.array([site.in_array for site in faults.sites])[rows["site"]] & (rows["stars"] == 0)
+    )
+    parts = [f"The network runs on this hardware: {hardware}. {_OUTSIDE}"]
+    if in_one_pe.any():
+        counts = _counts(rows["offset"][in_one_pe], codes[in_one_pe], hardware.rows * hardware.columns)
+        parts += [
+            "Each square is a processing element (PE), shaded by the test coverage of its faults. A number "
+            "counts those that are undetected. A grey PE has no listed fault, or only untestable ones.",
+            plot(array_picture(hardware, counts), "The array, shaded by the test coverage of each PE"),
+        ]
+    by_site = pd.DataFrame(_counts(rows["site"][single], codes[single], len(faults.sites)))
+    for kind, heading in _GROUPS.items():
+        groups = by_site[kinds == kind].groupby(layers[kinds == kind], sort=kind == "gate").sum()
+        if lines := [_line(str(name), *counts) for name, counts in groups.iterrows() if counts.any()]:
+            headings = [heading, "Faults", *map(str.title, STATUSES), "Fault coverage", "Test coverage"]
+            parts.append(table(headings, lines))
+    return section("The hardware", *parts)
+
+
+def array_picture(hardware: Hardware, counts: Array) -> Figure:
+    """counts: int [PE, status]."""
+    detected, _, undetected = counts.T.reshape(-1, hardware.rows, hardware.columns)
+    testable = detected + undetected
+    shares = np.ma.masked_where(testable == 0, detected / np.maximum(testable, 1))
+    lowest = min(float(shares.filled(1).min()), 0.99)
+    figure, axes = blank_figure(float(np.clip(1.8 + 0.3 * hardware.rows, 3.6, 6.5)))
+    image = axes.imshow(
+        shares,
+        cmap=colormaps["Oranges_r"].with_extremes(bad=LINE),
+        vmin=lowest,
+        vmax=1,
+        aspect="equal" if 1 / 4 <= hardware.rows / hardware.columns <= 4 else "auto",
+        interpolation="nearest",
+    )
+    figure.colorbar(image, format=PercentFormatter(1), label="Test coverage")
+    down = "sums" if hardware.weight_stationary else "weights"
+    axes.set(xlabel="Column (inputs move right)", ylabel=f"Row ({down} move down)")
+    axes.spines[:].set(visible=True, color=FAINT)
+    for axis, size in ((axes.xaxis, hardware.columns), (axes.yaxis, hardware.rows)):
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10]))
+        if size <= 64:
+            axis.set_ticks(np.arange(1, size) - 0.5, minor=True)
+    axes.grid(which="minor", color=FAINT, linewidth=0.3)
+    axes.tick_params(which="minor", length=0)
+    if (side := max(hardware.rows, hardware.columns)) <= _MOST_LABELLED:
+        for row, column in np.argwhere(undetected):
+            colour = "white" if shares[row, column] < lowest + 0.4 * (1 - lowest) else "black"
+            style = {"color": colour, "fontsize": 8, "gid": WIDE_ONLY if side > 8 else None}
+            axes.text(column, row, str(undetected[row, column]), ha="center", va="center", **style)
+    return figure
+
+
+def _counts(groups: Array, codes: Array, size: int) -> Array:
+    """int [group, status]."""
+    cells = groups.astype(np.int64) * len(STATUSES) + codes
+    return np.bincount(cells, minlength=size * len(STATUSES)).reshape(size, -1)
+
+
+def _line(name: str, detected: int, untestable: int, undetected: int) -> list[object]:
+    found = coverage(detected + untestable + undetected, detected, untestable)
+    shares = Share(found["fault_coverage"]), Share(found["test_coverage"])
+    return [name, found["faults"], detected, untestable, undetected, *shares]
