@@ -1,6 +1,7 @@
 """Turns Yosys's view of a design into a `Mac`, and names whatever keeps it from being one."""
 
 import graphlib
+import re
 from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
@@ -9,7 +10,7 @@ from faultsim.base import limits
 from faultsim.errors import InputError, suggestion
 from faultsim.hardware.logic import column
 from faultsim.hardware.mac import FIRST_DRIVEN, INPUT, SUM_IN, WEIGHT, Cell, CellType, Mac
-from faultsim.hardware.yosys import STATE, Modules
+from faultsim.hardware.yosys import Modules
 
 _PORT_NETS = {"input": INPUT, "weight": WEIGHT, "sum_in": SUM_IN}
 # Yosys's own gates, whose pins are A, B and S, and Y.
@@ -24,6 +25,35 @@ _GATES: dict[str, tuple[str, Callable[..., int]]] = {
     "$_XNOR_": ("AB", lambda a, b: ~(a ^ b)),
     "$_MUX_": ("ABS", lambda a, b, s: a & ~s | b & s),
 }
+_STATE = re.compile(r"\$.*(ff|latch|sr|memwr)", re.IGNORECASE)  # Yosys's own cells that hold a value
+
+
+def check_design(modules: Modules, top: str) -> bool:
+    """Refuse what synthesis would hide or rename. Gives whether any of the design is RTL."""
+    module, rtl = modules[top], []
+    names, driven = _net_names(module), {bit for port in module["ports"].values() for bit in port["bits"]}
+    for name, cell in _named_cells(module).items():
+        kind, connections = cell["type"], cell["connections"]
+        if kind not in modules and kind[0] != "$":
+            hint = suggestion(kind, modules) if len(modules) > 1 else " Is liberty missing from [mac]?"
+            raise InputError(
+                f"the cell {name} has the type {kind}, whose function no Liberty file gives.{hint}"
+            )
+        if any(pin[0] == "$" for pin in connections):
+            raise InputError(f"the cell {name} is connected by position, and Liberty gives pins no order")
+        parts = modules[kind]["cells"].values() if kind in modules else [cell]
+        if any(_STATE.match(part["type"]) for part in parts):
+            held = names.get(connections.get("Q", [None])[0], "a memory")
+            what = f"the cell {name} ({kind})" if kind in modules else held
+            raise InputError(f"{what} is a register or a latch, and the MAC must be combinational")
+        outputs = [pin for pin, way in cell.get("port_directions", {}).items() if way == "output"]
+        driven.update(bit for pin in outputs for bit in connections.get(pin, ()))
+        if kind not in modules:
+            rtl.append(cell)
+    for bit in (bit for cell in rtl for bits in cell["connections"].values() for bit in bits):
+        if bit in names and bit not in driven:
+            raise InputError(f"the net {names[bit]} is read, and nothing drives it")
+    return bool(rtl)
 
 
 def to_mac(modules: Modules, top: str, ports: Mapping[str, str]) -> Mac:
@@ -31,11 +61,8 @@ def to_mac(modules: Modules, top: str, ports: Mapping[str, str]) -> Mac:
     module = modules[top]
     limits.check(len(module["cells"]), limits.MAC_CELLS, "cells in the MAC")
     cells, names = _named_cells(module), _net_names(module)
-    types: dict[str, CellType] = {}
-    # A design with a register or an unknown cell is not synthesised, so those come before what is left of RTL.
-    for name, cell in sorted(cells.items(), key=lambda item: _is_rtl(item[1]["type"])):
-        if cell["type"] not in types:
-            types[cell["type"]] = _cell_type(modules, name, cell, names)
+    examples = {cell["type"]: (name, cell) for name, cell in reversed(cells.items())}
+    types = {kind: _cell_type(modules, *example) for kind, example in examples.items()}
     bits = _port_bits(module, top, ports)
     nets: dict[Any, int] = {"0": 0, "1": 1}
     drivers: dict[Any, str] = dict.fromkeys(nets, "a constant")
@@ -78,10 +105,6 @@ def to_mac(modules: Modules, top: str, ports: Mapping[str, str]) -> Mac:
         tuple(Cell(n, kinds.index(cells[n]["type"]), tuple(nets[bit] for bit in reads[n])) for n in order),
         tuple(nets[bit] for bit in bits["sum_out"]),
     )
-
-
-def _is_rtl(kind: str) -> bool:
-    return kind[0] == "$" and not STATE.match(kind)
 
 
 def _named_cells(module: Any) -> dict[str, Any]:
@@ -130,20 +153,13 @@ def _pin_bit(name: str, cell: Any, pin: str) -> Any:
     return bits[0] if bits else None
 
 
-def _cell_type(modules: Modules, name: str, cell: Any, names: Mapping[Any, str]) -> CellType:
+def _cell_type(modules: Modules, name: str, cell: Any) -> CellType:
     kind = cell["type"]
     if kind in _GATES:
         pins, function = _GATES[kind]
         table = function(*(column(n, len(pins)) for n in range(len(pins)))) % 2**2 ** len(pins)
         return CellType(kind.strip("$_"), tuple(pins), ("Y",), (table,))
-    if kind not in modules and kind[0] != "$":
-        hint = suggestion(kind, modules) if len(modules) > 1 else " Is liberty missing from [mac]?"
-        raise InputError(f"the cell {name} is a {kind}, whose function no Liberty file gives.{hint}")
     parts = list(modules[kind]["cells"].values()) if kind in modules else [cell]
-    if any(STATE.match(part["type"]) for part in parts):
-        held = names.get(cell["connections"].get("Q", [None])[0], name)
-        what = f"the cell {name} ({kind})" if kind in modules else held
-        raise InputError(f"{what} is a register or a latch, and the MAC must be combinational")
     if any(part["type"] not in _GATES for part in parts):
         raise InputError(f"the cell {name} ({kind}) is not plain logic: three-state outputs are not modelled")
     inputs, outputs = (
@@ -157,7 +173,7 @@ def _cell_type(modules: Modules, name: str, cell: Any, names: Mapping[Any, str])
     def table_of(bit: Any) -> int:
         if bit not in tables:
             if bit not in makers:
-                raise InputError(f"the cell {name} is a {kind}, whose function no Liberty file gives")
+                raise InputError(f"the cell {name} has the type {kind}, whose function no Liberty file gives")
             part = makers.pop(bit)
             pins, function = _GATES[part["type"]]
             tables[bit] = function(*(table_of(part["connections"][pin][0]) for pin in pins))

@@ -99,8 +99,8 @@ def _mac(table: dict[str, Any], folder: Path) -> Mac:
     source = folder / table["netlist"]
     liberty = folder / table["liberty"] if "liberty" in table else None
     library = yosys.Source(liberty, read_file(liberty)) if liberty else None
-    modules, top = yosys.read(yosys.Source(source, read_file(source)), library, table.get("top"))
-    try:
-        return netlist.to_mac(modules, top, {role: table[role] for role in PORTS})
-    except InputError as error:
-        raise type(error)(f"{source.name}: {error}") from None
+    files = yosys.Source(source, read_file(source)), library, table.get("top")
+    design = yosys.elaborate(*files)
+    if netlist.check_design(*design):
+        design = yosys.synthesise(*files)
+    return netlist.to_mac(*design, {role: table[role] for role in PORTS})

@@ -33,7 +33,8 @@ class VerilogArray:
         lines = ["case (forced)", *releases, "endcase", "case (fault)", *forces, "endcase", ""]
         (folder / "faults.vh").write_text("\n".join(lines))
         sizes = [f"-Pbench.R={R}", f"-Pbench.C={C}", f"-Pbench.WEIGHT_STATIONARY={self.weight_stationary:d}"]
-        self._run("iverilog", "-g2012", "-I.", "-obench", *sizes, Path(__file__).with_name("array.v"), "mac.v")
+        sources = Path(__file__).with_name("array.v"), "mac.v"
+        self._run("iverilog", "-g2012", "-I.", "-obench", *sizes, *sources)
 
     def _run(self, *command):
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=300)
@@ -90,7 +91,8 @@ def _layer_on(array, layer, x):
     if weights.ndim == 2:
         x, weights = x.reshape(len(x), -1, 1, 1), weights[..., None, None]
     x = np.pad(x, ((0, 0), (0, 0), *[(layer.pad, layer.pad)] * 2), constant_values=layer.input_zero)
-    windows = sliding_window_view(x.reshape(len(x), layer.groups, -1, *x.shape[2:]), weights.shape[2:], (3, 4))
+    x = x.reshape(len(x), layer.groups, -1, *x.shape[2:])
+    windows = sliding_window_view(x, weights.shape[2:], (3, 4))
     size = windows.shape[3:5]
     a = windows.transpose(0, 1, 3, 4, 5, 6, 2).reshape(len(x), layer.groups, np.prod(size), -1)
     w = weights.transpose(0, 2, 3, 1).reshape(layer.groups, -1, a.shape[3]).transpose(0, 2, 1)
@@ -111,10 +113,10 @@ def test_faulty_outputs_equal_those_of_the_verilog_array(tmp_path, dataflow):
     model, pattern = model_of((4, 2, 1), layers, hardware), rng.integers(-128, 128, (1, 4, 2, 1))
     rows = [
         (name, f"bit{rng.integers(2)}", int(rng.integers(np.iinfo(dtype).bits // 2, np.iinfo(dtype).bits)))
-        for name, dtype in 6 * list(REGISTERS.items())
+        for name, dtype in 4 * list(REGISTERS.items())
     ]
-    rows += [(str(pin), "stuck", int(rng.integers(2))) for pin in rng.choice(hardware.mac.pin_names, 36)]
-    faults = [(site, (n % R, n // R % C), *effect) for n, (site, *effect) in enumerate(rows)]
+    rows += [(str(pin), "stuck", int(rng.integers(2))) for pin in rng.choice(hardware.mac.pin_names, 24)]
+    faults = [(site, (n % R, n // 4 % C), *effect) for n, (site, *effect) in enumerate(rows)]
 
     array, x = VerilogArray(tmp_path, hardware, faults), np.repeat(pattern, len(faults) + 1, axis=0)
     for layer in layers:

@@ -63,7 +63,7 @@ def test_the_reference_netlist_has_its_published_size(reference):
 @pytest.mark.parametrize(
     ("edits", "message"),
     [
-        ([("AND2 U1 ", "AND3 U1 ")], "the cell U1 is a AND3, whose function no Liberty file gives"),
+        ([("AND2 U1 ", "AND3 U1 ")], "the cell U1 has the type AND3, whose function no Liberty file gives"),
         ([("AND2 U1 ", "DFF U1 "), ("library (example) {", FLIP_FLOP)], r"U1 \(DFF\) is a register"),
         ([("U2 (.A(a[0])", "U2 (.A(sum[1])")], r"a loop through the cells .*U2.*sum\[1\]"),
         ([("U2 (.A(a[0])", "U2 (.A(loose)")], "U2/A is connected to the net loose, which nothing drives"),
@@ -79,7 +79,13 @@ def test_a_netlist_that_is_no_mac_is_refused_by_name(tmp_path, edits, message):
         described(tmp_path, *edits)
 
 
-def test_a_register_in_rtl_is_named(tmp_path):
-    body = "reg [31:0] held;\nalways @(posedge clk) held <= acc;\nassign sum = held ^ acc;\nendmodule\n"
-    with pytest.raises(InputError, match=r"held(\[\d+\])? is a register"):
-        described(tmp_path, verilog=HEADER + body)
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("reg [31:0] held; always @(posedge clk) held <= acc;", r"held\[0\] is a register"),
+        ("wire [31:0] held;", r"the net held\[0\] is read, and nothing drives it"),
+    ],
+)
+def test_what_synthesis_would_hide_is_named(tmp_path, body, message):
+    with pytest.raises(InputError, match=message):
+        described(tmp_path, verilog=f"{HEADER}{body} assign sum = held + acc + a * w; endmodule")
