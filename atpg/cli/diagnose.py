@@ -97,6 +97,11 @@ def _print_suspects(found: Diagnosis, faults: FaultList) -> None:
             f"\nNo listed fault explains these {found.observed}. The device may have another fault or "
             "several, or round more than the set allows (see --noise)."
         )
+    if found.elements:
+        print("Suspect processing elements (PEs), the likeliest first:")
+        for one in found.elements:
+            fit = "can explain them" if one.explains else "can come close"
+            print(f"   row {one.row}, column {one.column}: {count_of(one.faults, 'fault')} {fit}")
     for rank, group in enumerate(found.groups, 1):
         heading = f"{rank}. Explains {group.matched:,} of {count_of(found.patterns, 'response')}"
         if group.difference is not None:

@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from atpg.compaction.requirements import coverage
 from atpg.grading.findings import Findings
 from atpg.grading.statuses import STATUSES
-from atpg.report.figures import FAINT, LINE, WIDE_ONLY, blank_figure
-from atpg.report.numbers import Share
-from atpg.report.page import Section, plot, section, table
+from atpg.pages.figures import FAINT, LINE, WIDE_ONLY, blank_figure
+from atpg.pages.numbers import Share
+from atpg.pages.page import Section, plot, section, table
 from faultsim.base.arrays import Array
 from faultsim.hardware.description import Hardware
 

@@ -9,6 +9,7 @@ from atpg.grading.summary import Summary
 from atpg.pages.numbers import Share, count_of, percent
 from atpg.pages.page import Section, page, plot, png_address, render, section, table
 from atpg.report import plots, wording
+from atpg.report.array_report import array_section
 from atpg.report.pictures import picture
 from faultsim.detection.observation import Label
 from faultsim.faults.describe import describe
@@ -21,7 +22,8 @@ def run_report(result: Findings, statuses: pd.DataFrame) -> str:
     """The page. `statuses` is the result's fault table."""
     summary = result.summary
     sections = [
-        _coverage(summary),
+        _coverage(summary, in_hardware=bool(result.faults.in_hardware().any())),
+        array_section(result, statuses),
         _sets(summary),
         _comparison(summary),
         _estimate(summary),
@@ -49,12 +51,17 @@ def run_report(result: Findings, statuses: pd.DataFrame) -> str:
     )
 
 
-def _coverage(summary: Summary) -> Section:
+def _coverage(summary: Summary, *, in_hardware: bool) -> Section:
+    scope = (
+        "This is coverage of the listed faults in the hardware, as this network uses it."
+        if in_hardware
+        else "This is coverage of faults in the model: its neurons, channels and stored values. It is not "
+        "coverage of a chip's gates."
+    )
     return section(
         "Coverage",
         " ".join(wording.notes(summary)),
-        "This is coverage of faults in the model: its neurons, channels and stored values. It is not "
-        "coverage of a chip's gates. Fault coverage is detected / total. Test coverage leaves out the "
+        f"{scope} Fault coverage is detected / total. Test coverage leaves out the "
         "faults that no input in the range can detect, as far as that was proved.",
         plot(plots.coverage_curves(summary), "Fault coverage against the number of patterns applied"),
     )

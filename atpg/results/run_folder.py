@@ -9,21 +9,25 @@ from typing import Any
 
 import faultsim
 from atpg.patterns.pattern_set import FILE_NAME, PatternSet
+from atpg.patterns.record import FILE_NAME as VERIFICATION_FILE
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
+from faultsim.hardware.toml_file import read_hardware
 from faultsim.importers.loading import load_bytes, suffix_of
 from faultsim.io.files import PathLike, write_file
 from faultsim.io.folders import replacing, set_aside, tidy
 from faultsim.model import Model, ModelInfo
 
 SUMMARY = "summary.json"
-PATTERNS, FAULTS, MATRIX, REPORT, COVERAGE = _RESULTS = (
+PATTERNS, FAULTS, MATRIX, REPORT, COVERAGE, HARDWARE, VERIFICATION = _RESULTS = (
     FILE_NAME,
     "faults.csv",
     "matrix.npz",
     "report.html",
     "coverage.json",
+    "hardware.npz",
+    VERIFICATION_FILE,
 )
 FORMAT_VERSION = 1
 
@@ -44,7 +48,12 @@ class RunFolder:
         """The folder of a run on this model, if `patterns` names it or the patterns.npz in it."""
         path = Path(patterns).parent if Path(patterns).name == PATTERNS else Path(patterns)
         whole = (path / SUMMARY).is_file() and (path / FAULTS).is_file()
-        return cls(path) if whole and cls(path)._model_record().get("id") == model.id else None
+        if not whole or cls(path)._model_record().get("id") != model.id:
+            return None
+        # Its faults name the sites of its own hardware.
+        hardware = cls(path).summary().get("hardware")
+        same = not isinstance(hardware, dict) or hardware.get("id") == (model.hardware and model.hardware.id)
+        return cls(path) if same else None
 
     def summary(self) -> dict[str, Any]:
         path = self._file(SUMMARY)
@@ -79,8 +88,10 @@ class RunFolder:
         if not record.get("file"):
             raise InputError(f"{self.path} holds no model: its set was made for one on a server")
         source = self._file(Path(str(record["file"])).name).read_bytes()
-        model = load_bytes(source, str(record.get("format")), name=str(record.get("name")))
-        self.patterns().check_model(model)
+        patterns, format, name = self.patterns(), str(record.get("format")), str(record.get("name"))
+        hardware = read_hardware(self._file(HARDWARE)) if self.summary().get("hardware") else None
+        model = load_bytes(source, format, name=name, runtime=patterns.runtime, hardware=hardware)
+        patterns.check_model(model)
         return model
 
     def _model_record(self) -> dict[str, Any]:
@@ -131,6 +142,10 @@ def write_folder(
             and (model_file in ours or not (folder / model_file).exists())
         ):
             write_file(staged / model_file, model.source)
+        if hardware := model.hardware:
+            write_file(staged / HARDWARE, hardware.to_bytes())
+            facts = {key: getattr(hardware, key) for key in ("id", "rows", "columns", "dataflow")}
+            summary = {**summary, "hardware": {**facts, "file": HARDWARE}}
         files = sorted(path.name for path in staged.iterdir())
         # Anything else, such as the demo's data, is the user's from now on.
         hashes = {name: _digest(staged / name) for name in files if name in (*_RESULTS, model_file)}

@@ -12,7 +12,9 @@ from faultsim.base import limits
 from faultsim.errors import InputError, ModelError
 from faultsim.graph import archive
 from faultsim.graph.builder import require
+from faultsim.hardware.description import Hardware
 from faultsim.importers import examples, outputs, self_check
+from faultsim.importers.accelerator import on_hardware
 from faultsim.io.files import PathLike
 from faultsim.model import Model
 from faultsim.runtimes import check_fit
@@ -47,6 +49,7 @@ def load_model(
     weights: PathLike | None = None,
     output: str | int | None = None,
     runtime: str | None = None,
+    hardware: Hardware | PathLike | None = None,
 ) -> Model:
     """Load a model file, a torch module, or the module that "package.module:factory" builds.
 
@@ -56,6 +59,7 @@ def load_model(
     output: the name or the position of the one output to keep.
     runtime: what the device runs, which the model then computes as: "litert", "litert-default" or
         "tflite-micro" for a TFLite file, and "onnxruntime" for an ONNX file.
+    hardware: the TOML file that describes the accelerator of an int8 model. It adds that one's fault sites.
 
     The result is compared with the module, or with the file's own runtime if that is installed.
     """
@@ -71,10 +75,11 @@ def load_model(
             "or as a Keras architecture in JSON"
         )
     if isinstance(source, str | os.PathLike):
-        return _load_file(Path(source), weights, example_input, output, runtime)
+        return on_hardware(_load_file(Path(source), weights, example_input, output, runtime), hardware)
     from faultsim.importers.torch import load_module
 
-    return replace(load_module(source, example_input, output=output), import_check="the torch module")
+    model = replace(load_module(source, example_input, output=output), import_check="the torch module")
+    return on_hardware(model, hardware)
 
 
 def is_model_source(text: str) -> bool:
@@ -147,7 +152,9 @@ def _read(path: Path, *, as_model: bool = True) -> bytes:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
 
 
-def load_bytes(data: bytes, format: str, *, name: str, runtime: str | None = None) -> Model:
+def load_bytes(
+    data: bytes, format: str, *, name: str, runtime: str | None = None, hardware: Hardware | None = None
+) -> Model:
     """Load a model from the bytes of its file. Nothing is run or unpickled, and no other file is opened."""
     if format not in READERS:
         raise ModelError(f"unknown model format {format!r}: the formats are {', '.join(READERS)}")
@@ -158,7 +165,7 @@ def load_bytes(data: bytes, format: str, *, name: str, runtime: str | None = Non
     read = getattr(importlib.import_module(module), function)
     graph, bit_exact = read(data, runtime or "litert") if format == "tflite" else (read(data), False)
     model = Model.from_graph(graph, source=data, format=format, name=name)
-    return replace(model, runtime=runtime, bit_exact=bit_exact)
+    return on_hardware(replace(model, runtime=runtime, bit_exact=bit_exact), hardware)
 
 
 def on_runtime(model: Model, runtime: str | None) -> Model:
@@ -168,7 +175,7 @@ def on_runtime(model: Model, runtime: str | None) -> Model:
     """
     if runtime == model.runtime:
         return model
-    other = load_bytes(model.source, model.format, name=model.name, runtime=runtime)
+    other = load_bytes(model.source, model.format, name=model.name, runtime=runtime, hardware=model.hardware)
     return replace(other, import_check=model.import_check, import_warning=model.import_warning)
 
 
