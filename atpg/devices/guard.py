@@ -104,7 +104,7 @@ def _runtime_guard(simulator: BaseSimulator, observe: Label | Output, runner: Ru
     model, checker = simulator.model, _checker(simulator, observe, probes)
     ours, theirs = simulator.good_responses(probes), runner.responses(checker)
     if checker.by_label:
-        step = model.score_step
+        step, theirs = model.score_step, checker.labels(theirs) if model.puts_out_label else theirs
         needed = deviation.lead_guard_from_responses(
             model, simulator.scores(probes), ours, theirs, runner.name
         )

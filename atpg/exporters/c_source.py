@@ -9,6 +9,7 @@ import numpy as np
 
 from atpg.exporters import arrays
 from atpg.exporters.parts import Files, Shipment, render
+from atpg.patterns.input_space import InputSpace
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
@@ -50,7 +51,7 @@ def files(shipment: Shipment, prefix: str) -> Files:
         ],
         np.uint32,
     )
-    stored = _input_tables(inputs, prefix)
+    stored = _input_tables(inputs, checker.patterns.space, prefix)
     compact = len(stored) > 1
     answers = (
         _Table("expected", "int32_t", expected[:, 0])
@@ -84,6 +85,7 @@ def files(shipment: Shipment, prefix: str) -> Files:
         "p": prefix,
         "P": prefix.upper(),
         "tables": tables,
+        "channel_stride": checker.patterns.space.stride if checker.patterns.space else 1,
         "input_dtype": inputs.dtype.name,
         "output_dtype": output_dtype,
         "c_type": _c_type,
@@ -102,15 +104,20 @@ def files(shipment: Shipment, prefix: str) -> Files:
     )
 
 
-def _input_tables(inputs: Array, prefix: str) -> list[_Table]:
-    """Floats with few distinct values become bytes and a table of those values, so nothing is rounded."""
+def _input_tables(inputs: Array, space: InputSpace | None, prefix: str) -> list[_Table]:
+    """Floats with few distinct values become bytes and a table of those values, so nothing is rounded.
+
+    The table has a row for each channel that has a grid of its own.
+    """
     if inputs.dtype.kind == "f":
-        levels, codes = np.unique(dtypes.as_bits(inputs), return_inverse=True)
-        if len(levels) <= 256 and levels.nbytes + inputs.size < inputs.nbytes:
-            return [
-                _Table("levels", "float", levels.view(inputs.dtype)),
-                _Table("codes", "uint8_t", codes.reshape(inputs.shape).astype(np.uint8)),
-            ]
+        count, stride = (len(space.channels), space.stride) if space and space.channels else (1, 1)
+        bits = dtypes.as_bits(inputs).reshape(-1, count, stride)
+        rows = [np.unique(bits[:, channel], return_inverse=True) for channel in range(count)]
+        most = max(len(values) for values, _ in rows)
+        levels = np.stack([np.resize(values, most) for values, _ in rows]).view(inputs.dtype)
+        if most <= 256 and levels.nbytes + inputs.size < inputs.nbytes:
+            codes = np.stack([codes.reshape(-1, stride) for _, codes in rows], axis=1).reshape(inputs.shape)
+            return [_Table("levels", "float", levels), _Table("codes", "uint8_t", codes.astype(np.uint8))]
     return [_Table("inputs", f"{prefix}_input_t", inputs)]
 
 
