@@ -92,6 +92,7 @@ def _print_suspects(found: Diagnosis, faults: FaultList) -> None:
     if found.explained:
         listed = count_of(len(faults), "listed fault")
         print(f"\n{len(found.explaining):,} of {listed} can explain these {found.observed}.")
+        print(found.chance_text())
     else:
         print(
             f"\nNo listed fault explains these {found.observed}. The device may have another fault or "

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,3 +192,12 @@ def test_the_run_says_when_exact_outputs_would_detect_far_more(file):
         result.summary["by_exact"]["detected"] == exact.sum() > result.summary["detected"] + 0.1 * len(faults)
     )
     assert "--observe exact" in str(result)
+
+
+def test_the_saved_sample_of_a_verified_set_opens_whole():
+    patterns = atpg.PatternSet.load(Path(__file__).parents[2] / "fixtures" / "verified-v1")
+    assert patterns.runtimes == ("onnxruntime",) and [one.high for one in patterns.space.channels] == [1, 2]
+    assert [(one.runtime, dict(one.false_fails)) for one in patterns.verification] == [
+        ("onnxruntime", {}),
+        ("board:infer", {1: "expected label 2, got 0"}),
+    ]

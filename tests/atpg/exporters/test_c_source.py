@@ -12,6 +12,7 @@ import pytest
 
 import atpg
 from atpg import InputSpace
+from atpg.compaction.requirements import device_bytes
 from atpg.patterns.checking import Checker
 from faultsim import Exact, InputError, Label, Output
 from tests.support import devices
@@ -231,3 +232,14 @@ def test_a_set_that_the_good_network_fails_is_refused(simulator, tmp_path):
     with pytest.raises(InputError, match="the prefix must be a letter"):
         atpg.export(simulator, patterns, tmp_path, format="c", prefix="../up")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("stride", [1, 4])
+def test_channels_with_their_own_grids_keep_one_byte_an_element(stride, tmp_path):
+    simulator = devices.simulator_of(devices.mlp_file(devices.weights()))
+    space = InputSpace.of_channels([InputSpace(-n / 3, 1 + n / 7, 256) for n in range(3)], stride)
+    patterns = devices.random_set(simulator, 120, space=space)
+    test = SelfTest(simulator, patterns, tmp_path)
+    assert test.run(devices.onnx_device(simulator.model.source))[0] == PASS
+    assert np.array_equal(test.seen, patterns.inputs) and test.manifest["compact_inputs"]
+    assert test.manifest["table_bytes"] <= device_bytes(patterns, len(patterns))
