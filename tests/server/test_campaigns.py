@@ -12,13 +12,21 @@ from hypothesis import strategies as st
 import faultsim
 from benchmarks.server_process import ServerProcess
 from faultsim.remote.errors import ConflictError, NotFoundError, RequestIdError, ServerError
-from faultsim.remote.wire.detection import MatrixReader, SparseMatrix, empty_matrix, encode_matrix
-from faultsim_proto.v1.jobs_pb2 import Job
+from faultsim.remote.wire.detection import (
+    MatrixReader,
+    SparseMatrix,
+    empty_matrix,
+    encode_matrix,
+    encode_observation,
+)
+from faultsim.remote.wire.tensors import Outgoing
+from faultsim_proto.v1.jobs_pb2 import Job, SubmitJobRequest
+from faultsim_proto.v1.jobs_pb2_grpc import JobsStub
 from faultsim_server.base.errors import Damaged
 from faultsim_server.jobs import shards
 from faultsim_server.jobs.tiles import Tile, Tiler
 from faultsim_server.storage.store import Store
-from tests.support.service import BY_OUTPUT, endless, large, on_devices, until
+from tests.support.service import BY_OUTPUT, channel_to, endless, large, on_devices, until
 
 SHORT_SHARDS = "--shard-seconds", 0.2
 
@@ -61,6 +69,27 @@ def test_a_campaign_equals_a_local_simulation(either, expected, drop):
     assert either.connect().jobs.matrix(job.id) == (expected.keep_first(drop) if drop else expected)
     done = [update.progress.done for update in seen]
     assert job.saved_shards > 2 and done == sorted(done) and done[-1] == job.progress.total == 1501 * 24_000
+
+
+def test_a_campaign_is_simulated_while_its_patterns_arrive(server, client):
+    work = replace(large(), faults=large().faults[:400])
+    whole = work.matrix(observe=BY_OUTPUT)
+    campaign = {"observation": encode_observation(BY_OUTPUT)}
+    request = Outgoing(SubmitJobRequest(model=work.model.id, campaign=campaign))
+    request.first.faults.fault_list = client.fault_lists.register(work.model, work.faults).id
+    request.put(request.first.patterns, work.patterns)
+    until(lambda: not server.metric("faultsim_jobs_running"))
+    before = server.metric("faultsim_early_shards_total")
+
+    def slowly():
+        *most, last = request
+        yield from most
+        until(lambda: server.metric("faultsim_early_shards_total") > before)
+        yield last
+
+    with channel_to(server.address) as channel:
+        job = client.jobs.wait(JobsStub(channel).SubmitJob(slowly()))
+    assert client.jobs.matrix(job) == whole and job.progress.done == job.progress.total
 
 
 def test_campaigns_keep_to_their_runtime_and_hardware(either):

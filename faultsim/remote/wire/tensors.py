@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -45,6 +45,11 @@ def tensors_in(message: Message) -> Iterator[Tensor]:
             yield from [value] if isinstance(value, Tensor) else value
         elif isinstance(value, Message):
             yield from tensors_in(value)
+
+
+def is_complete(message: Message) -> bool:
+    """Whether it holds all its tensors' elements, so that none follow in later messages."""
+    return all(tensor.data or tensor.values or not byte_size(tensor) for tensor in tensors_in(message))
 
 
 def chunks(data: bytes | memoryview) -> Iterator[bytes]:
@@ -96,8 +101,11 @@ class Incoming(Generic[M]):
         messages = iter(stream)
         return (cls(messages, first) for first in messages)
 
-    def read(self, tensor: Tensor) -> Array:
-        """A tensor of the first message. Call it in the order of the fields' numbers."""
+    def read(self, tensor: Tensor, hear: Callable[[Array, int], None] | None = None) -> Array:
+        """A tensor of the first message. Call it in the order of the fields' numbers.
+
+        hear: is given the array as it fills, and how many of its rows have arrived.
+        """
         size, dtype = byte_size(tensor), dtypes.STORED[type_name(tensor.data_type)]
         if tensor.values:
             return _typed_by_hand(tensor, dtype)
@@ -106,6 +114,8 @@ class Incoming(Generic[M]):
             start, filled = filled, filled + len(piece)
             if filled <= size:
                 data[start:filled] = np.frombuffer(piece, np.uint8)
+                if hear and size and tensor.shape:
+                    hear(_shaped(data.view(dtype), tensor), filled * tensor.shape[0] // size)
             if filled >= size:
                 break
         if filled != size:

@@ -12,6 +12,7 @@ CACHE_BYTES = Gauge("faultsim_cache_bytes", "The memory that a cache accounts fo
 MODEL_LOADS = Counter("faultsim_model_loads", "Models that were loaded into the cache")
 PAIRS = Counter("faultsim_pairs", "Pairs of a pattern and a fault in the matrices that were found")
 SHARDS = Counter("faultsim_shards", "Campaign shards that were simulated and saved")
+EARLY_SHARDS = Counter("faultsim_early_shards", "Campaign shards that were simulated during the upload")
 VERDICTS = Counter("faultsim_verdicts", "Verdicts on devices that were kept", ["verdict"])
 JOBS_QUEUED = Gauge("faultsim_jobs_queued", "Jobs that wait for their turn")
 JOBS_RUNNING = Gauge("faultsim_jobs_running", "Jobs that are running")

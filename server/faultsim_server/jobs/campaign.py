@@ -2,7 +2,6 @@
 
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from faultsim.remote.wire.detection import SparseMatrix
 from faultsim.simulator import Simulator
 from faultsim_server.base import logs, metrics
 from faultsim_server.jobs.running import RunningJob
@@ -31,9 +30,15 @@ def run_campaign(
 
     with workers.hire(simulator, work) as crew:
         forward = forward_seconds(simulator.model.graph)
-        tiler = Tiler(whole, saved, forward=forward, threads=crew.threads, seconds=shard_seconds)
+        finished = list(job.at_hand.shards) if job.at_hand else []
+        tiler = Tiler(
+            whole,
+            [*saved, *(tile for tile, _ in finished)],
+            forward=forward,
+            threads=crew.threads,
+            seconds=shard_seconds,
+        )
         running: dict[Future[Outcome], Tile] = {}
-        finished: list[tuple[Tile, SparseMatrix]] = []
         while tiler or running or finished:
             job.check()
             slots = crew.slots()

@@ -2,12 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from faultsim.base import limits
-from faultsim.base.arrays import Array
 from faultsim.remote.errors import ConflictError, NotFoundError, RequestIdError
 from faultsim.remote.jobs import ENDED
 from faultsim_proto.v1.common_pb2 import SERVER_FAILED
@@ -15,7 +14,7 @@ from faultsim_proto.v1.jobs_pb2 import Job
 from faultsim_server.base import logs, metrics
 from faultsim_server.base.errors import Busy, Cancelled, Damaged, explain
 from faultsim_server.base.isolation import ProcessDied
-from faultsim_server.jobs.running import RunningJob
+from faultsim_server.jobs.running import AtHand, RunningJob
 from faultsim_server.jobs.workers import WorkersLost
 from faultsim_server.storage.store import Store
 
@@ -33,7 +32,7 @@ class JobQueue:
         self._changed = threading.Condition()
         self._closing = threading.Event()
         self._current: RunningJob | None = None
-        self._at_hand: dict[str, Mapping[str, Array]] = {}
+        self._at_hand: dict[str, AtHand] = {}
         self._thread = threading.Thread(target=self._work, name="jobs", daemon=True)
         for job in self._table.where(state="RUNNING"):
             job.state = Job.QUEUED
@@ -59,6 +58,10 @@ class JobQueue:
     def busy(self) -> bool:
         return self._thread.is_alive()
 
+    @property
+    def idle(self) -> bool:
+        return not (self._waiting or self._current)
+
     def repeated(self, job: Job) -> Job | None:
         """The job that this request has made before. If there is none, there must be room for it."""
         if (known := self._table.find(job.id)) is None:
@@ -70,14 +73,14 @@ class JobQueue:
             )
         return self.fresh(known)
 
-    def submit(self, job: Job, files: Path, arrays: Mapping[str, Array]) -> Job:
+    def submit(self, job: Job, files: Path, at_hand: AtHand) -> Job:
         job.state = Job.QUEUED
         with self._changed:
             if known := self.repeated(job):
                 return known
             self._waiting.append(self._table.add(job, files).id)
             if self._waiting == [job.id] and not self._current:
-                self._at_hand = {job.id: arrays}
+                self._at_hand = {job.id: at_hand}
             self._changed.notify_all()
         logs.event("job queued", {"job": job.id, "model": job.model})
         return job

@@ -62,7 +62,7 @@ class Runner:
 
 
 def _input(job: RunningJob, model: ModelInfo) -> dict[str, Array]:
-    arrays = dict(job.arrays or read_input(job.record, job.files))
+    arrays = dict(job.at_hand.arrays if job.at_hand else read_input(job.record, job.files))
     if "holdout.site" in arrays:
         names = job.files.read(site_names.FILE)
         arrays["holdout.site"] = site_names.renumbered(arrays["holdout.site"], names, model)

@@ -1,33 +1,36 @@
 """What the code that runs a job sees of it."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from faultsim.base.arrays import Array
+from faultsim.remote.wire.detection import SparseMatrix
 from faultsim_proto.v1.common_pb2 import Progress
 from faultsim_proto.v1.jobs_pb2 import Job
 from faultsim_server.base.errors import Cancelled
+from faultsim_server.jobs.tiles import Tile
 from faultsim_server.storage.files import Files
 
 
-class RunningJob:
-    """record: replaced on each change, never edited, so that other threads can read it without a lock.
+class AtHand(NamedTuple):
+    """What a job has in memory if it starts as it is submitted: its input, and the shards of a head start."""
 
-    arrays: its input, for a job that starts as it is submitted and so need not read that back.
-    """
+    arrays: Mapping[str, Array]
+    shards: Sequence[tuple[Tile, SparseMatrix]]
+
+
+class RunningJob:
+    """record: replaced on each change, never edited, so that other threads can read it without a lock."""
 
     def __init__(
-        self,
-        record: Job,
-        files: Files,
-        arrays: Mapping[str, Array] | None,
-        changed: Callable[["RunningJob", bool], None],
+        self, record: Job, files: Files, at_hand: AtHand | None, changed: Callable[["RunningJob", bool], None]
     ) -> None:
-        self.record, self.id, self.files, self.arrays, self._changed = (
+        self.record, self.id, self.files, self.at_hand, self._changed = (
             record,
             record.id,
             files,
-            arrays,
+            at_hand,
             changed,
         )
         self.stop = threading.Event()

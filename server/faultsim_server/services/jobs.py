@@ -3,23 +3,30 @@
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 
+import numpy as np
 from google.protobuf.empty_pb2 import Empty
 
 from faultsim.base import limits
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
+from faultsim.faults.fault_list import FaultList
 from faultsim.model import ModelInfo
 from faultsim.remote.errors import ConflictError
 from faultsim.remote.wire import faults as wire
 from faultsim.remote.wire.detection import encode_matrix, encode_observation
 from faultsim.remote.wire.models import deployment_id
+from faultsim.remote.wire.tensors import byte_size, is_complete
 from faultsim_proto.v1 import jobs_pb2 as pb
 from faultsim_proto.v1.common_pb2 import MatrixShard
 from faultsim_server.backend import Backend
 from faultsim_server.jobs.atpg_run import check_run
+from faultsim_server.jobs.head_start import LEAST_BYTES, HeadStart
 from faultsim_server.jobs.inputs import input_digest, write_input
-from faultsim_server.jobs.shards import JOIN_CELLS, ShardFiles
+from faultsim_server.jobs.running import AtHand
+from faultsim_server.jobs.shards import JOIN_CELLS, ShardFiles, Work
 from faultsim_server.services import requests
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, checked_name
 from faultsim_server.storage import site_names
@@ -46,26 +53,18 @@ class Jobs:
             **{kind: getattr(first, kind)},
         )
         request.reserve(BYTES_PER_ROW * sum(map(request.row_count, (first.faults, first.holdout))))
-        campaign, arrays = job.HasField("campaign"), {}
-        if campaign or first.HasField("patterns"):
-            arrays["patterns"] = request.patterns(first.patterns, model)
-        faults = request.faults(first.faults, model) if campaign or first.HasField("faults") else None
-        arrays |= _run_arrays(request, model)
-        if faults is not None:
-            job.fault_list, job.fault_count = wire.list_id(wire.to_columns(faults), model), len(faults)
-        if campaign:
-            requests.drop_of(job.campaign)
-            observe = requests.observation_of(job.campaign.observation, model)
-            job.campaign.observation.CopyFrom(encode_observation(observe))
-            if len(arrays) > 1:
-                raise InputError("a set to top up, fresh faults and strata are for an ATPG run")
-            cells = job.pattern_count * job.fault_count
-            limits.check(cells, backend.limits.matrix_cells, "cells in a job's matrix on this server")
-        else:
-            check_run(job.atpg_run, model, faults, arrays)
         job.DiscardUnknownFields()  # they would be in its digest, and not in its record
-        with backend.store.staging() as folder, ThreadPoolExecutor(1, "digest") as pool:
-            hashing = pool.submit(input_digest, job, arrays)
+        with ExitStack() as stack:
+            early = None
+            if job.HasField("campaign"):
+                faults, arrays, early = self._read_campaign(request, job, model, stack)
+            else:
+                faults, arrays = _read_run(request, model)
+                check_run(job.atpg_run, model, faults, arrays)
+            if faults is not None:
+                job.fault_list, job.fault_count = wire.list_id(wire.to_columns(faults), model), len(faults)
+            folder = stack.enter_context(backend.store.staging())
+            hashing = stack.enter_context(ThreadPoolExecutor(1, "digest")).submit(input_digest, job, arrays)
             write_input(folder, arrays)
             if first.HasField("holdout"):
                 site_names.write(folder, model.sites)
@@ -74,7 +73,7 @@ class Jobs:
                 return known
             if faults is not None:
                 backend.fault_lists.add(faults, model)
-            return self._queue.submit(job, folder, arrays)
+            return self._queue.submit(job, folder, AtHand(arrays, early.finish() if early else []))
 
     def GetJob(self, request: pb.GetJobRequest, call: Call) -> pb.Job:
         return self._queue.get(request.id)
@@ -106,9 +105,36 @@ class Jobs:
         self._queue.delete(request.id)
         return Empty()
 
+    def _read_campaign(
+        self, request: Request[pb.SubmitJobRequest], job: pb.Job, model: ModelInfo, stack: ExitStack
+    ) -> tuple[FaultList, dict[str, Array], HeadStart | None]:
+        first, backend, early = request.first, self._backend, None
+        if any(map(first.HasField, ("start", "holdout", "strata"))):
+            raise InputError("a set to top up, fresh faults and strata are for an ATPG run")
+        drop, observe = (
+            requests.drop_of(job.campaign),
+            requests.observation_of(job.campaign.observation, model),
+        )
+        job.campaign.observation.CopyFrom(encode_observation(observe))
+        faults = request.faults(first.faults, model) if is_complete(first.faults) else None
+        if faults is not None and not drop and self._queue.idle and byte_size(first.patterns) >= LEAST_BYTES:
+            load = partial(backend.deployments.load, job.deployment or job.model)
+            early = HeadStart(load, Work(np.zeros(0), faults, observe, None))
+            stack.callback(early.finish, 0)
+        patterns = request.patterns(first.patterns, model, early.hear if early else None)
+        faults = request.faults(first.faults, model) if faults is None else faults
+        cells = len(patterns) * len(faults)
+        limits.check(cells, backend.limits.matrix_cells, "cells in a job's matrix on this server")
+        return faults, {"patterns": patterns}, early
 
-def _run_arrays(request: Request[pb.SubmitJobRequest], model: ModelInfo) -> dict[str, Array]:
+
+def _read_run(
+    request: Request[pb.SubmitJobRequest], model: ModelInfo
+) -> tuple[FaultList | None, dict[str, Array]]:
     first, arrays = request.first, {}
+    if first.HasField("patterns"):
+        arrays["patterns"] = request.patterns(first.patterns, model)
+    faults = request.faults(first.faults, model) if first.HasField("faults") else None
     if first.HasField("start"):
         arrays["start"] = request.patterns(first.start, model)
     if first.HasField("holdout"):
@@ -119,4 +145,4 @@ def _run_arrays(request: Request[pb.SubmitJobRequest], model: ModelInfo) -> dict
             "strata": request.tensor(first.strata),
             "stratum_sizes": request.tensor(first.stratum_sizes),
         }
-    return arrays
+    return faults, arrays

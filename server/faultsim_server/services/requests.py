@@ -1,7 +1,7 @@
 """Reading a request: its limits are checked, and its memory is reserved, before its tensors are read."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
@@ -66,8 +66,10 @@ class Request(Generic[M]):
     def tensor(self, tensor: Tensor) -> Array:
         return self._incoming.read(tensor)
 
-    def patterns(self, tensor: Tensor, model: ModelInfo) -> Array:
-        return model.check_patterns(self.tensor(tensor))
+    def patterns(
+        self, tensor: Tensor, model: ModelInfo, hear: Callable[[Array, int], None] | None = None
+    ) -> Array:
+        return model.check_patterns(self._incoming.read(tensor, hear))
 
     def faults(self, faults: Faults, model: ModelInfo) -> FaultList:
         if faults.fault_list:
