@@ -1,7 +1,6 @@
 """`atpg demo`: the whole job on a network that is trained on the spot."""
 
 import argparse
-import shlex
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 
 import atpg
 from atpg.cli import options, run_options
+from atpg.cli.words import command_line
 from atpg.results import run_folder
 from faultsim.hardware.example import example_files
 from faultsim.io.files import write_file
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--hardware", action="store_true", help="test the gates of a MAC array that runs an int8 network"
     )
+    run_options.add_verbose_option(parser)
     options.add_seed_option(parser)
 
 
@@ -52,6 +53,6 @@ def run(args: argparse.Namespace) -> int:
     words += ["--runtime", trained.model.runtime, "--hardware", folder / "array.toml"] if hardware else []
     words += ["--seed", args.seed] if args.seed else []
     print(
-        f"The same job, as you would run it on your own network:\n  {shlex.join(map(str, words))} --out DIR"
+        f"The same job, as you would run it on your own network:\n  {command_line(map(str, words))} --out DIR"
     )
     return status

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from atpg.cli import options
 from atpg.cli.data_options import add_data_options, read_inputs
+from atpg.cli.run_options import add_verbose_option
 from atpg.progress import StageProgress
 from atpg.results.run_folder import FAULTS, RunFolder, check_writable
 from faultsim.errors import InputError
@@ -22,6 +23,7 @@ def add_folder_options(parser: argparse.ArgumentParser) -> None:
 
 def add_new_pattern_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="FILE", help="real inputs for new patterns to start from")
+    add_verbose_option(parser)
     options.add_seed_option(parser)
     add_data_options(parser)
 

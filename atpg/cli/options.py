@@ -90,7 +90,8 @@ def add_observation_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--observe",
         choices=[Label.name, Output.name, Exact.name],
-        help="what the tester compares (default: label for a classifier, else output)",
+        help="what the tester compares: the label, the outputs within a tolerance, or the outputs bit for "
+        "bit (default: label for a classifier, else output)",
     )
     group.add_argument(
         "--guard",
@@ -189,7 +190,7 @@ def stated_observation(
         raise InputError(f"--tolerance needs --observe output, and the observation is {mode}")
     if mode == Exact.name:
         if args.guard:
-            raise InputError("exact observation has no guard: leave out --guard")
+            raise InputError("exact observation compares bit for bit, and has no guard: leave out --guard")
         return Exact()
     same = stored if stored and stored.name == mode else None
     guard = getattr(same, "guard", None) if args.guard is None else args.guard

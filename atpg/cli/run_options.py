@@ -44,9 +44,19 @@ def add_common_options(parser: argparse.ArgumentParser, *, patterns: bool) -> No
     own = "the list in the folder of --patterns, else " * patterns
     parser.add_argument("--faults", metavar="F.csv", help=f"default: {own}the complete stuck-at list")
     parser.add_argument("--out", metavar="DIR", required=not patterns, help="the folder for the results")
+    add_verbose_option(parser)
     options.add_seed_option(parser)
     options.add_observation_options(parser)
     options.add_input_space_options(parser)
+
+
+def add_verbose_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-v",
+        "--verbose",
+        action="store_true",
+        help="print every table: all the layers, kinds, criteria and sets",
+    )
 
 
 def add_access_options(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +71,7 @@ def add_compaction_options(parser: argparse.ArgumentParser) -> None:
         "--compaction",
         choices=[*METHODS, NO_COMPACTION],
         default="exact",
-        help="of the delivered set (default: exact)",
+        help="how the delivered set is chosen (default: exact, which looks for the smallest subset)",
     )
     group.add_argument(
         "--no-repair",
@@ -209,7 +219,9 @@ def finish(
     except KeyboardInterrupt:
         print("Saving the result. Press Ctrl-C again to lose it.", file=sys.stderr)
         lines, interrupted = write(), True
-    print(result, *lines, sep="\n")
+    print(result.text(verbose=args.verbose), end="\n\n" if lines else "\n")
+    for line in lines:
+        print(line)
     if not result.summary["requirement_met"] and not (interrupted and result.summary["min_coverage"] is None):
         return NOT_MET
     return INTERRUPTED if interrupted else DONE

@@ -1,14 +1,16 @@
 """report.html for a graded pattern set. Its size does not grow with the fault list or the set."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from atpg.grading.findings import Findings
-from atpg.grading.statuses import DETECTED, UNDETECTED
+from atpg.grading.statuses import DETECTED, UNDETECTED, UNTESTABLE
 from atpg.grading.summary import Summary
 from atpg.pages.numbers import Share, count_of, percent
-from atpg.pages.page import Section, page, plot, png_address, render, section, table
-from atpg.report import plots, wording
+from atpg.pages.page import Section, folded, page, plot, png_address, render, section, table
+from atpg.report import plots, tables, wording
 from atpg.report.array_report import array_section
 from atpg.report.pictures import picture
 from faultsim.detection.observation import Label
@@ -46,6 +48,7 @@ def run_report(result: Findings, statuses: pd.DataFrame) -> str:
         verdict=wording.verdict(summary),
         figures=figures,
         warnings=wording.warnings(summary),
+        conditions=wording.conditions(summary),
         sections=[part for part in sections if part],
         record=_record(summary),
     )
@@ -60,10 +63,10 @@ def _coverage(summary: Summary, *, in_hardware: bool) -> Section:
     )
     return section(
         "Coverage",
-        " ".join(wording.notes(summary)),
-        f"{scope} Fault coverage is detected / total. Test coverage leaves out the "
-        "faults that no input in the range can detect, as far as that was proved.",
+        f"{scope} Fault coverage is the share of all the faults that the set detects. Test coverage is the "
+        "same share without the faults that are proved untestable.",
         plot(plots.coverage_curves(summary), "Fault coverage against the number of patterns applied"),
+        " ".join(wording.notes(summary)),
     )
 
 
@@ -72,9 +75,9 @@ def _sets(summary: Summary) -> Section | None:
         return None
     return section(
         "Compaction",
-        "Each set is chosen from the first, and then simulated again. The lower bound holds for any choice "
-        "from those patterns that detects as much, and says nothing of patterns that were not made.",
-        table(*wording.sets_table(summary, summary["sets"]), text_columns=2),
+        "The full set holds all the candidate patterns. Each other row is what one method keeps of them, "
+        "simulated again. The smallest subset is that of these candidates: others might allow a smaller one.",
+        table(*tables.sets_table(summary, summary["sets"]), remarks=True),
     )
 
 
@@ -83,11 +86,11 @@ def _comparison(summary: Summary) -> Section | None:
         return None
     return section(
         "At equal size",
-        "Other sets of the same size, on the same input grid, judged by the same rule. Real inputs are drawn "
-        "at random from the data, and the best of them are chosen for these faults. FGSM moves real inputs, "
-        "or noise where there are none, a tenth of the input range up the loss.",
+        "What the same number of other inputs would detect, under the same conditions. The real inputs are "
+        "drawn at random from the data, and the best real ones are picked for these faults. FGSM (the fast "
+        "gradient sign method) moves inputs by a tenth of their range, towards a wrong answer.",
         table(
-            *wording.sets_table(summary, [wording.delivered(summary), *summary["comparison"]]), text_columns=2
+            *tables.sets_table(summary, [wording.delivered(summary), *summary["comparison"]]), remarks=True
         ),
     )
 
@@ -110,8 +113,8 @@ def _estimate(summary: Summary) -> Section | None:
 
 def _groups(summary: Summary) -> Section:
     others = "The last columns are the fault coverage of the other sets." * (len(summary["sets"]) > 1)
-    tables = (table(*wording.group_table(summary, by)) for by in ("layer", "kind"))
-    return section("By layer and by kind", others, *tables)
+    groups = (table(*tables.group_table(summary, by)) for by in ("layer", "kind"))
+    return section("By layer and by kind", others, *groups)
 
 
 def _missed(result: Findings, statuses: pd.DataFrame) -> Section:
@@ -120,7 +123,7 @@ def _missed(result: Findings, statuses: pd.DataFrame) -> Section:
         return section("Missed faults", "None: every fault of the list is detected.")
     shown = missed.groupby("status").head(_MOST_FAULTS).sort_values("status", kind="stable")
     rows = [
-        [str(fault), describe(result.faults, position), status, reason]
+        [describe(result.faults, position), status, str(fault), reason]
         for position, fault, status, reason in shown[["fault", "status", "reason"]].itertuples()
     ]
     no_range = " No input range was stated, so no proof was tried." * (result.patterns.space is None)
@@ -130,7 +133,7 @@ def _missed(result: Findings, statuses: pd.DataFrame) -> Section:
         if result.summary["undetected"]
         else "No input in the range can detect these.",
         f"These are {len(shown):,} of {len(missed):,}. faults.csv has them all." * (len(shown) < len(missed)),
-        table(["Id", "Fault", "Status", "Proof"], rows, text_columns=4),
+        table(["Fault", "Status", "Id", "Proof"], rows, text_columns=4),
     )
 
 
@@ -173,7 +176,7 @@ def _patterns(result: Findings, statuses: pd.DataFrame) -> Section | None:
 def _structure(result: Findings, statuses: pd.DataFrame) -> list[Section]:
     if result.structural is None:
         return []
-    from atpg.structural import network_section
+    from atpg.structural.drawing import network_drawing
 
     profile = result.structural.profile
     ranges = (
@@ -182,13 +185,12 @@ def _structure(result: Findings, statuses: pd.DataFrame) -> list[Section]:
     overview = section(
         "Structural coverage",
         " ".join(["Which states of the neurons each set reaches.", *ranges, *result.structural.notes]),
-        table(*wording.structural_table(result.summary)),
+        table(*tables.structural_table(result.summary)),
+        folded("What the criteria count", table(*tables.criteria_table(result.summary), text_columns=2)),
     )
-    undetected = (statuses["status"] == UNDETECTED).to_numpy()
-    return [
-        overview,
-        network_section(result.model, result.structural, faults=result.faults, undetected=undetected),
-    ]
+    entries = {one["name"]: one for one in (*result.summary["sets"], *result.summary["comparison"])}
+    sets = [replace(one, name=wording.set_name(result.summary, entries[one.name])) for one in result._drawn]
+    return [overview, network_drawing(sets, result.faults, (statuses["status"] == UNTESTABLE).to_numpy())]
 
 
 def _record(summary: Summary) -> dict[str, str]:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from atpg.compaction.requirements import FaultCoverage, Requirements
+from atpg.compaction.requirements import Requirements
 from atpg.grading.output_view import FAR_MORE
 from atpg.grading.summary import Interval, SetEntry
 from atpg.grading.summary import Summary as Summary
 from atpg.pages.fault_kinds import kinds_in_words, meanings, scope
-from atpg.pages.numbers import Share, Table, count_of, percent
+from atpg.pages.numbers import count_of, percent
 from faultsim.runtimes import RUNTIMES
 
 _POSITIONS_SHOWN = 8
@@ -191,78 +191,3 @@ def set_name(summary: Summary, entry: SetEntry) -> str:
     if name == "exact":
         name = "smallest subset" + " found" * (entry.get("lower_bound") != entry["patterns"])
     return f"{name} (delivered)" if entry["name"] == summary["delivered"] and name != "given" else name
-
-
-def sets_table(summary: Summary, entries: list[SetEntry]) -> Table:
-    headings = ["Set", "Remarks", "Patterns", "Detected", "Fault coverage", "Test coverage"]
-    return headings, [
-        [
-            set_name(summary, entry),
-            _remarks(entry),
-            entry["patterns"],
-            entry["detected"],
-            Share(entry["fault_coverage"]),
-            percent(entry["test_coverage"]),
-        ]
-        for entry in entries
-    ]
-
-
-def structural_table(summary: Summary) -> Table:
-    """Fault coverage and each structural criterion, for every set. It has no rows if none was measured."""
-    criteria = list(summary["structural"])
-    rows = [
-        [
-            set_name(summary, entry),
-            percent(entry["fault_coverage"]),
-            *(
-                "-" if (one := entry["structural"][name]["coverage"]) is None else percent(one)
-                for name in criteria
-            ),
-        ]
-        for entry in (*summary["sets"], *summary["comparison"])
-        if criteria
-    ]
-    return ["Set", "Faults", *criteria], rows
-
-
-def group_table(summary: Summary, by: str) -> Table:
-    """By "layer" or by "kind": the delivered set in full, and the fault coverage of each other set."""
-    others = [entry for entry in summary["sets"] if entry["name"] != summary["delivered"]]
-    rows = [
-        [
-            name,
-            group["faults"],
-            group["detected"],
-            group["untestable"],
-            Share(group["fault_coverage"]),
-            *(percent(_groups(entry, by)[name]["fault_coverage"]) for entry in others),
-        ]
-        for name, group in _groups(delivered(summary), by).items()
-    ]
-    return [
-        by.title(),
-        "Faults",
-        "Detected",
-        "Untestable",
-        "Coverage",
-        *(one["name"] for one in others),
-    ], rows
-
-
-def _groups(entry: SetEntry, by: str) -> dict[str, FaultCoverage]:
-    return entry["by_layer"] if by == "layer" else entry["by_kind"]
-
-
-def _remarks(entry: SetEntry) -> str:
-    if "lower_bound" in entry:
-        least = entry["lower_bound"]
-        return f"lower bound {least:,}" + ", so no smaller choice among the candidates exists" * (
-            least >= entry["patterns"]
-        )
-    if "clusters" in entry:
-        repair = f", {entry['repair_patterns']:,} added to repair" * bool(entry["repair_patterns"])
-        return f"k = {entry['clusters']:,} loses {count_of(entry['lost_faults'], 'fault')}{repair}"
-    if "cut_from" in entry:
-        return f"cut from {entry['cut_from']:,}"
-    return f"all of them detect {entry['detected_by_all']:,}" if "detected_by_all" in entry else ""

@@ -13,7 +13,7 @@ from faultsim.io.files import PathLike, write_file
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Findings):
-    """A pattern set, with a true statement of what it detects. Printing it gives the terminal's tables.
+    """A pattern set, with a true statement of what it detects. Printing it gives its `text`.
 
     matrix: of `patterns` and `faults`, from a simulation of the set as it is delivered.
     untestable: the reason for each fault that is proved untestable, by its position in `faults`.
@@ -27,9 +27,13 @@ class Result(Findings):
         )
 
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self, *, verbose: bool = False) -> str:
+        """The verdict, its conditions and one short table or, with `verbose`, every table."""
         from atpg.report.terminal import terminal_text
 
-        return terminal_text(self.summary)
+        return terminal_text(self.summary, verbose=verbose)
 
     def save(self, folder: PathLike) -> None:
         """Write patterns.npz, faults.csv, summary.json, report.html and the rest, all or nothing."""

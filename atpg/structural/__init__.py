@@ -3,7 +3,6 @@
 from atpg.structural.comparison import compare
 from atpg.structural.coverage import Coverage
 from atpg.structural.criteria import default_criteria as default_criteria
-from atpg.structural.drawing import network_section as network_section
 from atpg.structural.measuring import measure
 from atpg.structural.profile import Profile
 from atpg.structural.reduction import reduce

@@ -73,10 +73,6 @@ def network_drawing(
     return Section("The network", render("structural/templates/network.html", context))
 
 
-def network_section(model: object, result: Coverage, *, faults: FaultList, undetected: Array) -> Section:
-    return network_drawing([DrawnSet("delivered", result, ~undetected)], faults)
-
-
 def _layer(layer: NeuronLayer, result: Coverage) -> dict[str, Any]:
     limits = result.profile.limits.get(layer.tensor) if result.profile else None
     return {
