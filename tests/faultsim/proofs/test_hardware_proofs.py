@@ -1,0 +1,112 @@
+"""Tries to refute the proofs for an accelerator, on networks so small that every input can be tried."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import faultsim
+from faultsim.hardware.description import BUFFER, DATAFLOWS, OUTPUT_STATIONARY, WEIGHT_STATIONARY, Hardware
+from faultsim.hardware.example import example_mac
+from faultsim.proofs.hardware import prover
+from faultsim.proofs.hardware.gates import GateProver
+from faultsim.proofs.hardware.operands import Cases
+from tests.support.array_networks import Layer, model_of, random_layer
+
+MAC = example_mac()
+
+
+def dense(weights, hardware):
+    """One layer whose outputs are its sums, while those are small."""
+    weights = np.array(weights, np.int8)
+    return model_of(weights.shape[1:], [Layer(weights, np.zeros(len(weights), np.int32), 1.0)], hardware)
+
+
+def proved(model, faults, low=-128, high=127):
+    found = faultsim.Simulator(model).prove(faultsim.FaultList.of(model, faults), low, high, time_limit=600)
+    return [found.get(number) for number in range(len(faults))]
+
+
+@pytest.mark.parametrize(
+    ("dataflow", "seed"), [(dataflow, seed) for dataflow in DATAFLOWS for seed in (0, 1)]
+)
+def test_no_input_detects_a_proved_fault(dataflow, seed):
+    rng, (low, high) = np.random.default_rng(seed), [(-3, 4), (100, 107)][seed]
+    layer = partial(random_layer, rng, reach=[5, 127][seed])
+    layers = [layer((4, 1, 1, 2), groups=2, pad=1, input_zero=low - 9, low=0), layer((3, 24), input_zero=0)]
+    model = model_of((2, 1, 1), layers, Hardware(5, 4, dataflow, MAC))
+    simulator, pins = faultsim.Simulator(model, threads=1), rng.choice(MAC.pin_names, 40).tolist()
+    singles = faultsim.FaultList.join(
+        [
+            faultsim.make_faults(model, ["pe-registers", "buffer-bits"], effects=["flip", "bit0", "bit1"]),
+            faultsim.make_faults(model, "mac-gates", layers=pins),
+        ]
+    )
+    alone = singles[list(simulator.prove(singles, low, high, time_limit=600))]
+    pairs = faultsim.FaultList.from_rows(model, rng.choice(alone.rows, 1000), np.full(500, 2))
+    together = pairs[list(simulator.prove(pairs, low, high, time_limit=600))]
+    assert len(singles) / 5 < len(alone) < len(singles)
+    assert len(together) > 250
+
+    patterns = np.mgrid[low : high + 1, low : high + 1].reshape(2, -1).T.reshape(-1, 2, 1, 1)
+    for faults in (alone, together):
+        assert not simulator.detect(patterns, faults, observe=faultsim.Exact()).detected().any()
+
+
+def test_the_gate_prover_is_exact_where_all_operands_can_be_tried():
+    """Places that differ by little make the solver split them, as the rows of a real array do."""
+    rng, count = np.random.default_rng(0), 24
+    inputs, sums = rng.integers(-128, 125, count), rng.choice([-1, 1], count) << rng.integers(18, size=count)
+    cases = Cases(
+        np.arange(count) // 2, rng.integers(-128, 128, count), inputs, inputs + 3, sums - 9, sums + 6
+    )
+    gates, (across, along) = GateProver(MAC, cases, lambda: False), np.mgrid[:4, -9:7].reshape(2, -1)
+    operands = inputs[:, None] + across, cases.weight[:, None], sums[:, None] + along
+    good, seen = MAC.evaluate(*operands), set()
+    # Simulation sees one case at a time, which leaves the work to the solver.
+    gates._tries = lambda cases, _, *rest: GateProver._tries(gates, cases.take([0]), 64, *rest)
+    asked = np.arange(count // 2) > 0
+    for fault in range(0, 2 * len(MAC.pin_names), 23):
+        silent = (
+            (MAC.evaluate(*operands, {fault // 2: fault % 2}) == good).reshape(count // 2, -1).all(axis=1)
+        )
+        assert np.array_equal(gates.silent(*divmod(fault, 2), asked), silent & asked)
+        seen.add(int(silent.sum()))
+    assert len(seen) > 5
+
+
+def test_cases_worked_by_hand():
+    model = dense([[2, 1, 0]], Hardware(4, 2, WEIGHT_STATIONARY, MAC, 64))
+    cases = {
+        ("pe.sum", (0, 1), "bit1", 0): prover.IDLE,
+        ("mac/U1/Y", (2, 1), "stuck", 1): prover.IDLE,
+        ("pe.weight", (0, 0), "bit1", 1): prover.SAME_REGISTER,
+        ("pe.weight", (0, 0), "bit0", 1): None,
+        ("pe.input", (2, 0), "flip", 0): prover.SAME_REGISTER,  # its weight is 0
+        ("pe.weight", (3, 0), "bit1", 0): prover.SAME_REGISTER,  # it only ever sees padding
+        ("pe.product", (0, 0), "bit0", 0): prover.SAME_REGISTER,
+        ("pe.sum", (0, 0), "bit0", 4): prover.SAME_REGISTER,
+        ("pe.sum", (1, 0), "bit0", 4): None,
+        ("mac/U1/Y", (0, 0), "stuck", 0): prover.SAME_RESULT,  # bit 0 of an even weight, times bit 0
+        ("mac/U1/Y", (1, 0), "stuck", 0): None,
+        (BUFFER, (16,), "bit0", 3): prover.SAME_BYTE,  # the first input
+        (BUFFER, (16,), "bit0", 2): None,
+        (BUFFER, (63,), "flip", 0): prover.UNUSED,
+    }
+    assert dict(zip(cases, proved(model, list(cases), 0, 7), strict=True)) == cases
+
+
+def test_faults_that_hide_alone_may_act_together():
+    model = dense([[2, 1, 0]], Hardware(4, 2, WEIGHT_STATIONARY, MAC))
+    operands = [("pe.input", (3, 0), "bit1", 0), ("pe.weight", (3, 0), "bit1", 0)]
+    pins = [("mac/U1/A", (3, 0), "stuck", 1), ("mac/U1/B", (3, 0), "stuck", 1)]
+    assert all(proved(model, [*operands, *pins]))
+    assert proved(model, [operands, pins]) == [None, None]
+    faults = faultsim.FaultList.of(model, [operands, pins])
+    assert faultsim.Simulator(model).responses(np.zeros((1, 3)), faults).ravel().tolist() == [1, 1]
+
+
+def test_a_register_reaches_the_pes_that_it_feeds():
+    model = dense([[0], [1]], Hardware(2, 2, OUTPUT_STATIONARY))
+    faults = [("pe.input", (0, 0), "flip", 0), ("pe.input", (1, 0), "flip", 0), ("layer0", (0,), "stuck", 0)]
+    assert [reason is not None for reason in proved(model, faults)] == [False, True, True]
