@@ -49,7 +49,7 @@ class Diagnosis:
     groups: the best of the suspects, in order. Those that explain the responses come first.
     explaining: the positions of all the faults that explain them, in order, whether in `groups` or not.
     chance_match: how often a fault that is not on the list would be explained by one that is. It is the
-        share of the suspects whose responses another suspect gives too.
+        share of the suspects whose responses another suspect gives too. None for an accelerator's faults.
     elements: for faults in an accelerator's array, the best of the suspect processing elements, in order.
     """
 
@@ -70,9 +70,11 @@ class Diagnosis:
         return bool(len(self.explaining))
 
     def chance_text(self) -> str:
+        if self.chance_match is None:
+            return "A match is no proof: a fault that is not listed may respond alike."
         return (
             f"A match is no proof: a fault that is not listed would match by chance about "
-            f"{self.chance_match or 0:.0%} of the time, judging by how many listed ones respond alike."
+            f"{self.chance_match:.0%} of the time, judging by how many listed ones respond alike."
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -134,7 +136,9 @@ def diagnose(
             groups = case.group(ranked, explains, distances, top)
         finally:
             growing.save()
-        return Diagnosis(len(patterns), observed, failing, groups, ranked[explains], tuple(elements[:top]))
+        return Diagnosis(
+            len(patterns), observed, failing, groups, ranked[explains], None, tuple(elements[:top])
+        )
 
     if dictionary is None:
         book = FaultDictionary(simulator, patterns, faults)
