@@ -20,6 +20,7 @@ from faultsim.importers.lowering import arithmetic, functions, layers, movement
 from faultsim.importers.lowering.values import Curve, Value
 from faultsim.importers.onnx import operators, proto, steps
 from faultsim.importers.onnx.call import Call
+from faultsim.importers.onnx.respelling import MADE_UP
 from faultsim.importers.onnx.steps import Span
 from faultsim.importers.onnx.wiring import Wiring
 
@@ -36,6 +37,7 @@ class Quantization:
     def __init__(self, wiring: Wiring, calls: Mapping[str, Call]) -> None:
         self._calls, self._wiring, self._outputs = calls, wiring, wiring.outputs
         self._weights: dict[str, Quant] = {}
+        self._reals: dict[tuple[str, ...], Value] = {}
 
     def hides(self, node: onnx.NodeProto, name: str) -> bool:
         """Whether this output of the node is a value that a device never holds."""
@@ -68,7 +70,10 @@ class Quantization:
         require("int" in x.dtype, f"it takes integers, not {x.dtype}")
         if not x.varies:
             return replace(self._weight(call), dtype=dtype)
-        return replace(steps.dequantize(x, _quant(call), dtype), curves=x.curves)
+        out = replace(steps.dequantize(x, _quant(call), dtype), curves=x.curves)
+        # QLinear operators that read one tensor share it, so that a SiLU made of two is seen to be one.
+        shared = MADE_UP in call.node.output[0] and call[1].size == 1
+        return self._reals.setdefault(tuple(call.node.input), out) if shared else out
 
     def _weight(self, call: Call) -> Value:
         x, quant, source = call[0], _quant(call), call.node.input[0]

@@ -80,7 +80,6 @@ def respell(graph: onnx.GraphProto, rules: Mapping[tuple[str, str], Rule]) -> No
         copy = onnx.GraphProto(node=nodes)
         del graph.node[:]
         graph.node.extend(copy.node)
-    return changed
 
 
 def _bias(s: Spelling, position: int) -> str:

@@ -69,6 +69,7 @@ def test_the_runtimes_quantiser_gives_files_that_match_within_a_step(
 ):
     model = quantized(float_file, tmp_path, form, activations, per_channel=per_channel)
     assert not any("written out" in name for name in model.sites)
+    assert not any(site.bounds for site in model.sites.values() if "Sigmoid" in site.name)  # inside a SiLU
     simulator = faultsim.Simulator(model, threads=1)
     for optimize in (False, True):
         expected = runtime_responses(model.source, model, PATTERNS, optimize=optimize)
