@@ -21,6 +21,7 @@ _ELEMENT = 2e-9
 _INTEGER_ELEMENT = 5e-9
 _INPUT = 3e-8  # for each element of a pattern: the optimiser's own work, and a first layer's
 _FAULT_SHARE = 0.1  # of a whole pass, for the difference that one fault makes
+_TRIAL_ELEMENT = 5e-10  # with a fault in the hardware, which takes a whole pass on packed bytes
 _LEAST_WORK = 6.0
 _MOST_WORK = (180.0, 900.0)  # the second is for networks so large that the first buys only a few rounds
 
@@ -47,6 +48,8 @@ class Budget:
         self.spent = 0.0
         elements = sum(s.size * (_INTEGER_ELEMENT if "int" in s.dtype else _ELEMENT) for s in activations)
         self.pattern_cost = products * _PRODUCT + elements + _INPUT * math.prod(model.input_shape)
+        trial = products * _PRODUCT + _TRIAL_ELEMENT * sum(site.size for site in activations)
+        self._trial_cost = trial if model.hardware else None
         self._call_cost = _CALL + _CALL_TENSOR * len(activations)
         self._deadline = deadline or Deadline()
         left = self._deadline.seconds_left
@@ -70,6 +73,8 @@ class Budget:
 
     def fault_cost(self, patterns: int) -> float:
         """Of simulating one more fault."""
+        if self._trial_cost is not None:
+            return max(patterns, 1) * self._trial_cost
         return -(-max(patterns, 1) // BLOCK) * BLOCK * self.pattern_cost * _FAULT_SHARE
 
     @contextmanager

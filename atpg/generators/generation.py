@@ -1,7 +1,7 @@
 """The shared caller of all methods: it snaps what they propose, and has the simulator judge it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from atpg.compaction.covers import greedy_cover
 from atpg.deadline import INTERRUPTED, TIME_LIMIT, OutOfTimeError
-from atpg.generators import auto, fgsm, near_tie, noise, paper, selection, starts, targeting
+from atpg.generators import auto, fgsm, hardware, near_tie, noise, paper, selection, starts, targeting
 from atpg.generators.budget import BLOCK, Budget
 from atpg.generators.pool import Pool
 from atpg.generators.problem import Candidates, Problem
@@ -48,21 +48,23 @@ def generate(
     max_patterns: int | None = None,
     min_coverage: float | None = None,
     start: Array | None = None,
+    untestable: Collection[int] = (),
 ) -> Candidates:
-    """Candidates, all different, with no fault dropped. Ctrl-C and the time limit return the best so far.
+    """Candidates, all different. Ctrl-C and the time limit return the best so far.
 
     effort: scales the work, which is counted and not timed, so that a seed reproduces a run.
     count: how many candidates a method other than "auto" and "evolution" makes, if it can.
     max_patterns: the size of the set that those two make the most of, `start` included.
     min_coverage: the test coverage, as a fraction, past which they hunt no more faults.
     start: patterns to top up. They come first, as they are, and only the faults they miss are aimed at.
+    untestable: the positions of faults that are proved to be so already.
     """
     model, deadline = problem.simulator.model, problem.deadline
     budget = Budget(model, effort=effort, deadline=deadline, share=_SEARCH_SHARE)
     rng = np.random.default_rng(problem.seed)
     search, pool = (
         Search(problem, budget, rng, math.inf, count, max_patterns, min_coverage),
-        Pool(problem, budget),
+        Pool(problem, budget, untestable),
     )
     try:
         # The matrices here are small, and idle BLAS threads spin on the cores that the simulator needs.
@@ -70,7 +72,9 @@ def generate(
             if start is not None:
                 pool.add(model.check_patterns(start))
             if method in _FLOWS:
-                _run_in_passes(search, pool, gradients=method == "auto")
+                in_hardware = problem.faults.in_hardware()
+                hardware.add_patterns(search, pool, in_hardware & ~pool.untestable)
+                _run_in_passes(search, pool, ~in_hardware, gradients=method == "auto")
             else:
                 _run_once(METHODS[method], search, pool)
     except KeyboardInterrupt:
@@ -78,8 +82,8 @@ def generate(
     except OutOfTimeError:
         deadline.stopped = TIME_LIMIT
         if method in _FLOWS and not len(pool):  # a first start, which compiles kernels, can take all the time
-            pool.add(problem.deliverable(starts.varied(search, BLOCK)))
-    return Candidates(pool.inputs, pool.matrix)
+            pool.add(problem.deliverable(starts.varied(search, BLOCK)), limit=problem.drop)
+    return Candidates(pool.inputs, pool.matrix, problem.drop)
 
 
 def allowance(problem: Problem, effort: float) -> float:
@@ -88,18 +92,18 @@ def allowance(problem: Problem, effort: float) -> float:
     return budget.allowance(min(len(problem.faults), _sample_size(budget)))
 
 
-def _run_in_passes(search: Search, pool: Pool, *, gradients: bool) -> None:
-    """Each pass aims, from new starts, at one more detection of the faults that lack some.
+def _run_in_passes(search: Search, pool: Pool, aimed: Array, *, gradients: bool) -> None:
+    """Each pass aims, from new starts, at one more detection of the `aimed` faults that lack some.
 
     So N detections come from N unrelated patterns, and a long list is worked through in samples.
     """
     problem, budget = search.problem, search.budget
-    total, size = len(problem.faults), _sample_size(budget)
+    total, size = int(aimed.sum()), _sample_size(budget)
     passes = problem.detections + (_SAMPLED_PASSES - 1 if total > size else 0)
     nearest: Array | None = None
     spare = int(total > size and search.max_patterns is not None)  # a pass for the room that the others leave
     for done in range(passes + spare):
-        lacking = np.flatnonzero(pool.counts < problem.detections)
+        lacking = np.flatnonzero(aimed & (pool.counts < problem.detections))
         room = None if search.max_patterns is None else search.max_patterns - len(pool)
         wanted = len(lacking) - (1 - (search.min_coverage or 1.0)) * total
         if wanted <= 0 or (room is not None and room <= 0):
@@ -131,7 +135,7 @@ def _nearest_first(search: Search, pool: Pool, missed: Array) -> Array:
 
 def _run_once(method: Method, search: Search, pool: Pool) -> None:
     problem, budget = search.problem, search.budget
-    lacking = np.flatnonzero(pool.counts < problem.detections)
+    lacking = np.flatnonzero((pool.counts < problem.detections) & ~pool.untestable)
     if not len(lacking):
         return
     targets = _sample(search, lacking, _sample_size(budget))

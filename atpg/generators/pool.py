@@ -1,6 +1,7 @@
 """The judged candidates of a run."""
 
 import hashlib
+from collections.abc import Collection
 from functools import partial
 
 import numpy as np
@@ -15,10 +16,12 @@ class Pool:
     """Usable patterns, all different, with the simulator's verdict on each for every fault.
 
     counts: int [fault], how many of them detect it.
+    untestable: bool [fault]. Where the problem drops faults, these are dropped from the start.
     """
 
-    def __init__(self, problem: Problem, budget: Budget) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, budget: Budget, untestable: Collection[int] = ()) -> None:
+        self.problem, self.untestable = problem, np.zeros(len(problem.faults), bool)
+        self.untestable[list(untestable)] = True
         self.counts = np.zeros(len(problem.faults), np.int64)
         self._budget = budget
         self._seen: set[bytes] = set()
@@ -34,14 +37,22 @@ class Pool:
         fresh = patterns[sorted(at for key, at in keys.items() if key not in self._seen)]
         fresh = fresh[problem.usable(fresh)][:limit]
         if len(fresh):
-            progress = partial(self._budget.show, "simulating")
-            matrix = problem.simulator.detect(
-                fresh, problem.faults, observe=problem.observe, progress=progress
-            )
+            matrix = self._simulate(fresh)
             self._parts.append((fresh, matrix))
             self.counts += matrix.counts()
             self._budget.spent += self._budget.simulation_cost(len(fresh), len(problem.faults))
         self._seen.update(keys)
+
+    def _simulate(self, patterns: Array) -> DetectionMatrix:
+        problem, progress = self.problem, partial(self._budget.show, "simulating")
+        detect = partial(problem.simulator.detect, patterns, observe=problem.observe, progress=progress)
+        if problem.drop is None:
+            return detect(problem.faults)
+        left = (self.counts < problem.drop) & ~self.untestable
+        found = detect(problem.faults[left], drop=problem.drop)
+        bits = np.zeros((2, len(left), found.bits.shape[1]), np.uint8)
+        bits[:, left] = found.bits, found.nonfinite
+        return DetectionMatrix(len(patterns), bits[0], bits[1])
 
     @property
     def inputs(self) -> Array:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from atpg.deadline import Deadline
 from atpg.devices.guard import Admit
+from atpg.generators.budget import BLOCK, Budget
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.fragility import fragile
 from atpg.patterns.input_space import InputSpace
@@ -15,6 +16,8 @@ from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import Observation
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
+
+_MATRIX_WORK = 20.0  # the most that a whole matrix of one block of patterns may take
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,14 @@ class Problem:
     def space(self) -> InputSpace:
         return self.conditions.space or self.search_space or InputSpace.for_model(self.simulator.model)
 
+    @cached_property
+    def drop(self) -> int | None:
+        """After how many detections a search drops a fault. It does so only for many faults in hardware."""
+        if self.simulator.model.hardware is None:
+            return None
+        work = Budget(self.simulator.model).fault_cost(BLOCK) * self.faults.in_hardware().sum()
+        return self.detections if work > _MATRIX_WORK else None
+
     @property
     def threshold(self) -> float:
         """The lead that a label needs, or the difference that an output must exceed."""
@@ -73,7 +84,11 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """Patterns to choose from, as they would be delivered, with their detection matrix."""
+    """Patterns to choose from, as they would be delivered, with their detection matrix.
+
+    drop: the detections after which the matrix leaves a fault out, if it does.
+    """
 
     inputs: Array = field(repr=False)
     matrix: DetectionMatrix
+    drop: int | None = None

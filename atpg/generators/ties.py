@@ -38,6 +38,12 @@ def nearest(scores: Array, tops: Array) -> Array:
     return np.argsort(others, axis=1, kind="stable")[:, : min(MOST_RIVALS, scores.shape[1] - 1)]
 
 
+def leads_and_slopes(linear: Linear, tops: Array, rivals: Array) -> tuple[Array, Array]:
+    """[pattern, rival]: how far class `tops` leads each. And [pattern, rival, element]: their gradients."""
+    slopes = np.stack([_slope(linear, tops, rival) for rival in rivals.T], axis=1)
+    return _leads(linear.scores, tops, rivals), slopes
+
+
 def close(
     search: Search,
     patterns: Array,

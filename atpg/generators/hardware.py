@@ -1,0 +1,87 @@
+"""The default flow for faults in an accelerator: one pattern at a time, for the faults that are left.
+
+These faults have no gradient, and there are too many to aim at. But each acts in every layer, so a pattern
+that is sensitive to any disturbance detects most of them. Candidates compete on a sample of the faults.
+"""
+
+import numpy as np
+
+from atpg.generators import brinks, starts, ties
+from atpg.generators.pool import Pool
+from atpg.generators.search import Search
+from faultsim.base.arrays import Array
+from faultsim.faults.fault_list import FaultList
+
+_STARTS, _CLIMBS, _KEPT = 16, 4, 8  # in each round: new ties, those moved to the brink, and earlier candidates
+_SAMPLE = 256
+_DEPTHS = (4.0, 7.0)
+_LEAST_GAIN = 1e-4  # of the list: a pattern that adds less is not worth a tester's time
+_PATIENCE = 3  # rounds with no such pattern
+_MOST_ROUNDS = 64
+
+
+def add_patterns(search: Search, pool: Pool, wanted: Array) -> None:
+    """Add to the pool, for the faults of the mask `wanted`, until a goal is met or no pattern adds enough."""
+    if not wanted.any():
+        return
+    problem, effort = search.problem, search.budget.effort
+    testable = len(wanted) - np.count_nonzero(pool.untestable)
+    allowed_misses = (1 - (search.min_coverage or 1.0)) * testable
+    rounds, failures = _Rounds(search), 0
+    for _ in range(int(_MOST_ROUNDS * max(effort, 1) * problem.detections)):
+        left = np.flatnonzero(wanted & (pool.counts < problem.detections))
+        full = search.max_patterns is not None and len(pool) >= search.max_patterns
+        if full or len(left) <= allowed_misses or failures >= _PATIENCE * effort:
+            return
+        search.budget.step("patterns for the hardware", testable - len(left), testable)
+        sample = np.sort(search.rng.permutation(left)[: int(_SAMPLE * max(effort, 1))])
+        pattern, share = rounds.best(problem.faults[sample])
+        print(len(pool), len(left), round(share, 3), rounds.note, flush=True)
+        if share * len(left) >= max(_LEAST_GAIN * len(wanted) / effort, 0.5):
+            pool.add(problem.deliverable(pattern[None]))
+            rounds.used(pattern)
+            failures = 0
+        else:
+            failures += 1
+
+
+class _Rounds:
+    """Makes candidates, and keeps the runners-up for the next round."""
+
+    def __init__(self, search: Search) -> None:
+        self._search, self._kept = search, np.zeros((0, search.size), np.float32)
+        model = search.model
+        # A softmax passes most on at a tie, so ties also help where outputs are observed behind one.
+        self._tying = search.by_label or search.squashed(search.noise(1))
+        one_arithmetic = model.runtime and model.bit_exact and len(search.problem.conditions.runtimes) < 2
+        self._climbing = search.by_label and bool(one_arithmetic) and model.score_step is not None
+
+    def best(self, faults: FaultList) -> tuple[Array, float]:
+        """The candidate that detects most of these faults, and the share that it does."""
+        search, problem = self._search, self._search.problem
+        fresh = starts.varied(search, _STARTS)
+        if self._tying:
+            rivals = np.resize([9, 9, 5, 2], len(fresh))
+            fresh = ties.close(search, fresh, search.scores(fresh).argmax(axis=1), rivals, steps=8)
+        if self._climbing:
+            d = self._disturbance(fresh, faults)
+            chosen = fresh[np.argsort(-d, kind="stable")[:_CLIMBS]]
+            fresh = np.concatenate([brinks.climb(search, chosen, np.resize(_DEPTHS, len(chosen))), chosen[:1]])
+        candidates = np.concatenate([fresh, self._kept])
+        checked = problem.deliverable(candidates)
+        search.budget.spend(search.budget.simulation_cost(len(checked), len(faults)))
+        hits = problem.simulator.detect(checked, faults, observe=problem.observe).to_numpy()
+        shares = hits.mean(axis=1) * problem.usable(checked)
+        self.note = shares.round(2), (np.sort(d)[::-1][:6].round(2) if self._climbing else "")
+        order = np.argsort(-shares, kind="stable")
+        self._kept = candidates[order[:_KEPT]]
+        return candidates[order[0]], float(shares[order[0]])
+
+    def used(self, pattern: Array) -> None:
+        self._kept = self._kept[(self._kept != pattern).any(axis=1)]
+
+    def _disturbance(self, patterns: Array, faults: FaultList) -> Array:
+        """[pattern]: the share of the faults that change its scores at all."""
+        search = self._search
+        faulty = search.classes(search.responses(patterns, faults, scores=True))
+        return np.asarray((faulty != search.scores(patterns)).any(axis=2).mean(axis=0))
