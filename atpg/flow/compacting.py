@@ -23,6 +23,7 @@ class Delivery:
 
     fragile: the positions of delivered patterns that a good device may fail.
     wrong_responses: the positions of responses in the user's set that the good network does not give.
+    drop: the detections after which `matrix` leaves a fault out, if it does.
     """
 
     delivered: GradedSet
@@ -30,12 +31,15 @@ class Delivery:
     sets: list[GradedSet]
     fragile: list[int] = field(default_factory=list)
     wrong_responses: list[int] = field(default_factory=list)
+    drop: int | None = None
 
 
 def compact_candidates(plan: Plan, candidates: Candidates) -> Delivery:
     """Compact by the chosen method, within the budget. A set that is topped up stays in front."""
     options, problem, must_finish = plan.options, plan.problem, plan.problem.deadline.must_finish
     method, fixed = options.compaction, 0 if options.start is None else len(plan.inputs)
+    if candidates.drop and method == "exact":  # its lower bound would not hold for the whole matrix
+        method = "greedy"
     compactor = Compactor(
         candidates.inputs, candidates.matrix, problem.detections, fixed, options.repair, problem.seed
     )
@@ -43,11 +47,14 @@ def compact_candidates(plan: Plan, candidates: Candidates) -> Delivery:
     chosen = must_finish(partial(compactor.within, whole, plan.limit))
     name = CUT if chosen is not whole else FULL if method == NO_COMPACTION else method
     inputs = candidates.inputs[chosen.picks]
-    matrix = must_finish(partial(problem.simulate, "simulating the delivered set", inputs))
+    matrix = must_finish(
+        partial(problem.simulate, "simulating the delivered set", inputs, drop=candidates.drop)
+    )
     delivered = GradedSet.of(name, inputs, matrix, chosen.facts)
     full = [] if name == FULL else [GradedSet.of(FULL, candidates.inputs, candidates.matrix)]
-    delivery = Delivery(delivered, matrix, [*full, delivered])
-    return _with_other_methods(problem, compactor, delivery) if options.compare else delivery
+    delivery = Delivery(delivered, matrix, [*full, delivered], drop=candidates.drop)
+    compare = options.compare and not candidates.drop
+    return _with_other_methods(problem, compactor, delivery) if compare else delivery
 
 
 def keep_candidates(plan: Plan, candidates: Candidates) -> Delivery:
@@ -58,8 +65,8 @@ def keep_candidates(plan: Plan, candidates: Candidates) -> Delivery:
         GradedSet.of(AS_IT_CAME, inputs, matrix),
     )
     wrong = failed_responses(problem.simulator, plan.patterns)
-    delivery = Delivery(graded, matrix, [graded], np.flatnonzero(weak).tolist(), wrong)
-    if not plan.options.compare or plan.options.drop is not None:
+    delivery = Delivery(graded, matrix, [graded], np.flatnonzero(weak).tolist(), wrong, candidates.drop)
+    if not plan.options.compare or candidates.drop:
         return delivery
     firm = np.flatnonzero(~weak)
     compactor = Compactor(inputs[firm], matrix.select(firm), problem.detections, seed=problem.seed)

@@ -80,7 +80,7 @@ def _result(
         detected_by_nonfinite_only=int(matrix.nonfinite_only().sum()),
         detections=problem.detections,
         detected_enough=int((matrix.counts() >= problem.detections).sum()),
-        drop=options.drop,
+        drop=delivery.drop,
         fragile_patterns=delivery.fragile,
         wrong_responses=delivery.wrong_responses,
         false_fails=false_fails,

@@ -8,7 +8,7 @@ from atpg.flow.compacting import compact_candidates, keep_candidates
 from atpg.flow.concluding import grade_delivery
 from atpg.flow.options import PROOF_SECONDS, RunOptions, takes_options
 from atpg.flow.preparing import prepare
-from atpg.flow.proving import prove_missed
+from atpg.flow.proving import prove_hardware, prove_missed
 from atpg.patterns.pattern_set import PatternSet
 from atpg.results.result import Result
 from faultsim.interface import BaseSimulator
@@ -24,8 +24,9 @@ def run(model: Model | BaseSimulator, **keywords: Any) -> Result:
     """
     options = RunOptions.of(run, keywords)
     plan = prepare(model, options, options.call_in_words(run))
-    candidates = generate_candidates(plan)
-    untestable = prove_missed(plan, candidates)
+    untestable = prove_hardware(plan)
+    candidates = generate_candidates(plan, untestable)
+    untestable |= prove_missed(plan, candidates, in_hardware=False)
     delivery = compact_candidates(plan, candidates)
     return grade_delivery(plan, delivery, untestable, generated=True)
 

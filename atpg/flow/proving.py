@@ -1,6 +1,7 @@
 """Proofs for the faults that no candidate detects.
 
 They follow the search because a solver looks at the clock, and so must not steer what a seed has to repeat.
+Those for an accelerator come first: they run to their end, and spare the search thousands of hopeless faults.
 """
 
 from functools import partial
@@ -9,21 +10,30 @@ import numpy as np
 
 from atpg.flow.options import PROOF_SECONDS
 from atpg.flow.preparing import Plan
-from atpg.generators import Candidates, allowance
+from atpg.generators import Candidates, Problem, allowance
+from faultsim.base.arrays import Array
 
 _SHARE_OF_SEARCH = 0.2
+_HARDWARE_SECONDS = 600.0  # only a safety net, so that the clock does not decide
 
 
-def prove_missed(plan: Plan, candidates: Candidates) -> dict[int, str]:
+def prove_hardware(plan: Plan) -> dict[int, str]:
+    """The same as `prove_missed` for the faults in an accelerator, before any pattern is made."""
+    seconds = _HARDWARE_SECONDS if plan.options.proof_time is None else plan.options.proof_time
+    return _prove(plan.problem, plan.problem.faults.in_hardware(), seconds)
+
+
+def prove_missed(plan: Plan, candidates: Candidates, *, in_hardware: bool = True) -> dict[int, str]:
     """The reason for each fault that no input in the space detects, by its position in the list."""
-    problem, options, deadline = plan.problem, plan.options, plan.problem.deadline
-    missed, space, seconds = (
-        np.flatnonzero(~candidates.matrix.detected()),
-        problem.conditions.space,
-        options.proof_time,
-    )
+    problem, options, seconds = plan.problem, plan.options, plan.options.proof_time
     if seconds is None:
         seconds = max(PROOF_SECONDS * options.effort, _SHARE_OF_SEARCH * allowance(problem, options.effort))
+    missed = ~candidates.matrix.detected()
+    return _prove(problem, missed if in_hardware else missed & ~problem.faults.in_hardware(), seconds)
+
+
+def _prove(problem: Problem, wanted: Array, seconds: float) -> dict[int, str]:
+    missed, space, deadline = np.flatnonzero(wanted), problem.conditions.space, problem.deadline
     if space is None or not seconds or not len(missed):
         return {}
 

@@ -32,7 +32,9 @@ def climb(search: Search, patterns: Array, depths: Array) -> Array:
     for _ in range(2):
         leads, slopes = ties.leads_and_slopes(search.linearize(patterns), tops, rivals)
         tied = leads < leads.min(axis=1, keepdims=True) - behind + least
-        move = moves.shortest(search.space, patterns, slopes, behind - leads, np.where(tied, behind - leads, np.inf))
+        move = moves.shortest(
+            search.space, patterns, slopes, behind - leads, np.where(tied, behind - leads, np.inf)
+        )
         patterns = search.clip(patterns + move)
     patterns, slopes = search.space.snap(patterns), slopes * step.astype(np.float32)
 
@@ -65,16 +67,21 @@ def _tries(search: Search, pattern: Array, way: Array, pace: float, step: Array)
     chances = np.abs(way).astype(np.float64) * free + 1e-30
     chances /= chances.sum()
     count = int(np.clip(abs(pace) / max(chances @ np.abs(way), 1e-9) + search.rng.random(), 1, search.size))
-    elements, tries = search.rng.choice(search.size, (_TRIES, count), p=chances), np.tile(pattern, (_TRIES, 1))
+    elements, tries = (
+        search.rng.choice(search.size, (_TRIES, count), p=chances),
+        np.tile(pattern, (_TRIES, 1)),
+    )
     tries[np.arange(_TRIES)[:, None], elements] += (signs * step)[elements]
     return search.space.snap(tries)
 
 
 def _judged(search: Search, tries: Array, tops: Array, rivals: Array) -> tuple[Array, Array]:
-    """For [pattern, try, element]: the leads over the rivals, and a worth that is greatest at the least lead."""
+    """For [pattern, try, element]: the leads over the rivals, and a worth that peaks at the least lead."""
     scores = search.scores(tries.reshape(-1, search.size)).reshape(*tries.shape[:2], -1)
     own, others = (np.take_along_axis(scores, some, 2) for some in (tops[:, None, None], rivals[:, None]))
     unit = search.model.score_step or 1.0
     excess = np.rint((own - others - ties.least_lead(search)) / unit)
     soft, nearest = -_WARMTH * np.logaddexp.reduce(-excess / _WARMTH, axis=2), excess.min(axis=2)
-    return own - others, np.where(nearest > 0, -2 * _WARMTH * nearest - 3, np.where(nearest == 0, -soft, soft))
+    return own - others, np.where(
+        nearest > 0, -2 * _WARMTH * nearest - 3, np.where(nearest == 0, -soft, soft)
+    )

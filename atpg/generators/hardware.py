@@ -12,7 +12,11 @@ from atpg.generators.search import Search
 from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import FaultList
 
-_STARTS, _CLIMBS, _KEPT = 16, 4, 8  # in each round: new ties, those moved to the brink, and earlier candidates
+_STARTS, _CLIMBS, _KEPT = (
+    16,
+    4,
+    8,
+)  # in each round: new ties, those moved to the brink, and earlier candidates
 _SAMPLE = 256
 _DEPTHS = (4.0, 7.0)
 _LEAST_GAIN = 1e-4  # of the list: a pattern that adds less is not worth a tester's time
@@ -36,7 +40,6 @@ def add_patterns(search: Search, pool: Pool, wanted: Array) -> None:
         search.budget.step("patterns for the hardware", testable - len(left), testable)
         sample = np.sort(search.rng.permutation(left)[: int(_SAMPLE * max(effort, 1))])
         pattern, share = rounds.best(problem.faults[sample])
-        print(len(pool), len(left), round(share, 3), rounds.note, flush=True)
         if share * len(left) >= max(_LEAST_GAIN * len(wanted) / effort, 0.5):
             pool.add(problem.deliverable(pattern[None]))
             rounds.used(pattern)
@@ -64,15 +67,15 @@ class _Rounds:
             rivals = np.resize([9, 9, 5, 2], len(fresh))
             fresh = ties.close(search, fresh, search.scores(fresh).argmax(axis=1), rivals, steps=8)
         if self._climbing:
-            d = self._disturbance(fresh, faults)
-            chosen = fresh[np.argsort(-d, kind="stable")[:_CLIMBS]]
-            fresh = np.concatenate([brinks.climb(search, chosen, np.resize(_DEPTHS, len(chosen))), chosen[:1]])
+            chosen = fresh[np.argsort(-self._disturbance(fresh, faults), kind="stable")[:_CLIMBS]]
+            fresh = np.concatenate(
+                [brinks.climb(search, chosen, np.resize(_DEPTHS, len(chosen))), chosen[:1]]
+            )
         candidates = np.concatenate([fresh, self._kept])
         checked = problem.deliverable(candidates)
         search.budget.spend(search.budget.simulation_cost(len(checked), len(faults)))
         hits = problem.simulator.detect(checked, faults, observe=problem.observe).to_numpy()
         shares = hits.mean(axis=1) * problem.usable(checked)
-        self.note = shares.round(2), (np.sort(d)[::-1][:6].round(2) if self._climbing else "")
         order = np.argsort(-shares, kind="stable")
         self._kept = candidates[order[:_KEPT]]
         return candidates[order[0]], float(shares[order[0]])

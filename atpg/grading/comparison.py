@@ -1,6 +1,7 @@
 """What a tester would get without us, at the same size: real inputs, random inputs and FGSM."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from atpg.grading.graded_set import GradedSet
 from faultsim.base.arrays import Array
 
 _MOST_INPUTS = 1000
+_SAMPLED_FAULTS = 10_000
 _LEAST_CHOICE = 4  # inputs to choose from for each one that is kept
 _SELECTION_WORK = 20.0  # in the generators' units, which do not depend on the machine
 
@@ -22,6 +24,16 @@ def baseline_sets(problem: Problem, size: int) -> list[GradedSet]:
     """Sets of `size` patterns on the same grid. They are measured only, so fragile patterns stay in them."""
     if not size:
         return []
+    if problem.drop is None or len(problem.faults) <= _SAMPLED_FAULTS:
+        return _sets(problem, size)
+    # Weak sets leave most faults for every pattern, so each would take longer than the whole search.
+    sample = np.sort(np.random.default_rng(problem.seed).permutation(len(problem.faults))[:_SAMPLED_FAULTS])
+    return [
+        replace(one, sample=sample) for one in _sets(replace(problem, faults=problem.faults[sample]), size)
+    ]
+
+
+def _sets(problem: Problem, size: int) -> list[GradedSet]:
     model, rng = problem.simulator.model, np.random.default_rng([problem.seed, size])
     noise = problem.deliverable(problem.space.random(size, model.input_shape, rng))
     real = None

@@ -12,12 +12,16 @@ from faultsim.detection.matrix import DetectionMatrix
 
 @dataclass(frozen=True, eq=False)
 class GradedSet:
-    """first: int [fault], the first pattern that detects it, or -1. facts: how the set was chosen."""
+    """first: int [fault], the first pattern that detects it, or -1. facts: how the set was chosen.
+
+    sample: the positions of the faults that `first` is for, if the set was graded on a sample of the list.
+    """
 
     name: str
     inputs: Array = field(repr=False)
     first: Array = field(repr=False)
     facts: SelectionFacts = field(default_factory=lambda: SelectionFacts())
+    sample: Array | None = field(default=None, repr=False)
 
     @classmethod
     def of(

@@ -30,21 +30,23 @@ class FaultStatuses:
         self._groups = pd.Categorical(self._table["layer"], layers), pd.Categorical(self._table["kind"])
 
     def coverage(self, graded: GradedSet) -> FaultCoverage:
-        return coverage(len(self._proved), int(graded.detected.sum()), len(self._reasons))
+        proved = self._proved[_graded_on(graded)]
+        return coverage(len(proved), int(graded.detected.sum()), int(proved.sum()))
 
     def grade(self, graded: GradedSet, structural: dict[str, Any]) -> SetEntry:
         """The set's entry in summary.json."""
-        if (both := graded.detected & self._proved).any():
-            position = int(both.argmax())
+        some = _graded_on(graded)
+        if (both := graded.detected & self._proved[some]).any():
+            position, pattern = int(np.arange(len(self._proved))[some][both][0]), graded.first[both][0]
             raise RuntimeError(
                 f"{describe(self._faults, position)} was proved untestable ({self._reasons[position]}), and "
-                f"pattern {graded.first[position]} of the set {graded.name!r} detects it"
+                f"pattern {pattern} of the set {graded.name!r} detects it"
             )
-        flags = pd.DataFrame({"faults": True, DETECTED: graded.detected, UNTESTABLE: self._proved})
+        flags = pd.DataFrame({"faults": True, DETECTED: graded.detected, UNTESTABLE: self._proved[some]})
         by_layer, by_kind = (
             {
                 str(name): coverage(*map(int, counts), of_none=1.0)
-                for name, counts in flags.groupby(labels, observed=True).sum().iterrows()
+                for name, counts in flags.groupby(labels[some], observed=True).sum().iterrows()
             }
             for labels in self._groups
         )
@@ -71,3 +73,7 @@ class FaultStatuses:
             first_pattern=matrix.first_detections(),
             nonfinite_only=matrix.nonfinite_only().astype(np.uint8),
         )
+
+
+def _graded_on(graded: GradedSet) -> Array | slice:
+    return slice(None) if graded.sample is None else graded.sample

@@ -28,7 +28,7 @@ def coverage_curves(summary: Summary) -> Figure:
         rises, detected = entry["curve"]["patterns"], np.array([0, *entry["curve"]["detected"]])
         last = max(entry["patterns"], 1)
         sizes = np.arange(1, last + 1) if longest <= _MOST_MARKERS else np.unique([1, *rises, last])
-        shares = detected[np.searchsorted(rises, sizes, side="right")] / summary["faults"]
+        shares = detected[np.searchsorted(rises, sizes, side="right")] / entry["faults"]
         axes.plot(
             sizes,
             shares,

@@ -15,7 +15,8 @@ def sets_table(summary: Summary, entries: list[SetEntry]) -> Table:
             entry["detected"],
             Share(entry["fault_coverage"]),
             percent(entry["test_coverage"]),
-            _remarks(entry),
+            _remarks(entry)
+            or f"on a sample of {entry['faults']:,} faults" * (entry["faults"] < summary["faults"]),
         ]
         for entry in entries
     ]
