@@ -30,4 +30,6 @@ def test_a_tflite_file_gets_a_passing_self_test_and_a_diagnosed_failure(tmp_path
             printed += subprocess.check_output(["bash", "-ec", brief], text=True)
     assert "PASS: no false fail" in printed and "PASS: no failure" in printed
     assert "self_test" in names and printed.endswith("exit status 1\n")
-    assert re.search(r"can explain.*\n1\. .*(\n +fault .*)*\n +fault \d+: w2\[0 0\] bit 6 flipped", printed)
+    assert re.search(
+        r"can explain.*\nA match.*\n1\. .*(\n +fault .*)*\n +fault \d+: w2\[0 0\] bit 6 flipped", printed
+    )

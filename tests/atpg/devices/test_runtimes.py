@@ -199,5 +199,5 @@ def test_the_saved_sample_of_a_verified_set_opens_whole():
     assert patterns.runtimes == ("onnxruntime",) and [one.high for one in patterns.space.channels] == [1, 2]
     assert [(one.runtime, dict(one.false_fails)) for one in patterns.verification] == [
         ("onnxruntime", {}),
-        ("board:infer", {1: "expected label 2, got 0"}),
+        ("board:infer", {1: "expected label 0, got 2"}),
     ]
