@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from atpg.compaction.covers import greedy_cover
 from atpg.deadline import Deadline
@@ -13,6 +14,7 @@ from atpg.patterns.pattern_set import PatternSet
 from faultsim.base.arrays import Array
 from faultsim.detection import observation
 from faultsim.detection.matrix import DetectionMatrix
+from faultsim.faults.fault_list import FaultList
 
 MOST_SUSPECTS = 128
 _STARTS = 64  # of each kind: data, noise
@@ -46,8 +48,11 @@ def separate(
     """Few usable patterns that separate the best MOST_SUSPECTS of the faults that explain the responses.
 
     problem: holds the fault list that was diagnosed, and the rules for new patterns.
+
+    In an accelerator's array the aim is the PE, so its own faults need not be told apart.
     """
-    positions = diagnosis.explaining[:MOST_SUSPECTS]
+    turns = pd.DataFrame({"home": _homes(problem.faults[diagnosis.explaining])}).groupby("home").cumcount()
+    positions = diagnosis.explaining[np.argsort(turns.to_numpy(), kind="stable")[:MOST_SUSPECTS]]
     if len(positions) < 2:
         return Separation(patterns.inputs[:0], len(positions), 0, np.zeros((0, 2), np.int64))
     comparison = comparison_for(diagnosis.observed, problem.simulator.model, patterns, noise)
@@ -60,13 +65,20 @@ def separate(
     return Separation(search.cover(), len(positions), total, positions[search.open_pairs()])
 
 
+def _homes(faults: FaultList) -> Array:
+    """int [fault]: its PE, or a number of its own."""
+    pes = faults.pes()
+    return np.where(pes < 0, -1 - np.arange(len(faults)), pes)
+
+
 class _Search:
     """Proposes patterns, and keeps those that tell a pair of the problem's faults apart in simulation."""
 
     def __init__(self, problem: Problem, comparison: Comparison, applied: Array) -> None:
         self._problem, self._comparison, self._rng = problem, comparison, np.random.default_rng(problem.seed)
         self._simulator, self._suspects, self._space = problem.simulator, problem.faults, problem.space
-        self.pairs = np.column_stack(np.triu_indices(len(self._suspects), 1))
+        homes = _homes(self._suspects)
+        self.pairs = np.argwhere(np.triu(homes[:, None] != homes))
         self.pairs = self.pairs[~self._apart(applied).any(axis=0)]
         self._inputs, self._separates = applied[:0], np.zeros((0, len(self.pairs)), bool)
         real = applied[:0] if problem.data is None else problem.data
@@ -115,6 +127,8 @@ class _Search:
     def _climb(self, starts: Array, pairs: Array) -> Array:
         """Signed gradient steps on the squared difference between the two faulty networks' scores."""
         name, count, faults = self._simulator.model.scores, len(starts), self._suspects[pairs.T.ravel()]
+        if faults.in_hardware().any():  # these have no gradient, but act on nearly every input
+            return self._space.snap(self._space.random(count, starts.shape[1:], self._rng))
         patterns, (low, high, _) = starts.copy(), self._space.ends(starts.shape[1:])
         for step in np.geomspace((high - low) / 8, (high - low) / 64, _CLIMB_STEPS):
             values, pullback = self._simulator.linearize(

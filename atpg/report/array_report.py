@@ -28,12 +28,10 @@ def array_section(result: Findings, statuses: pd.DataFrame) -> Section | None:
     rows, codes = faults.rows[faults.starts[:-1]], pd.Categorical(statuses["status"], STATUSES).codes
     kinds, layers = (np.array([getattr(s, key) for s in faults.sites], object) for key in ("kind", "layer"))
     single = np.diff(faults.starts) == 1
-    in_one_pe = (
-        single & np.array([site.in_array for site in faults.sites])[rows["site"]] & (rows["stars"] == 0)
-    )
+    in_one_pe = (pes := faults.pes()) >= 0
     parts = [f"The network runs on this hardware: {hardware}. {_OUTSIDE}"]
     if in_one_pe.any():
-        counts = _counts(rows["offset"][in_one_pe], codes[in_one_pe], hardware.rows * hardware.columns)
+        counts = _counts(pes[in_one_pe], codes[in_one_pe], hardware.rows * hardware.columns)
         parts += [
             "Each square is a processing element (PE), shaded by the test coverage of its faults. A number "
             "counts those that are undetected. A grey PE has no listed fault, or only untestable ones.",

@@ -112,6 +112,12 @@ class FaultList:
         rows = np.array([site.in_hardware for site in self.sites])[self.rows["site"]]
         return np.bincount(self.owners(), rows, len(self)) > 0
 
+    def pes(self) -> Array:
+        """int [fault]: its processing element, counted row by row, or -1 unless it is one row in one PE."""
+        rows = self.rows[self.starts[:-1]]
+        in_array = np.array([site.in_array for site in self.sites])[rows["site"]]
+        return np.where(in_array & (rows["stars"] == 0) & (np.diff(self.starts) == 1), rows["offset"], -1)
+
     def to_bytes(self) -> bytes:
         """What identifies the faults, whatever they are called. `stars` takes one byte wherever it fits."""
         narrow = [(name, "<u1" if name == "stars" else ROW[name]) for name in ROW.names or ()]
