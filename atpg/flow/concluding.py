@@ -21,6 +21,7 @@ from atpg.patterns.pattern_set import PatternSet
 from atpg.results.result import Result
 from faultsim.base.arrays import Array
 from faultsim.detection import observation
+from faultsim.faults.extent import extent_of
 
 
 def grade_delivery(
@@ -65,6 +66,7 @@ def _result(
 
     sets = [entry(graded) for graded in delivery.sets]
     delivered = sets[delivery.sets.index(delivery.delivered)]
+    extent = extent_of(problem.faults, model)
     summary = Summary(
         format_version=FORMAT_VERSION,
         patterns=delivered["patterns"],
@@ -87,6 +89,8 @@ def _result(
         warnings=plan.warnings,
         model={"name": model.name, "id": model.id, "format": model.format},
         fault_list=targets.origin,
+        covers=str(extent),
+        layers_left_out=list(extent.layers_left_out),
         observe=observation.to_dict(patterns.observe),
         input_space=patterns.space.to_dict() if patterns.space else None,
         arithmetic=patterns.arithmetic,

@@ -72,6 +72,8 @@ class Summary(FaultCoverage):
     warnings: list[str]
     model: ModelEntry
     fault_list: str
+    covers: str
+    layers_left_out: list[str]
     observe: dict[str, Any]
     input_space: dict[str, Any] | None
     arithmetic: str

@@ -82,7 +82,8 @@ def _groups(entry: SetEntry, by: str) -> dict[str, FaultCoverage]:
 def _remarks(entry: SetEntry) -> str:
     if "lower_bound" in entry:
         least = entry["lower_bound"]
-        return "no smaller subset exists" if least >= entry["patterns"] else f"at least {least:,} are needed"
+        fewest = least >= entry["patterns"]
+        return "no smaller subset of the candidates will do" if fewest else f"at least {least:,} are needed"
     if "clusters" in entry:
         repair = f", repaired with {entry['repair_patterns']:,} more" * bool(entry["repair_patterns"])
         return (

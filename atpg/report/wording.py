@@ -83,6 +83,7 @@ def conditions(summary: Summary) -> dict[str, str]:
     kinds = {kind: one["faults"] for kind, one in delivered(summary)["by_kind"].items()}
     found = {
         "Faults": f"{kinds_in_words(kinds)} ({summary['fault_list']}). {meanings(kinds)} {scope(kinds)}",
+        "Covers": summary["covers"],
         **_observation(summary),
         "Holds for": f"A device with {device_text(summary)}.",
     }
@@ -188,6 +189,8 @@ def delivered(summary: Summary) -> SetEntry:
 def set_name(summary: Summary, entry: SetEntry) -> str:
     """What the set is called for a reader. "exact" would be taken for the observation of that name."""
     name = entry["name"]
+    if name == "given":
+        return "your set"
     if name == "exact":
         name = "smallest subset" + " found" * (entry.get("lower_bound") != entry["patterns"])
-    return f"{name} (delivered)" if entry["name"] == summary["delivered"] and name != "given" else name
+    return f"{name} (delivered)" if entry["name"] == summary["delivered"] else name

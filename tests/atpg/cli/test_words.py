@@ -69,6 +69,7 @@ def test_the_verdict_comes_first_and_a_flag_shows_every_layer(capsys):
     assert main(line.split()) == 0
     brief = capsys.readouterr().out
     assert brief.startswith("2 patterns detect") and "a safety margin" in brief and "nc:0" not in brief
+    assert "reaches 26 of 26 layers" in " ".join(brief.split())
     assert brief.count("\nlayer") == 12 and "12 of 26 layers" in brief
     assert main([*line.split(), "--verbose"]) == 0
     whole = capsys.readouterr().out

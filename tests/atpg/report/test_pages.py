@@ -81,7 +81,12 @@ def test_a_phone_shows_charts_at_their_own_size_and_keeps_the_names_of_rows(open
 @pytest.mark.parametrize("size", [DESK, PHONE])
 def test_the_first_screen_says_which_faults_and_what_a_guard_is(open_page, pages, size):
     page = open_page(pages["plain"], size)
-    for words in ("16 neuron stuck-at faults", "holds a value fixed", "0.01, a safety margin"):
+    for words in (
+        "16 neuron stuck-at faults",
+        "holds a value fixed",
+        "leaves out all weight",
+        "0.01, a safety margin",
+    ):
         assert in_sight(page, f".conditions div:has-text('{words}')")
 
 
