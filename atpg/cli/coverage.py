@@ -123,7 +123,15 @@ def run(args: argparse.Namespace) -> int:
     for line in moves_in_words(findings.save(args.out)):
         print(line)
     _print(findings, Path(args.out))
+    _record_gates(args, findings)
     return NOT_MET if findings.shortfalls() else DONE
+
+
+def _record_gates(args: argparse.Namespace, findings: "Findings") -> None:
+    short, wanted = findings.shortfalls(), f"{100 * (args.min_coverage or 0):g}% is required"
+    for name, row in findings.main.summary().items():
+        message = f"{row['covered']:,} of {row['total']:,} are covered, and {wanted}."
+        args.gates.check(f"coverage of {name}", name not in short, message)
 
 
 def _check_options(args: argparse.Namespace) -> None:

@@ -5,8 +5,11 @@ import importlib
 import io
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
+from atpg.cli import config, junit
+from atpg.cli.config_keys import leaves
 from atpg.cli.streams import readers_may_leave
 from atpg.cli.words import Parser, command_line
 from faultsim.errors import InputError
@@ -38,25 +41,42 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that it cannot spell is no reason to fail
     words = list(sys.argv[1:] if argv is None else argv)
-    args = build_parser(words[0] if words else None).parse_args(words)
+    args = config.parse(build_parser, words)
+    args.gates = junit.Gates(" ".join(["atpg", *args.stated.command]), args.junit)
     args.command_line = command_line(["atpg", *words])
     with readers_may_leave():
-        return _run(args)
+        status, error = _outcome(partial(_run, args))
+        stopped = "interrupted" if status == INTERRUPTED else None
+        late_status, late_error = _outcome(partial(_close, args.gates, status, error or stopped))
+        for message in filter(None, (error, late_error)):
+            print(f"atpg: error: {as_text(message)}", file=sys.stderr)
+    return late_status or status
 
 
 def _run(args: argparse.Namespace) -> int:
-    try:
+    with args.gates.watching():
         return int(args.run_command(args))
+
+
+def _close(gates: junit.Gates, status: int, error: str | None) -> int:
+    gates.close(met=status == DONE, error=error)
+    return DONE
+
+
+def _outcome(work: Callable[[], int]) -> tuple[int, str | None]:
+    """The exit status, and the message of any error."""
+    try:
+        return work(), None
     except (InputError, OSError) as error:
-        return _fail(BAD_INPUT, _one_line(error))
+        return BAD_INPUT, _one_line(error)
     except MemoryError:
-        return _fail(BAD_INPUT, "out of memory: use fewer patterns or faults")
+        return BAD_INPUT, "out of memory: use fewer patterns or faults"
     except KeyboardInterrupt:
-        return _fail(INTERRUPTED, "interrupted")
+        return INTERRUPTED, "interrupted"
     except Exception:
         # Python's own status would be 1, which a test flow reads as a requirement that was not met.
         traceback.print_exc()
-        return _fail(INTERNAL_ERROR, "internal error: please report it, with the lines above")
+        return INTERNAL_ERROR, "internal error: please report it, with the lines above"
 
 
 def build_parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -81,6 +101,10 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
             module = importlib.import_module(f"atpg.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run_command=module.run)
+            for leaf in leaves(command):
+                group = leaf.add_argument_group("continuous integration")
+                config.add_option(group)
+                junit.add_option(group)
     return parser
 
 
@@ -88,8 +112,3 @@ def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return " ".join(str(error).splitlines())
-
-
-def _fail(status: int, message: str) -> int:
-    print(f"atpg: error: {as_text(message)}", file=sys.stderr)
-    return status

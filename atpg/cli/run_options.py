@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from atpg.cli import options
 from atpg.cli.data_options import add_data_options, read_inputs
 from atpg.cli.main import DONE, INTERRUPTED, NOT_MET
 from atpg.cli.options import whole_number
+from atpg.cli.run_records import record_gates, repeating
 from atpg.compaction.methods import METHODS, NO_COMPACTION
 from atpg.data.loading import is_pattern_set as is_pattern_set
 from atpg.data.raw_space import raw_space
@@ -22,6 +24,7 @@ from atpg.results import run_folder
 from faultsim.base.arrays import Array
 from faultsim.faults.csv_file import read_faults
 from faultsim.faults.sampling import read_sample
+from faultsim.io.files import write_file
 from faultsim.model import ModelInfo
 
 if TYPE_CHECKING:
@@ -206,6 +209,7 @@ def finish(
 
     def write() -> list[str]:
         writers = {**file_writers(result, report=report), **(extras or {})}
+        writers[run_folder.REPEAT] = partial(write_file, content=repeating(args, result.summary))
         keep = [path for name in _USERS_FILES if (path := getattr(args, name, None))]
         keep += [Path(path) / run_folder.PATTERNS for path in keep]
         moved = run_folder.write_folder(args.out, result.summary, writers, model=result.model, keep=keep)
@@ -222,7 +226,10 @@ def finish(
     print(result.text(verbose=args.verbose), end="\n\n" if lines else "\n")
     for line in lines:
         print(line)
-    if not result.summary["requirement_met"] and not (interrupted and result.summary["min_coverage"] is None):
+    if interrupted and result.summary["min_coverage"] is None:
+        return INTERRUPTED
+    record_gates(args.gates, result)
+    if not result.summary["requirement_met"]:
         return NOT_MET
     return INTERRUPTED if interrupted else DONE
 

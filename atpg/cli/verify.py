@@ -73,11 +73,15 @@ def run(args: argparse.Namespace) -> int:
     for check in found.checks:
         fails = len(check.false_fails)
         verdict = f"FAIL: {count_of(fails, 'false fail')}" if fails else "PASS: no false fail"
-        print(f"{verdict} in {count_of(len(patterns), 'pattern')} on {check.name}.")
+        print(line := f"{verdict} in {count_of(len(patterns), 'pattern')} on {check.name}.")
+        if not option:
+            reasons = [f"pattern {number}: {reason}" for number, reason in check.false_fails.items()]
+            args.gates.check(f"no false fail on {check.runtime}", not fails, "\n".join([line, *reasons]))
         if check.deviation is not None:
             print(f"Its outputs differ from the simulator's by at most {check.deviation:.3g}.")
     for name, reason in found.skipped.items():
         print(f"Not tried on {name}: {reason}.")
+        args.gates.skip(f"no false fail on {name}", reason)
     try:
         record_checks(folder, found.checks)
     except OSError as error:

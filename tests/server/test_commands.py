@@ -48,6 +48,7 @@ def results(folder):
     for name in [name for name in files if name.endswith(".json")]:
         apart = "command", "files", "model", "stored_set"
         files[name] = {key: value for key, value in json.loads(files[name]).items() if key not in apart}
+    files.pop("repeat.toml", None)
     return {name: None if ".html" in name else data for name, data in files.items() if "model" not in name}
 
 
