@@ -63,7 +63,9 @@ def parse(build: Build, words: Sequence[str]) -> argparse.Namespace:
     """The options of a command line and of its project file. `stated` among them is a `Stated`."""
     chosen = words[0] if words else None
     parser = build(chosen)
-    with_file = any(word.partition("=")[0] == "--config" for word in words) and not {"-h", "--help"} & {*words}
+    with_file = any(word.partition("=")[0] == "--config" for word in words) and not {"-h", "--help"} & {
+        *words
+    }
     args = None if with_file else parser.parse_args(words)
     typed = _typed(build(chosen), words)
     chain = [parser]
@@ -113,7 +115,9 @@ def _filed(
 
     filed: dict[str, Words] = {}
     try:
-        entries = config_file.entries_for(config_file.read_document(path), command, keys, tables, is_key_of_another)
+        entries = config_file.entries_for(
+            config_file.read_document(path), command, keys, tables, is_key_of_another
+        )
         for name, entry in entries.items():
             key = keys[name]
             try:
@@ -140,7 +144,9 @@ def _filed(
     return filed
 
 
-def _settle_rivals(parser: argparse.ArgumentParser, filed: dict[str, Words], typed: Mapping[str, Words]) -> None:
+def _settle_rivals(
+    parser: argparse.ArgumentParser, filed: dict[str, Words], typed: Mapping[str, Words]
+) -> None:
     """Of options that exclude each other, the one on the command line wins."""
     for group in parser._mutually_exclusive_groups:
         rivals = [action for action in group._group_actions if action.dest in filed]

@@ -39,7 +39,8 @@ def read_document(path: Path) -> dict[str, Any]:
         raise InputError(f"format_version must be a whole number such as {FORMAT_VERSION}, not {version!r}")
     if version > FORMAT_VERSION:
         raise InputError(
-            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}: upgrade dnn-atpg"
+            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}: "
+            "upgrade dnn-atpg"
         )
     return document
 

@@ -45,7 +45,9 @@ class Key:
             return value if spelling != self.name or on else not value
         if not isinstance(self.action, argparse._AppendAction):
             return self._one_use(value)
-        several = isinstance(value, list) and (not self._takes_list or any(type(one) is list for one in value))
+        several = isinstance(value, list) and (
+            not self._takes_list or any(type(one) is list for one in value)
+        )
         return [self._one_use(one) for one in (value if several else [value])]
 
     def value(self, words: Words) -> Any:

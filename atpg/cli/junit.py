@@ -91,11 +91,17 @@ class Gates:
             return element
 
         outcomes = [case.outcome for case in cases]
-        totals = {"tests": len(cases), "failures": outcomes.count("failure"), "errors": outcomes.count("error")}
+        totals = {
+            "tests": len(cases),
+            "failures": outcomes.count("failure"),
+            "errors": outcomes.count("error"),
+        }
         seconds = f"{time.monotonic() - self._start:.3f}"
         root = tree.Element("testsuites", {name: str(count) for name, count in totals.items()}, time=seconds)
         skipped = str(outcomes.count("skipped"))
-        suite = add(root, "testsuite", **{"name": self.suite, "skipped": skipped, "time": seconds, **root.attrib})
+        suite = add(
+            root, "testsuite", **{"name": self.suite, "skipped": skipped, "time": seconds, **root.attrib}
+        )
         if self._figures:
             properties = add(suite, "properties")
             for name, value in self._figures.items():

@@ -117,7 +117,9 @@ def test_flags_win_over_a_table_and_a_table_over_the_top():
     assert args.criteria == ["nbc", "snac"]
     args = parsed(text + "[verify]\ndrop = true", "verify --replace")
     assert (args.folder, args.out, args.seed, args.drop, args.replace) == ("o", None, 1, False, True)
-    text = "[remote]\nserver = 'host:1'\nseed = 2\n[remote.submit]\nmodel = 'net:v1'\ninput_shape = [[2], [3]]"
+    text = (
+        "[remote]\nserver = 'host:1'\nseed = 2\n[remote.submit]\nmodel = 'net:v1'\ninput_shape = [[2], [3]]"
+    )
     args = parsed(text, "remote submit")
     assert (args.server, args.model, args.seed, args.input_shape) == ("host:1", "net:v1", 2, [[(2,)], [(3,)]])
 
@@ -125,7 +127,10 @@ def test_flags_win_over_a_table_and_a_table_over_the_top():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[run]\nmax_pattern = 3", "'max_pattern' in [run] is no option of `atpg run`. Did you mean 'max_patterns'"),
+        (
+            "[run]\nmax_pattern = 3",
+            "'max_pattern' in [run] is no option of `atpg run`. Did you mean 'max_patterns'",
+        ),
         ("sead = 3", "the key 'sead' is no option of any command. Did you mean 'seed'?"),
         ("[rnu]\nseed = 3", "the table [rnu] names no command. Did you mean 'run'?"),
         ("seed = 1.5", "the key 'seed': '1.5' is not a whole number"),
