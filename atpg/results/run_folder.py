@@ -20,7 +20,7 @@ from faultsim.io.folders import replacing, set_aside, tidy
 from faultsim.model import Model, ModelInfo
 
 SUMMARY = "summary.json"
-PATTERNS, FAULTS, MATRIX, REPORT, COVERAGE, HARDWARE, VERIFICATION = _RESULTS = (
+PATTERNS, FAULTS, MATRIX, REPORT, COVERAGE, HARDWARE, VERIFICATION, REPEAT = _RESULTS = (
     FILE_NAME,
     "faults.csv",
     "matrix.npz",
@@ -28,6 +28,7 @@ PATTERNS, FAULTS, MATRIX, REPORT, COVERAGE, HARDWARE, VERIFICATION = _RESULTS = 
     "coverage.json",
     "hardware.npz",
     VERIFICATION_FILE,
+    "repeat.toml",
 )
 FORMAT_VERSION = 1
 
