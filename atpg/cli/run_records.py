@@ -1,0 +1,54 @@
+"""What a command that delivers a set leaves for CI: its gates, and the project file that repeats it."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from atpg.cli.junit import Gates
+from atpg.compaction.requirements import Requirements
+from atpg.pages.numbers import count_of
+from atpg.results import run_folder
+
+if TYPE_CHECKING:
+    from atpg.grading.summary import Summary
+    from atpg.results.result import Result
+
+_FIGURES = ("patterns", "bytes", "faults", "detected", "untestable", "fault_coverage", "test_coverage")
+
+
+def repeating(args: argparse.Namespace, summary: "Summary") -> str:
+    notes = ["This run was cut short, so a repeat may give other patterns."] * bool(summary["stopped"])
+    out = Path(args.out).resolve()
+    sets = (
+        Path(path).resolve() for name in ("start", "patterns", "folder") if (path := vars(args).get(name))
+    )
+    if {out, out / run_folder.PATTERNS} & {*sets}:
+        notes.append("This run replaced the set that it started from, so a repeat starts from its result.")
+    return args.stated.repeating(args.out, run_folder.REPEAT, notes)
+
+
+def record_gates(gates: Gates, result: "Result") -> None:
+    """Together they fail exactly when the summary's `requirement_met` is false."""
+    from atpg.report import wording
+
+    summary, facts = result.summary, dict(result.summary)
+    gates.figures(model=summary["model"]["id"], **{name: facts[name] for name in _FIGURES})
+    gates.check("the set has patterns", summary["patterns"] > 0, wording.verdict(summary))
+    if (wanted := summary["min_coverage"]) is not None:
+        met = Requirements(min_coverage=wanted).met_by(summary["test_coverage"])
+        testable = count_of(summary["faults"] - summary["untestable"], "testable fault")
+        message = f"{summary['detected']:,} of {testable} are detected, and {100 * wanted:g}% is required."
+        conditions = [f"{name}: {text}" for name, text in wording.conditions(summary).items()]
+        gates.check("test coverage", met, "\n".join([message, *conditions]))
+    sound = [
+        (f"no false fail on {check.runtime}", not check.false_fails, f"The set has {check}.")
+        for check in result.patterns.verification
+    ]
+    if wrong := summary["wrong_responses"]:
+        message = f"The good network does not give {count_of(len(wrong), 'stored response')}."
+        sound.append(("the stored responses hold", False, message))
+    for name, passed, message in sound:
+        if passed or wanted is not None:
+            gates.check(name, passed, message)
+        else:
+            gates.skip(name, f"{message} That fails the command only with --min-coverage.")
