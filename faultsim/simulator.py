@@ -13,6 +13,7 @@ from faultsim.base.arrays import Array, Progress
 from faultsim.detection import observation
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import Label, Observation
+from faultsim.detection.signature import detect_by_signature
 from faultsim.errors import InputError, suggestion
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator, Pullback
@@ -65,6 +66,8 @@ class Simulator(BaseSimulator):
             raise InputError("the torch engine's last bits depend on the batch: give it a guard above 0")
         if drop is not None and drop < 1:
             raise InputError(f"faults can be dropped after 1 detection or more, not after {drop}")
+        if signature := observation.signature_bits(observe):
+            return detect_by_signature(self, checked, faults, signature, drop, progress)
         report, hard = progress or (lambda done, total: None), self._in_hardware(faults)
         if not hard.any():
             return self._detect_in_model(checked, faults, rule, drop, report)

@@ -145,7 +145,7 @@ def _check_options(args: argparse.Namespace) -> None:
         raise InputError("--save-profile and --train-limit need --train")
     if args.compare and args.profile:
         raise InputError("a profile is of one model: give --train with --compare")
-    if not args.faults and (args.observe, args.guard, args.tolerance) != (None, None, None):
+    if not args.faults and {args.observe, args.guard, args.tolerance, args.signature} != {None}:
         raise InputError("--observe, --guard and --tolerance need --faults")
     for names in (args.test, [args.model, *args.compare]):
         if len(set(names)) < len(names):

@@ -3,9 +3,11 @@
 import argparse
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
 
 import faultsim
@@ -13,7 +15,7 @@ from atpg.cli.server_options import add_server_options, connect
 from atpg.patterns.input_space import InputSpace
 from atpg.progress import StageProgress
 from faultsim.base.arrays import Array, Progress
-from faultsim.detection.observation import Exact, Label, Observation, Output, resolve
+from faultsim.detection.observation import SIGNATURE_BITS, Exact, Label, Observation, Output, resolve
 from faultsim.errors import InputError
 from faultsim.importers import loading
 from faultsim.importers.accelerator import on_hardware
@@ -31,6 +33,25 @@ def whole_number(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def byte_count(text: str) -> int:
+    """An argparse type for sizes such as 512 or 16K. K is always 1,024, as flash is counted."""
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([km])i?)?b?", text.strip(), re.IGNORECASE)
+    size = Fraction(found[1]) * {"": 1, "k": 2**10, "m": 2**20}[(found[2] or "").lower()] if found else 0
+    if size < 1 or (found and not found[2] and size % 1):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size in bytes, such as 512 or 16K")
+    return int(size)
+
+
+def duration(text: str) -> float:
+    """An argparse type for times such as 0.5, 2s, 40ms or 5min, in seconds."""
+    units = {"us": 10**-6, "ms": 10**-3, "min": 60, "s": 1, "h": 3600, "": 1}
+    unit = next(unit for unit in units if text.strip().lower().endswith(unit))
+    try:
+        return positive_number(text.strip().lower().removesuffix(unit)) * units[unit]
+    except argparse.ArgumentTypeError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 40ms, 2s or 5min") from None
 
 
 def positive_number(text: str) -> float:
@@ -101,6 +122,14 @@ def add_observation_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--tolerance", type=float, metavar="T", help="how far an observed output may be off (default: 0)"
+    )
+    group.add_argument(
+        "--signature",
+        type=int,
+        choices=SIGNATURE_BITS,
+        metavar="BITS",
+        help="store exact outputs as a CRC of 8, 16 or 32 bits, or 0 for whole "
+        "(default: 32 for long outputs under --max-bytes)",
     )
 
 
@@ -188,10 +217,12 @@ def stated_observation(
     mode = args.observe or (stored or resolve(None, model)).name
     if args.tolerance is not None and mode != Output.name:
         raise InputError(f"--tolerance needs --observe output, and the observation is {mode}")
+    if args.signature and mode != Exact.name:
+        raise InputError(f"--signature needs --observe exact, and the observation is {mode}")
     if mode == Exact.name:
         if args.guard:
             raise InputError("exact observation compares bit for bit, and has no guard: leave out --guard")
-        return Exact()
+        return Exact(getattr(stored, "signature", None) if args.signature is None else args.signature)
     same = stored if stored and stored.name == mode else None
     guard = getattr(same, "guard", None) if args.guard is None else args.guard
     tolerance = getattr(same, "tolerance", 0.0) if args.tolerance is None else args.tolerance

@@ -104,8 +104,30 @@ def add_goal_options(parser: argparse.ArgumentParser, *, budgets: bool) -> None:
             "--max-patterns", type=whole_number(1), metavar="N", help="deliver no more than this"
         )
         group.add_argument(
-            "--max-bytes", type=whole_number(1), metavar="N", help="the same, in a device's memory"
+            "--max-bytes",
+            type=options.byte_count,
+            metavar="N",
+            help="the flash for the self-test's tables, such as 512 or 16K: patterns are made to fit",
         )
+        group.add_argument("--include-code", action="store_true", help="count its code in --max-bytes too")
+        group.add_argument(
+            "--max-test-time",
+            type=options.duration,
+            metavar="T",
+            help="the longest that a full test may take on the device",
+        )
+    group.add_argument(
+        "--inference-time",
+        type=options.duration,
+        metavar="T",
+        help="of one inference on the device, such as 40ms",
+    )
+    group.add_argument(
+        "--cpu-share",
+        type=_share,
+        metavar="S",
+        help="of the device's processor that the test gets, such as 5%% (default: all)",
+    )
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
@@ -234,13 +256,17 @@ def finish(
     return INTERRUPTED if interrupted else DONE
 
 
-def coverage_fraction(text: str) -> float:
+def _share(text: str) -> float:
+    return coverage_fraction(text, "a share such as 0.05 or 5%")
+
+
+def coverage_fraction(text: str, meant: str = "a coverage such as 0.99 or 99%") -> float:
     try:
         fraction = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         fraction = -1.0
     if not 0 <= fraction <= 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a coverage such as 0.99 or 99%")
+        raise argparse.ArgumentTypeError(f"{text!r} is not {meant}")
     return fraction
 
 

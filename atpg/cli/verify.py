@@ -105,7 +105,8 @@ def _mend(
     with options.progress_bars() as progress:
         plan, added = open_plan(args, folder, simulator, progress, goals=True), kept[:0]
         if args.replace and not found.passed:
-            added = replacements(plan.problem, patterns, found, effort=args.effort, limit=plan.limit)
+            wanted = plan.options.requirements
+            added = replacements(plan.problem, patterns, found, effort=args.effort, wanted=wanted)
         if not len(kept) + len(added):
             print("No pattern passes, so nothing was written: make the set from the deployed model.")
             return NOT_MET

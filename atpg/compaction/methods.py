@@ -6,6 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from atpg.compaction import covers
+from atpg.compaction.budgets import Room, best_within
 from atpg.compaction.clustering import cluster
 from faultsim.base.arrays import Array, Progress
 from faultsim.detection.matrix import DetectionMatrix
@@ -66,14 +67,11 @@ class Compactor:
         greedy = self._completed(everything[: self.fixed])
         return Selection(greedy) if method == "greedy" else self._clustered(greedy, progress)
 
-    def within(self, selection: Selection, limit: int | None) -> Selection:
-        """The selection if it fits, else the best `limit` patterns that can be found from it."""
-        if limit is None or len(selection.picks) <= limit:
+    def within(self, selection: Selection, room: Room) -> Selection:
+        """The selection if it fits, else the best patterns that do."""
+        if room.holds(selection.picks):
             return selection
-        picks = selection.picks[:limit]
-        if not self.fixed:
-            best = covers.best_subset(self.matrix, limit, start=picks)
-            picks = covers.completed_cover(self.matrix, best, detections=self.detections, limit=limit)
+        picks = best_within(self.matrix, room, selection.picks, detections=self.detections, fixed=self.fixed)
         return Selection(picks, {"cut_from": len(selection.picks)})
 
     def _clustered(self, pool: Array, progress: Progress | None) -> Selection:

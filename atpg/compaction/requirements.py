@@ -1,16 +1,16 @@
 """The budgets that a delivered set must keep, and the coverage that it should reach."""
 
-import bisect
 import math
-from dataclasses import dataclass
-from functools import partial
+import sys
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
+import numpy as np
+
+from atpg.compaction.budgets import Room
+from atpg.patterns import firmware
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.errors import InputError
-
-_WORD, _CRC_TABLE = 4, 64  # bytes, as the C export has them
-_ENDLESS = 2**40
 
 
 class FaultCoverage(TypedDict):
@@ -39,7 +39,7 @@ def coverage(faults: int, detected: int, untestable: int, *, of_none: float = 0.
 
 @dataclass(frozen=True)
 class Requirements:
-    """min_coverage: a test coverage, as a fraction."""
+    """max_bytes: of firmware tables. min_coverage: a test coverage, as a fraction."""
 
     max_patterns: int | None = None
     max_bytes: int | None = None
@@ -56,30 +56,55 @@ class Requirements:
     def met_by(self, test_coverage: float) -> bool:
         return self.min_coverage is None or test_coverage >= self.min_coverage - 1e-12
 
-    def most_patterns(self, like: PatternSet, *, already: int = 0) -> int | None:
-        """How many patterns of this kind fit both budgets. A set that is topped up holds `already`."""
-        most = self.max_patterns
-        if self.max_bytes is not None:
-            counts = range(1, min(most or _ENDLESS, _ENDLESS) + 1)
-            most = bisect.bisect(counts, self.max_bytes, key=partial(device_bytes, like))
-            if not most:
-                raise InputError(
-                    f"a set of one pattern takes {device_bytes(like, 1):,} bytes, "
-                    f"and the budget is {self.max_bytes:,}"
-                )
-        if most is not None and most < already:
-            raise InputError(f"the set to top up has {already} patterns, and the budget allows only {most}")
-        return most
+    def less_code(self) -> "Requirements":
+        """For a budget in bytes that must also hold the self-test's code."""
+        if self.max_bytes is None:
+            raise InputError("--include-code needs a budget: give --max-bytes")
+        if self.max_bytes <= firmware.CODE_BYTES:
+            raise InputError(
+                f"the code takes up to {firmware.CODE_BYTES:,} bytes, and the budget is {self.max_bytes:,}"
+            )
+        return replace(self, max_bytes=self.max_bytes - firmware.CODE_BYTES)
 
+    def within_time(self, seconds: float, each: float) -> "Requirements":
+        """For a test that may take `seconds`, where one pattern takes `each`."""
+        if (most := int(min(seconds / each + 1e-9, sys.maxsize))) < 1:
+            raise InputError(f"one pattern takes {each:g} s, and the whole test may take {seconds:g} s")
+        return replace(self, max_patterns=min(most, self.max_patterns or most))
 
-def device_bytes(like: PatternSet, count: int) -> int:
-    """The most that `count` patterns of this kind take as firmware tables, with their responses and CRCs."""
-    elements, space = count * math.prod(like.inputs.shape[1:]), like.space
-    inputs = elements * like.inputs.itemsize
-    if space and space.levels and space.levels <= 256:  # a byte for each element, and the values of the bytes
-        tables = max(len(space.channels), 1)
-        inputs = min(inputs, elements + tables * space.levels * like.inputs.itemsize)
-    response = math.prod(like.expected.shape[1:]) * (
-        _WORD if like.expected.ndim == 1 else like.expected.itemsize
-    )
-    return inputs + count * (response + _WORD) + _CRC_TABLE if count else 0
+    def room(self, patterns: PatternSet) -> Room:
+        """What the budgets leave for a choice among these patterns, stored in the way that fits the most."""
+        most = self.max_patterns or math.inf
+        if self.max_bytes is None or not len(patterns):
+            return Room(np.ones(len(patterns), np.int64), most)
+        rooms = (
+            Room(way.pattern_bytes(patterns), most, self.max_bytes - way.shared_bytes)
+            for way in firmware.packings(patterns)
+        )
+        return max(rooms, key=lambda room: (room.count, -room.sizes.sum()))
+
+    def left_by(self, patterns: PatternSet) -> "Requirements | None":
+        """The budgets for a set that joins this one and shares its tables, or None if they are used up."""
+        room, count = self.room(patterns), len(patterns)
+        left = room.after(count)
+        if left.patterns <= 0 or left.bytes <= 0:
+            return None
+        return replace(
+            self,
+            max_patterns=self.max_patterns and self.max_patterns - count,
+            max_bytes=self.max_bytes and self.max_bytes - int(room.sizes.sum()),
+        )
+
+    def check_fits_one(self, patterns: PatternSet) -> None:
+        """Refuse a budget that none of these patterns fits."""
+        if self.max_bytes is not None and len(patterns) and not (room := self.room(patterns)).count:
+            least = firmware.device_bytes(patterns[[int(room.sizes.argmin())]])
+            raise InputError(
+                f"a set of one pattern takes {least:,} bytes, and the budget for tables is {self.max_bytes:,}"
+            )
+
+    def check_fits_all(self, start: PatternSet) -> None:
+        if (most := self.room(start).count) < len(start):
+            raise InputError(
+                f"the set to top up has {len(start)} patterns, and the budget allows only {most}"
+            )

@@ -2,11 +2,13 @@
 
 import bisect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from atpg.compaction import covers
+from atpg.compaction.budgets import Room, best_within
 from atpg.compaction.requirements import FaultCoverage, Requirements, coverage
 from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
@@ -30,16 +32,17 @@ class Trimmed(NamedTuple):
 
 
 def trim(
-    matrix: DetectionMatrix, untestable: int, wanted: Requirements, limit: int, check: Callable[[], None]
+    matrix: DetectionMatrix, untestable: int, wanted: Requirements, room: Room, check: Callable[[], None]
 ) -> Trimmed:
-    """The fewest patterns that reach the wanted coverage, or else the best `limit` of them.
+    """The fewest patterns that reach the wanted coverage, or else the best that fit the room.
 
     untestable: how many of the matrix's faults are proved so. check: raises to stop the search.
     """
 
     def best_of(size: int) -> Trimmed:
         check()
-        picks = cover if size >= len(cover) else covers.best_subset(matrix, size, start=cover)
+        part = replace(room, patterns=size)
+        picks = cover if part.holds(cover) else best_within(matrix, part, cover)
         detected = int(matrix.select(picks).detected().sum())
         return Trimmed(picks, coverage(matrix.shape[1], detected, untestable))
 
@@ -47,6 +50,6 @@ def trim(
     if not len(cover):
         cover = np.arange(min(matrix.patterns, 1))
     if wanted.min_coverage is None:
-        return best_of(limit)
-    sizes = range(1, min(limit, len(cover)))
+        return best_of(room.count)
+    sizes = range(1, min(room.count, len(cover)) if room.holds(cover) else room.count)
     return best_of(1 + bisect.bisect_left(sizes, True, key=lambda size: best_of(size).meets(wanted)))

@@ -10,16 +10,11 @@ import numpy as np
 from atpg.exporters.parts import Files, Shipment
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array
+from faultsim.detection.signature import output_dtype
 from faultsim.graph import Port
 from faultsim.io.tables import write_table
 from faultsim.model import Model
 from faultsim.runtimes import Slot, batch_of
-
-
-def output_dtype(shipment: Shipment) -> str:
-    """One type for all the outputs: their own if that is one integer type, else float32."""
-    kinds = {port.dtype for port in shipment.checker.model.outputs}
-    return kinds.pop() if shipment.checker.integer and len(kinds) == 1 else "float32"
 
 
 def expected(shipment: Shipment) -> Array:
@@ -27,7 +22,7 @@ def expected(shipment: Shipment) -> Array:
     checker = shipment.checker
     if checker.by_label:
         return checker.patterns.expected.astype(np.int32).reshape(-1, 1)
-    return checker.expected_outputs.astype(output_dtype(shipment))
+    return checker.expected_outputs.astype(output_dtype(checker.model))
 
 
 def little_endian(values: Array) -> bytes:

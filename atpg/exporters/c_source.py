@@ -1,21 +1,21 @@
 """A self-test in C99: constant tables, no heap, no library calls, and one pattern per step."""
 
+import math
 import re
 import textwrap
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from atpg.exporters import arrays
 from atpg.exporters.parts import Files, Shipment, render
-from atpg.patterns.input_space import InputSpace
+from atpg.patterns.firmware import CODE_BYTES, Packing, smallest_packing
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array
+from faultsim.detection import signature
+from faultsim.detection.observation import signature_bits
 from faultsim.errors import InputError
-
-CODE_BYTES = 1536
-"""Room for the compiled functions at -Os. A test holds the export to it on the host."""
 
 _PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 _STATE_FIELD_BYTES = 24
@@ -43,7 +43,9 @@ def files(shipment: Shipment, prefix: str) -> Files:
     if not _PREFIX.fullmatch(prefix):
         raise InputError(f"the prefix must be a letter and up to 39 letters, digits or _, not {prefix!r}")
     checker, inputs = shipment.checker, shipment.inputs
-    output_dtype, expected = arrays.output_dtype(shipment), arrays.expected(shipment)
+    output_dtype, expected = signature.output_dtype(checker.model), arrays.expected(shipment)
+    if bits := signature_bits(checker.patterns.observe):
+        expected = signature.signatures(checker.model, expected, bits)[:, None]
     crcs = np.array(
         [
             zlib.crc32(b"".join(map(arrays.little_endian, pair)))
@@ -51,11 +53,14 @@ def files(shipment: Shipment, prefix: str) -> Files:
         ],
         np.uint32,
     )
-    stored = _input_tables(inputs, checker.patterns.space, prefix)
+    packing = smallest_packing(
+        replace(checker.patterns, inputs=inputs.reshape(-1, *checker.model.input_shape))
+    )
+    stored = _input_tables(packing, prefix)
     compact = len(stored) > 1
     answers = (
-        _Table("expected", "int32_t", expected[:, 0])
-        if checker.by_label
+        _Table("expected", _c_type(expected.dtype.name), expected[:, 0])
+        if checker.by_label or bits
         else _Table("expected", f"{prefix}_output_t", expected)
     )
     tables = [
@@ -76,6 +81,7 @@ def files(shipment: Shipment, prefix: str) -> Files:
     facts = {
         "prefix": prefix,
         "compact_inputs": compact,
+        "tiled_inputs": bool(packing.tilings),
         "crc32": zlib.crc32(arrays.little_endian(crcs)),
         **sizes,
     }
@@ -85,6 +91,11 @@ def files(shipment: Shipment, prefix: str) -> Files:
         "p": prefix,
         "P": prefix.upper(),
         "tables": tables,
+        "packing": packing,
+        "axes": _axes(packing),
+        "signature_bits": bits,
+        "answer_type": answers.type,
+        "answer_dtype": expected.dtype.name,
         "channel_stride": checker.patterns.space.stride if checker.patterns.space else 1,
         "input_dtype": inputs.dtype.name,
         "output_dtype": output_dtype,
@@ -97,6 +108,8 @@ def files(shipment: Shipment, prefix: str) -> Files:
         f"It needs at most {sizes['flash_bytes']:,} bytes of flash ({table_bytes:,} of tables, the rest "
         f"code) and {ram:,} bytes of RAM."
     )
+    if packing.tilings:
+        note += f" With {prefix.upper()}_IN_PLACE defined, the RAM is {inputs[0].nbytes:,} bytes less."
     return Files(
         {f"{prefix}.{end}": render(f"selftest.{end}.jinja", shipment, context) for end in "hc"},
         facts,
@@ -104,21 +117,26 @@ def files(shipment: Shipment, prefix: str) -> Files:
     )
 
 
-def _input_tables(inputs: Array, space: InputSpace | None, prefix: str) -> list[_Table]:
-    """Floats with few distinct values become bytes and a table of those values, so nothing is rounded.
+def _input_tables(packing: Packing, prefix: str) -> list[_Table]:
+    parts = {"levels": packing.levels, "ramps": packing.ramps}
+    coded = any(part is not None for part in parts.values())
+    if packing.tilings:
+        parts |= {"tiles": packing.tiles, "starts": packing.starts}
+    tables = [
+        _Table(name, _c_type(part.dtype.name), part) for name, part in parts.items() if part is not None
+    ]
+    name, kind = ("codes", "uint8_t") if coded else ("inputs", f"{prefix}_input_t")
+    return [*tables, _Table(name, kind, packing.stored)]
 
-    The table has a row for each channel that has a grid of its own.
-    """
-    if inputs.dtype.kind == "f":
-        count, stride = (len(space.channels), space.stride) if space and space.channels else (1, 1)
-        bits = dtypes.as_bits(inputs).reshape(-1, count, stride)
-        rows = [np.unique(bits[:, channel], return_inverse=True) for channel in range(count)]
-        most = max(len(values) for values, _ in rows)
-        levels = np.stack([np.resize(values, most) for values, _ in rows]).view(inputs.dtype)
-        if most <= 256 and levels.nbytes + inputs.size < inputs.nbytes:
-            codes = np.stack([codes.reshape(-1, stride) for _, codes in rows], axis=1).reshape(inputs.shape)
-            return [_Table("levels", "float", levels), _Table("codes", "uint8_t", codes.astype(np.uint8))]
-    return [_Table("inputs", f"{prefix}_input_t", inputs)]
+
+def _axes(packing: Packing) -> list[tuple[int, int, int | None]]:
+    """For each axis of the input: its size, its stride, and where its period stands in a row of `tiles`."""
+    shape, tiled = packing.values.shape[1:], packing.tiled_axes
+    return [
+        (size, math.prod(shape[axis + 1 :]), 2 * tiled.index(axis) if axis in tiled else None)
+        for axis, size in enumerate(shape)
+        if size > 1
+    ]
 
 
 def _crc_nibbles() -> Array:

@@ -2,20 +2,19 @@
 
 from collections.abc import Collection
 
-from atpg import generators
 from atpg.flow.preparing import Plan, usable_only
 from atpg.generators import Candidates
+from atpg.generators.small_sets import generate_within
 
 
 def generate_candidates(plan: Plan, untestable: Collection[int]) -> Candidates:
     options = plan.options
-    return generators.generate(
+    return generate_within(
         plan.problem,
+        options.requirements,
         method=options.method,
         effort=options.effort,
         count=options.count,
-        max_patterns=plan.limit,
-        min_coverage=options.min_coverage,
         start=plan.inputs if len(plan.inputs) else None,
         untestable=untestable,
     )

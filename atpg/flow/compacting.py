@@ -44,7 +44,8 @@ def compact_candidates(plan: Plan, candidates: Candidates) -> Delivery:
         candidates.inputs, candidates.matrix, problem.detections, fixed, options.repair, problem.seed
     )
     whole = must_finish(partial(_select, problem, compactor, method))
-    chosen = must_finish(partial(compactor.within, whole, plan.limit))
+    room = must_finish(partial(problem.room, options.requirements, candidates.inputs))
+    chosen = must_finish(partial(compactor.within, whole, room))
     name = CUT if chosen is not whole else FULL if method == NO_COMPACTION else method
     inputs = candidates.inputs[chosen.picks]
     matrix = must_finish(

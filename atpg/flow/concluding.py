@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from atpg.compaction.requirements import device_bytes
 from atpg.devices.runtimes import rounds_its_own_way, simulated_runtime
 from atpg.flow.compacting import Delivery
 from atpg.flow.preparing import Plan
 from atpg.grading.comparison import baseline_sets
 from atpg.grading.graded_set import GradedSet
-from atpg.grading.output_view import exact_view, output_view
+from atpg.grading.output_view import aliased, exact_view, output_view
 from atpg.grading.population import estimate
 from atpg.grading.statuses import FaultStatuses
 from atpg.grading.structure import drawn_sets, measure_sets
 from atpg.grading.summary import FORMAT_VERSION, SetEntry, Summary
 from atpg.patterns import record
 from atpg.patterns.checking import Checker
+from atpg.patterns.firmware import device_bytes
 from atpg.patterns.pattern_set import PatternSet
 from atpg.results.result import Result
 from faultsim.base.arrays import Array
@@ -71,15 +71,21 @@ def _result(
         format_version=FORMAT_VERSION,
         patterns=delivered["patterns"],
         **coverage,
-        bytes=device_bytes(patterns, len(patterns)),
+        bytes=device_bytes(patterns),
         max_patterns=options.max_patterns,
         max_bytes=options.max_bytes,
+        include_code=options.include_code,
+        inference_time=options.inference_time,
+        cpu_share=options.cpu_share,
+        max_test_time=options.max_test_time,
+        test_time=options.test_time(len(patterns)),
         min_coverage=options.min_coverage,
         requirement_met=sound
         and len(patterns) > 0
         and options.requirements.met_by(coverage["test_coverage"]),
         stopped=deadline.stopped,
         detected_by_nonfinite_only=int(matrix.nonfinite_only().sum()),
+        aliased=aliased(problem, patterns, matrix),
         detections=problem.detections,
         detected_enough=int((matrix.counts() >= problem.detections).sum()),
         drop=delivery.drop,

@@ -60,6 +60,10 @@ class RunOptions:
     repair: bool = _option(True, "run compact")
     max_patterns: int | None = _option(None, "run generate compact")
     max_bytes: int | None = _option(None, "run generate compact")
+    include_code: bool = _option(False, "run generate compact")
+    inference_time: float | None = _option(None)
+    cpu_share: float | None = _option(None)
+    max_test_time: float | None = _option(None, "run generate compact")
     min_coverage: float | None = _option(None)
     time_limit: float | None = _option(None, "run generate")
     proof_time: float | None = _option(None)
@@ -70,7 +74,6 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         Conditions(self.observe, self.input_space, self.arithmetic)
-        self.requirements  # noqa: B018 (it checks itself)
         check_method(self.compaction)
         if self.method not in METHODS:
             raise InputError(f"there is no method {self.method!r}: use one of {', '.join(METHODS)}")
@@ -82,7 +85,7 @@ class RunOptions:
             raise InputError("an input space holds its own range and levels: give it alone")
         if self.input_range is not None and len(self.input_range) != 2:
             raise InputError(f"an input range has 2 ends, not {len(self.input_range)}")
-        for name in ("effort", "count", "time_limit", "multiple"):
+        for name in ("effort", "count", "time_limit", "multiple", "inference_time", "max_test_time"):
             if (amount := getattr(self, name)) is not None and not 0 < amount < math.inf:
                 raise InputError(
                     f"the {name.replace('_', ' ')} must be a finite number above 0, not {amount}"
@@ -97,10 +100,26 @@ class RunOptions:
             )
         if self.proof_time is not None and not 0 <= self.proof_time < math.inf:
             raise InputError(f"the time for proofs must be 0 seconds or more, not {self.proof_time:g}")
+        if self.inference_time is None and (self.cpu_share is not None or self.max_test_time):
+            raise InputError("the time of a test needs the time of one inference: give --inference-time")
+        if self.cpu_share is not None and not 0 < self.cpu_share <= 1:
+            raise InputError(
+                f"the share of the processor must be above 0 and at most 1, not {self.cpu_share}"
+            )
+        self.requirements  # noqa: B018 (it checks itself)
 
     @property
     def requirements(self) -> Requirements:
-        return Requirements(self.max_patterns, self.max_bytes, self.min_coverage)
+        """With a time as a number of patterns, and the bytes that the code leaves to the tables."""
+        wanted = Requirements(self.max_patterns, self.max_bytes, self.min_coverage)
+        if self.include_code:
+            wanted = wanted.less_code()
+        each = self.test_time(1)
+        return wanted.within_time(self.max_test_time, each) if self.max_test_time and each else wanted
+
+    def test_time(self, patterns: int) -> float | None:
+        """The seconds that a test takes on the device, if the time of an inference is known."""
+        return self.inference_time and patterns * self.inference_time / (self.cpu_share or 1.0)
 
     @classmethod
     def of(cls, function: Callable[..., Any], keywords: dict[str, Any]) -> "RunOptions":

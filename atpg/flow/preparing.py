@@ -12,6 +12,7 @@ from atpg.flow import runtime_choice
 from atpg.flow.options import RunOptions
 from atpg.flow.user_patterns import own_set, read_patterns, space_for
 from atpg.generators import Problem
+from atpg.generators.small_sets import smallest_pattern, suited_to_budget
 from atpg.grading.population import Targets
 from atpg.grading.structure import check_criteria
 from atpg.patterns.conditions import Conditions
@@ -28,7 +29,6 @@ class Plan:
 
     patterns: as the user brought them, if any.
     inputs: the user's patterns: those to compact or to grade, or the usable ones of a set to top up.
-    limit: how many patterns the budgets allow.
     runners: stand-ins for the runtimes that the set is for.
     call: the call in words, for the report.
     warnings: what the user must hear of, in sentences. Later stages add to them.
@@ -39,7 +39,6 @@ class Plan:
     targets: Targets
     patterns: PatternSet | Patterns | None = field(repr=False)
     inputs: Array = field(repr=False)
-    limit: int | None
     runners: list[Runner]
     call: str
     warnings: list[str]
@@ -68,6 +67,7 @@ def prepare(
         info, options, conditions, warnings, delivers=delivers
     )
     if new:
+        conditions = suited_to_budget(simulator, conditions, options.requirements, own_grid=not len(inputs))
         measured = runtime_choice.to_measure(info, options, conditions, runners)
         conditions = with_guard(simulator, conditions, data, seed, measured)
     # Patterns that exist already have kept their ranges.
@@ -80,8 +80,18 @@ def prepare(
         inputs = usable_only(
             problem, inputs[np.sort(np.unique(inputs, axis=0, return_index=True)[1])], warnings
         )
-    limit = options.requirements.most_patterns(problem.pattern_set(inputs[:0]), already=new * len(inputs))
-    return Plan(options, problem, targets, brought, inputs, limit, runners, call, warnings)
+    _check_budget(problem, options, inputs, new=new)
+    return Plan(options, problem, targets, brought, inputs, runners, call, warnings)
+
+
+def _check_budget(problem: Problem, options: RunOptions, inputs: Array, *, new: bool) -> None:
+    wanted = options.requirements
+    if new and len(inputs):
+        wanted.check_fits_all(problem.pattern_set(inputs))
+    elif wanted.max_bytes is not None:
+        wanted.check_fits_one(
+            problem.pattern_set(smallest_pattern(problem, wanted, options.method) if new else inputs)
+        )
 
 
 def check_options(

@@ -29,11 +29,14 @@ def reopen(folder: RunFolder, simulator: BaseSimulator, *, goals: bool, **keywor
     summary = folder.summary()
     keywords |= {
         "detections": int(summary.get("detections", 1)),
+        "inference_time": summary.get("inference_time"),
+        "cpu_share": summary.get("cpu_share"),
         "compare": False,
         "proof_time": PROOF_SECONDS,
     }
     if goals:
         keywords |= {name: _goal(summary, name) for name in ("max_patterns", "max_bytes", "min_coverage")}
+        keywords |= {name: summary[name] for name in ("include_code", "max_test_time") if name in summary}
     plan = prepare(simulator, RunOptions(**keywords), "", folder.patterns(), delivers=False)
     problem = plan.problem
     space = problem.conditions.space or InputSpace.for_model(simulator.model, data=plan.inputs)

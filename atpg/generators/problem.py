@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from atpg.compaction.budgets import Room
+from atpg.compaction.requirements import Requirements
 from atpg.deadline import Deadline
 from atpg.devices.guard import Admit
 from atpg.generators.budget import BLOCK, Budget
@@ -80,6 +82,10 @@ class Problem:
     def pattern_set(self, inputs: Array) -> PatternSet:
         """These inputs, with their expected responses."""
         return PatternSet.under(self.conditions, self.simulator, inputs)
+
+    def room(self, wanted: Requirements, inputs: Array) -> Room:
+        """What the budgets leave for a choice among these inputs."""
+        return wanted.room(self.pattern_set(inputs))
 
 
 @dataclass(frozen=True, eq=False)

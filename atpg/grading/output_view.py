@@ -10,6 +10,7 @@ from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.base.arrays import Array
 from faultsim.detection import observation
+from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import Exact, Label, Output
 
 FAR_MORE = 0.1
@@ -36,6 +37,15 @@ def exact_view(problem: Problem, patterns: PatternSet, fault_coverage: float) ->
     if not possible or not len(patterns) or fault_coverage > 1 - FAR_MORE:
         return None
     return _view(replace(problem, conditions=Conditions(Exact())), patterns.inputs)
+
+
+def aliased(problem: Problem, patterns: PatternSet, matrix: DetectionMatrix) -> int:
+    """How many faults the set misses only because it stores signatures."""
+    missed = ~matrix.detected()
+    if not observation.signature_bits(patterns.observe) or not missed.any() or not len(patterns):
+        return 0
+    whole = replace(problem, faults=problem.faults[missed], conditions=Conditions(Exact()))
+    return _view(whole, patterns.inputs)["detected"]
 
 
 def _view(problem: Problem, inputs: Array) -> OutputView:

@@ -59,10 +59,16 @@ class Summary(FaultCoverage):
     bytes: int
     max_patterns: int | None
     max_bytes: int | None
+    include_code: bool
+    inference_time: float | None
+    cpu_share: float | None
+    max_test_time: float | None
+    test_time: float | None
     min_coverage: float | None
     requirement_met: bool
     stopped: str | None
     detected_by_nonfinite_only: int
+    aliased: int
     detections: int
     detected_enough: int
     drop: int | None

@@ -10,6 +10,7 @@ from atpg.grading.summary import Interval, SetEntry
 from atpg.grading.summary import Summary as Summary
 from atpg.pages.fault_kinds import kinds_in_words, meanings, scope
 from atpg.pages.numbers import count_of, percent
+from atpg.patterns.firmware import CODE_BYTES
 from faultsim.runtimes import RUNTIMES
 
 _POSITIONS_SHOWN = 8
@@ -91,6 +92,10 @@ def conditions(summary: Summary) -> dict[str, str]:
         found["Runtime"] = runtimes
     if summary["input_space"]:
         found["Inputs"] = f"Patterns and proofs are for the inputs {inputs_text(summary)}."
+    if summary["max_bytes"]:
+        found["Size"] = _size(summary)
+    if summary["test_time"] is not None:
+        found["Test time"] = test_time(summary)
     if summary["untestable"]:
         found["Untestable"] = "No input in the range can detect such a fault. Test coverage leaves these out."
     if summary["detected_by_nonfinite_only"]:
@@ -108,6 +113,28 @@ def conditions(summary: Summary) -> dict[str, str]:
     return found
 
 
+def _size(summary: Summary) -> str:
+    code = f", and its code up to {CODE_BYTES:,}" * summary["include_code"]
+    return (
+        f"The self-test's tables take {summary['bytes']:,} bytes{code}, "
+        f"of a budget of {summary['max_bytes']:,}."
+    )
+
+
+def test_time(summary: Summary) -> str:
+    """For a run that knows the time of an inference."""
+    whole, each = (_duration(seconds or 0.0) for seconds in (summary["test_time"], summary["inference_time"]))
+    limit = f" The limit is {_duration(most)}." if (most := summary["max_test_time"]) else ""
+    return (
+        f"A full test takes {whole}: {count_of(summary['patterns'], 'inference')} of {each}, "
+        f"with {100 * (summary['cpu_share'] or 1):g}% of the processor.{limit}"
+    )
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:,.6g} s" if seconds >= 1 else f"{1000 * seconds:.6g} ms"
+
+
 def notes(summary: Summary) -> list[str]:
     """Further findings, which the verdict does not rest on."""
     found = [_nonfinite(summary)] * (not summary["detected_by_nonfinite_only"])
@@ -121,6 +148,12 @@ def notes(summary: Summary) -> list[str]:
 
 def _observation(summary: Summary) -> dict[str, str]:
     observe, unit = summary["observe"], " output steps" * (summary["arithmetic"] == "integer")
+    if bits := observe.get("signature"):
+        aliased = count_of(summary["aliased"], "fault")
+        return {
+            "Observed": f"The outputs, bit for bit, through a signature of {bits} bits. There is no guard.",
+            "Aliasing": f"Missed because a wrong response has the right signature: {aliased}.",
+        }
     if observe["mode"] == "exact":
         return {"Observed": "The outputs, bit for bit. Any difference counts, so there is no guard."}
     guard = f"{observe['guard']:g}{unit}, a safety margin for the device's rounding."

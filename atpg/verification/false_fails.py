@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from atpg.compaction.methods import Compactor
+from atpg.compaction.requirements import Requirements
 from atpg.devices.runners import Runner, open_runner
 from atpg.devices.runtimes import simulator_for_set, stand_ins, usual_runtimes
-from atpg.generators import Problem, generate
+from atpg.generators import Problem
+from atpg.generators.small_sets import generate_within
 from atpg.patterns.checking import Checker
 from atpg.patterns.pattern_set import PatternSet
 from atpg.patterns.record import Check
@@ -99,19 +101,20 @@ def replacements(
     verification: Verification,
     *,
     effort: float = 1.0,
-    limit: int | None = None,
+    wanted: Requirements | None = None,
 ) -> Array:
     """New patterns that pass on the runtimes too, for the detections that go with the false fails.
 
-    limit: the most patterns that the mended set may have.
+    wanted: the budgets that the mended set must keep.
     """
     simulator, kept = problem.simulator, passing(patterns, verification).inputs
     before, after = (
         simulator.detect(inputs, problem.faults, observe=problem.observe, drop=problem.detections).counts()
         for inputs in (patterns.inputs, kept)
     )
-    room = None if limit is None else limit - len(kept)
-    if not (lost := after < before).any() or (room is not None and room < 1):
+    wanted = replace(wanted or Requirements(), min_coverage=None)
+    left = wanted.left_by(problem.pattern_set(kept))
+    if not (lost := after < before).any() or left is None:
         return kept[:0]
 
     def admit(candidates: Array) -> Array:
@@ -125,8 +128,9 @@ def replacements(
 
     needed = int((before - after).max())
     narrowed = replace(problem, faults=problem.faults[lost], detections=needed, admit=admit)
-    found = generate(narrowed, effort=effort, max_patterns=room)
+    found = generate_within(narrowed, left, effort=effort)
     if problem.deadline.stopped:
         raise KeyboardInterrupt
+    room = problem.room(wanted, np.concatenate([kept, found.inputs])).after(len(kept))
     compactor = Compactor(found.inputs, found.matrix, needed)
     return found.inputs[compactor.within(compactor.select("exact"), room).picks]

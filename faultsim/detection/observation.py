@@ -18,6 +18,7 @@ from faultsim.model import ModelInfo
 
 FLOAT_GUARD = 0.01
 STEP_GUARD = 2.0
+SIGNATURE_BITS = (0, 8, 16, 32)
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,17 @@ class Output:
 
 @dataclass(frozen=True)
 class Exact:
-    """Some output differs at all. For quantised models only."""
+    """Some output differs at all. For quantised models only.
 
+    signature: the tester compares only this many bits of the outputs' CRC-32, so a wrong response may pass.
+    """
+
+    signature: int | None = None
     name: ClassVar[str] = "exact"
+
+    def __post_init__(self) -> None:
+        if self.signature not in (None, *SIGNATURE_BITS):
+            raise InputError(f"a signature has 8, 16 or 32 bits, or 0 for none, not {self.signature}")
 
 
 Observation = Label | Output | Exact
@@ -104,7 +113,15 @@ def labels_and_leads(scores: Array) -> tuple[Array, Array]:
 
 
 def to_dict(observe: Observation) -> dict[str, Any]:
-    return {"mode": observe.name, **asdict(observe)}
+    fields = asdict(observe)
+    if fields.get("signature", 0) is None:  # stored sets are known by the hash of their bytes
+        del fields["signature"]
+    return {"mode": observe.name, **fields}
+
+
+def signature_bits(observe: Observation | None) -> int:
+    """0 where whole responses are compared."""
+    return (observe.signature or 0) if isinstance(observe, Exact) else 0
 
 
 def from_dict(fields: Mapping[str, Any]) -> Observation:

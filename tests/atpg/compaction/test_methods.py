@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from atpg.compaction.budgets import Room
 from atpg.compaction.clustering import cluster
 from atpg.compaction.methods import METHODS, Compactor
 from faultsim import DetectionMatrix, InputError
@@ -40,7 +41,7 @@ def test_every_method_keeps_a_set_that_is_topped_up_in_front(method):
 
 def test_a_budget_is_spent_on_second_detections_once_every_fault_has_one():
     compactor = Compactor(INPUTS, MATRIX, detections=3)
-    picks = compactor.within(compactor.select("exact"), 5).picks
+    picks = compactor.within(compactor.select("exact"), Room(np.ones(len(compactor.inputs)), 5)).picks
     assert len(set(picks)) == 5
     assert MATRIX.select(picks[:3]).detected().all()
 

@@ -8,13 +8,15 @@ import subprocess
 from dataclasses import replace
 
 import numpy as np
+import onnx as onnx_files
 import pytest
 
 import atpg
 from atpg import InputSpace
-from atpg.compaction.requirements import device_bytes
 from atpg.patterns.checking import Checker
-from faultsim import Exact, InputError, Label, Output
+from atpg.patterns.firmware import device_bytes
+from atpg.patterns.tiling import Tiling
+from faultsim import Exact, FaultList, InputError, Label, Output
 from tests.support import devices
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
@@ -143,6 +145,7 @@ CASES = {
     "int8 softmax": (tflite("int8", last="SOFTMAX"), Label()),
     "int8 sigmoid": (tflite("int8", 1, last="LOGISTIC"), Label()),
     "int8 exact": (tflite("int8"), Exact()),
+    "int8 signature": (tflite("int8"), Exact(signature=16)),
     "uint8 label": (tflite("uint8"), Label()),
     "uint8 output": (tflite("uint8"), Output(1)),
 }
@@ -242,4 +245,79 @@ def test_channels_with_their_own_grids_keep_one_byte_an_element(stride, tmp_path
     test = SelfTest(simulator, patterns, tmp_path)
     assert test.run(devices.onnx_device(simulator.model.source))[0] == PASS
     assert np.array_equal(test.seen, patterns.inputs) and test.manifest["compact_inputs"]
-    assert test.manifest["table_bytes"] <= device_bytes(patterns, len(patterns))
+    assert test.manifest["table_bytes"] == device_bytes(patterns)
+
+
+def image_network(shape):
+    params = {**devices.weights(), "w1": np.random.default_rng(1).normal(0, 0.2, (10, np.prod(shape)))}
+    model = onnx_files.load_from_string(devices.mlp_file(params))
+    model.graph.input[0].CopyFrom(onnx_files.helper.make_tensor_value_info("x", 1, ["N", *shape]))
+    model.graph.node[0].CopyFrom(onnx_files.helper.make_node("Flatten", ["x"], ["joined"]))
+    return devices.simulator_of(model.SerializeToString())
+
+
+def tiled_set(simulator, space, seed=0):
+    rng, shape = np.random.default_rng(seed), simulator.model.input_shape
+    inputs = []
+    for noise in space.random(6, shape, rng):
+        periods = [size if size < 5 else int(rng.integers(1, 4)) for size in shape]
+        tiling = Tiling(
+            shape, tuple(periods), tuple(1 if size < 5 else int(rng.integers(1, 3)) for size in shape)
+        )
+        inputs.append(tiling.expand(tiling.crop(noise[None]))[0])
+    return atpg.PatternSet.from_inputs(simulator, np.array([*inputs, noise]), observe=Output(), space=space)
+
+
+CHANNELS = [InputSpace(-mean / 0.225, (1 - mean) / 0.225, 256) for mean in (0.485, 0.456, 0.406)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "space", "table"),
+    [
+        ((9, 7, 3), InputSpace(0, 1, 256), "ramps"),
+        ((3, 9, 7), InputSpace.of_channels(CHANNELS, 63), "ramps"),
+        ((1, 20, 20), InputSpace(-np.e, np.pi, 16), "levels"),
+        ((100,), InputSpace(-3, 3), "inputs"),
+    ],
+)
+def test_tiles_are_expanded_bit_for_bit(shape, space, table, tmp_path):
+    simulator = image_network(shape)
+    patterns = tiled_set(simulator, space)
+    test = SelfTest(simulator, patterns, tmp_path, ["-Os", "-fno-asynchronous-unwind-tables"])
+    good = devices.onnx_device(simulator.model.source)
+    assert test.run(lambda flat: good(flat.reshape(1, *shape)))[0] == PASS
+    assert np.array(test.seen).tobytes() == patterns.inputs.tobytes()
+    assert test.manifest["tiled_inputs"] and f" {table}[" in (tmp_path / "bist.c").read_text()
+    assert test.manifest["table_bytes"] == device_bytes(patterns) < patterns.inputs.nbytes / 2
+    size = subprocess.check_output(["size", "bist.o"], cwd=tmp_path, text=True).splitlines()[1].split()[0]
+    assert int(size) <= test.manifest["flash_bytes"]
+    subprocess.run([*GCC, *STRICTER, "-DBIST_IN_PLACE", "-c", "bist.c"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("table", ["ramps", "tiles", "starts", "codes"])
+def test_a_damaged_tile_is_not_blamed_on_the_network(table, tmp_path):
+    def damage(source):
+        return re.sub(rf"( {table}\[[^=]*=[\s{{]*)[^,]+", r"\g<1>77", source, count=1)
+
+    simulator = image_network((9, 7, 3))
+    test = SelfTest(simulator, tiled_set(simulator, InputSpace(0, 1, 256)), tmp_path, edit=damage)
+    assert test.run(lambda _: None)[0] == CORRUPT
+
+
+def test_the_simulator_counts_the_aliases_that_the_firmware_has(tmp_path):
+    params = devices.weights()
+    simulator = devices.simulator_of(devices.quantised_mlp(params), "tflite")
+    patterns = devices.random_set(simulator, 12, observe=Exact(signature=8))
+    faults = FaultList.of(
+        simulator.model, [("act", (n,), "stuck", v) for n in range(10) for v in range(-128, 128, 16)]
+    )
+    whole, signed = (
+        simulator.detect(patterns.inputs, faults, observe=one) for one in (Exact(), patterns.observe)
+    )
+    assert 0 < (whole.to_numpy() & ~signed.to_numpy()).sum() < whole.to_numpy().sum() / 50
+    assert simulator.detect(patterns.inputs, faults, observe=patterns.observe, drop=8) == signed.keep_first(8)
+    test = SelfTest(simulator, patterns, tmp_path)
+    for responses, detects in zip(
+        simulator.responses(patterns.inputs, faults), signed.to_numpy().T, strict=True
+    ):
+        assert (test.run(lambda _, rows=iter(responses): next(rows))[1] == ~detects).all()  # noqa: B008

@@ -1,0 +1,106 @@
+"""A problem whose inputs are tiles. The generators see a network with a small input, and work as ever."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from atpg.generators.problem import Problem
+from atpg.patterns.input_space import InputSpace
+from atpg.patterns.tiling import Tiling
+from faultsim.base.arrays import Array, Shape
+from faultsim.detection.matrix import DetectionMatrix
+from faultsim.faults.fault_list import FaultList
+from faultsim.graph import Port
+from faultsim.interface import BaseSimulator, Pullback
+from faultsim.model import ModelInfo, Patterns
+
+_MOST_COLOURS = 4
+
+
+def long_axes(shape: Shape, space: InputSpace) -> list[int]:
+    """The axes that a tile may cut short: not the colours, nor one whose positions have their own grids."""
+    own = [
+        axis
+        for axis in range(len(shape))
+        if (shape[axis], math.prod(shape[axis + 1 :])) == (len(space.channels), space.stride)
+    ]
+    if space.channels and not own:
+        return []
+    return [axis for axis, size in enumerate(shape) if size > _MOST_COLOURS and axis not in own]
+
+
+def largest_tiling(shape: Shape, axes: Sequence[int], elements: int, zoom: int) -> Tiling | None:
+    """The tile of up to so many elements that is nearest to a square, if there is one."""
+    periods = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    if math.prod(periods) > elements:
+        return None
+    while growing := [
+        axis
+        for axis in axes
+        if periods[axis] * zoom < shape[axis]
+        and math.prod(periods) // periods[axis] * (periods[axis] + 1) <= elements
+    ]:
+        periods[min(growing, key=periods.__getitem__)] += 1
+    return Tiling(shape, tuple(periods), tuple(zoom if axis in axes else 1 for axis in range(len(shape))))
+
+
+def tiled(problem: Problem, tiling: Tiling, rng: np.random.Generator) -> Problem:
+    """The same problem in tiles. Its real inputs are cut from random places of the data."""
+    space, data, admit = problem.space, problem.data, problem.admit
+    if space.channels:
+        axis = next(n for n in range(len(tiling.shape)) if math.prod(tiling.shape[n + 1 :]) == space.stride)
+        space = replace(space, stride=math.prod(tiling.periods[axis + 1 :]))
+    if data is not None:
+        spare = [
+            max(size - n * zoom, 0)
+            for size, n, zoom in zip(tiling.shape, tiling.periods, tiling.zooms, strict=True)
+        ]
+        corners = ([slice(rng.integers(most + 1), None) for most in spare] for _ in data)
+        data = np.concatenate(
+            [tiling.crop(one[None, *corner]) for one, corner in zip(data, corners, strict=True)]
+        )
+    return replace(
+        problem,
+        simulator=_TiledSimulator(problem.simulator, tiling),
+        conditions=replace(problem.conditions, space=space),
+        data=data,
+        admit=admit and (lambda tiles: admit(tiling.expand(tiles))),
+    )
+
+
+class _TiledSimulator(BaseSimulator):
+    def __init__(self, whole: BaseSimulator, tiling: Tiling) -> None:
+        self._whole, self._tiling, first = whole, tiling, whole.model.inputs[0]
+        known = {field.name: getattr(whole.model, field.name) for field in fields(ModelInfo)}
+        self.model = replace(ModelInfo(**known), inputs=(Port(first.name, tiling.periods, first.dtype),))
+
+    def detect(self, patterns: Patterns, faults: FaultList, **options: Any) -> DetectionMatrix:
+        return self._whole.detect(self._expanded(patterns), faults, **options)
+
+    def responses(self, patterns: Patterns, faults: FaultList, *, scores: bool = False) -> Array:
+        return self._whole.responses(self._expanded(patterns), faults, scores=scores)
+
+    def activations(self, patterns: Patterns, tensors: Sequence[str]) -> dict[str, Array]:
+        return self._whole.activations(self._expanded(patterns), tensors)
+
+    def linearize(
+        self, patterns: Array, tensors: Sequence[str], **options: Any
+    ) -> tuple[dict[str, Array], Pullback]:
+        values, pullback = self._whole.linearize(self._tiling.expand(patterns), tensors, **options)
+        return values, lambda weights: self._tiling.fold(pullback(weights))
+
+    def prove(self, faults: FaultList, low: Array, high: Array, **options: Any) -> dict[int, str]:
+        """About all the inputs between the expanded ends, and so about the tiled ones too."""
+        return self._whole.prove(faults, *self._tiling.expand(np.stack([low, high])), **options)
+
+    def rounded_responses(self, patterns: Patterns, arithmetic: str, *, scores: bool = False) -> Array:
+        return self._whole.rounded_responses(self._expanded(patterns), arithmetic, scores=scores)
+
+    def good_responses(self, patterns: Patterns) -> Array:
+        return self._whole.good_responses(self._expanded(patterns))
+
+    def _expanded(self, tiles: Patterns) -> Array:
+        return self._tiling.expand(self.model.check_patterns(tiles))
