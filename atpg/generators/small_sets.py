@@ -150,7 +150,7 @@ def _forms(problem: Problem, left: Requirements, count: int) -> list[Tiling]:
     """For each zoom, the largest tile of which `count` fit."""
     shape = problem.simulator.model.input_shape
     axes, forms = tiles.long_axes(shape, problem.space), []
-    if _room(problem, left, None).count >= count:
+    if (_room(problem, left, None).limit or 0) >= count:
         return [Tiling.whole(shape)]
     elements = min((left.max_bytes or 0) // count, math.prod(shape) // 2)
     while (form := tiles.largest_tiling(shape, axes, elements, 1)) and (
