@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from atpg.compaction.requirements import Requirements, coverage, device_bytes
+from atpg.compaction.requirements import Requirements, coverage
 from atpg.compaction.trimming import Trimmed, trim
+from atpg.patterns.firmware import device_bytes
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.errors import InputError
 from faultsim.remote.errors import ConflictError, NotFoundError
@@ -96,13 +97,14 @@ def _best(
         check()
         patterns, total = sets.patterns(record), record.coverage
         try:
-            limit = wanted.most_patterns(patterns) or len(patterns)
+            wanted.check_fits_one(patterns)
         except InputError as error:
             too_small = str(error)
             continue
         found = Trimmed(np.arange(len(patterns)), coverage(total.faults, total.detected, total.untestable))
-        if limit < len(patterns) or (wanted.min_coverage is not None and found.meets(wanted)):
-            found = trim(sets.matrix(record), total.untestable, wanted, limit, check)
+        room = wanted.room(patterns)
+        if room.count < len(patterns) or (wanted.min_coverage is not None and found.meets(wanted)):
+            found = trim(sets.matrix(record), total.untestable, wanted, room, check)
         nearest = max(nearest or 0.0, found.coverage["test_coverage"])
         if found.meets(wanted) and (best is None or found.cost(wanted) < best[0]):
             best = found.cost(wanted), _choice(record, patterns, found)
@@ -116,7 +118,7 @@ def _choice(record: pb.PatternSet, patterns: PatternSet, found: Trimmed) -> Choi
     if np.array_equal(picks, np.arange(len(patterns))):
         return Choice(record, patterns, record.coverage)
     figures: dict[str, Any] = {name: value for name, value in found.coverage.items() if name != "undetected"}
-    part = pb.Coverage(patterns=len(picks), size_bytes=device_bytes(patterns, len(picks)), **figures)
+    part = pb.Coverage(patterns=len(picks), size_bytes=device_bytes(patterns[picks]), **figures)
     return Choice(record, patterns[picks], part, picks.tolist())
 
 
