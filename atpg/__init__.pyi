@@ -9,4 +9,6 @@ from .patterns.input_space import InputSpace as InputSpace
 from .patterns.pattern_set import PatternSet as PatternSet
 from .patterns.remote import from_server as from_server
 from .results.result import Result as Result
+from .safety import Assessment as Assessment
+from .safety import assess as assess
 from .verification import verify as verify

@@ -31,6 +31,7 @@ COMMANDS = {
     "verify": "run a pattern set on an independent runtime",
     "export": "write a pattern set as tester or firmware files",
     "diagnose": "judge a device's responses, and rank the suspect faults",
+    "safety": "assess a self-test against the dangerous faults, for a safety case",
     "remote": "list and fetch a server's models, jobs and pattern sets",
 }
 

@@ -61,7 +61,7 @@ def open_runner(
     if callable(runtime) or (runtime and ":" in runtime):
         if deployed is not None:
             raise InputError("a Python callable runs its own model: leave out the deployed model's file")
-        function = runtime if callable(runtime) else _resolve(runtime)
+        function = runtime if callable(runtime) else load_function(runtime)
         name = runtime if isinstance(runtime, str) else getattr(runtime, "__name__", type(runtime).__name__)
         return Runner(name, lambda patterns: _call(function, name, model, patterns), name)
     if runtime is not None and runtime not in RUNTIMES:
@@ -164,7 +164,7 @@ def _feed(values: Array, slot: Slot) -> Array:
     return values
 
 
-def _resolve(spec: str) -> Callable[..., Any]:
+def load_function(spec: str) -> Callable[..., Any]:
     try:
         function = pkgutil.resolve_name(spec)
     except Exception as error:  # importing runs the user's code

@@ -88,7 +88,7 @@ def conditions(summary: Summary) -> dict[str, str]:
         **_observation(summary),
         "Holds for": f"A device with {device_text(summary)}.",
     }
-    if runtimes := _runtimes(summary):
+    if runtimes := runtimes_text(summary):
         found["Runtime"] = runtimes
     if summary["input_space"]:
         found["Inputs"] = f"Patterns and proofs are for the inputs {inputs_text(summary)}."
@@ -168,7 +168,7 @@ def _observation(summary: Summary) -> dict[str, str]:
     }
 
 
-def _runtimes(summary: Summary) -> str:
+def runtimes_text(summary: Summary) -> str:
     def words(name: str) -> str:
         return RUNTIMES[name].words if name in RUNTIMES else name
 

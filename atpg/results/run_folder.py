@@ -132,7 +132,7 @@ def write_folder(
     check_writable(folder)
     kept = {Path(path).resolve() for path in keep}
     with replacing(folder) as replacement:
-        ours = {name for name in _recorded_files(folder) if (folder / name).resolve() not in kept}
+        ours = {name for name in recorded_files(folder) if (folder / name).resolve() not in kept}
         model_file = _model_file(folder, model, ours) if isinstance(model, Model) else None
         staged = replacement.staged
         for name, write in writers.items():
@@ -149,13 +149,13 @@ def write_folder(
             summary = {**summary, "hardware": {**facts, "file": HARDWARE}}
         files = sorted(path.name for path in staged.iterdir())
         # Anything else, such as the demo's data, is the user's from now on.
-        hashes = {name: _digest(staged / name) for name in files if name in (*_RESULTS, model_file)}
+        hashes = {name: digest(staged / name) for name in files if name in (*_RESULTS, model_file)}
         record = {**summary, "model": {**summary["model"], "file": model_file}, "files": hashes}
         write_file(staged / SUMMARY, json.dumps(record, indent=2, allow_nan=False) + "\n")
         foreign = [
             folder / name for name in (*files, SUMMARY) if name not in ours and (folder / name).exists()
         ]
-        in_the_way = [path for path in foreign if _digest(path) != _digest(staged / path.name)]
+        in_the_way = [path for path in foreign if digest(path) != digest(staged / path.name)]
         moved = set_aside(in_the_way)
         replacement.commit(remove=ours, last=SUMMARY)
     return moved
@@ -165,24 +165,27 @@ def moves_in_words(moved: Mapping[Path, Path]) -> list[str]:
     return [f"Kept the earlier {old} as {new.name}." for old, new in moved.items()]
 
 
-def _recorded_files(folder: Path) -> set[str]:
+def recorded_files(folder: Path, index: str = SUMMARY) -> set[str]:
     """The files that an earlier run wrote here, and that nobody has changed since."""
     try:
-        recorded = dict(RunFolder(folder).summary()["files"])
-    except (ValueError, KeyError, TypeError):
+        listing = (
+            RunFolder(folder).summary() if index == SUMMARY else json.loads((folder / index).read_bytes())
+        )
+        recorded = dict(listing["files"])
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return set()
     present = (path for path in folder.iterdir() if path.name in recorded)
-    return {SUMMARY, *(path.name for path in present if _digest(path) == recorded[path.name])}
+    return {index, *(path.name for path in present if digest(path) == recorded[path.name])}
 
 
 def _model_file(folder: Path, model: Model, ours: set[str]) -> str:
     """The name for the model. The user's own model stays where it is, as their commands name it."""
     plain = folder / f"model{suffix_of(model.format)}"
-    usable = plain.name in ours or not plain.exists() or _digest(plain) == model.id
+    usable = plain.name in ours or not plain.exists() or digest(plain) == model.id
     return plain.name if usable else f"model-{model.id[:12]}{plain.suffix}"
 
 
-def _digest(path: Path) -> str | None:
+def digest(path: Path) -> str | None:
     if not path.is_file():
         return None
     with path.open("rb") as file:

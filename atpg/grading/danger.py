@@ -1,0 +1,149 @@
+"""Which faults are dangerous: those that change a decision on real inputs, with no guard."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from faultsim.base.arrays import Array, Progress
+from faultsim.detection.observation import Label, Output
+from faultsim.errors import InputError
+from faultsim.faults.fault_list import FaultList
+from faultsim.interface import BaseSimulator
+from faultsim.model import ModelInfo
+
+Judge = Callable[[Any, Any], object]
+"""Takes the good and the faulty outputs of one input, and says whether the difference is dangerous."""
+
+_CELLS_AT_ONCE, _RESPONSES_AT_ONCE, _INPUTS_AT_ONCE = 2**28, 2**24, 64
+
+
+@dataclass(frozen=True)
+class Danger:
+    """What makes a fault dangerous on an input. A NaN or infinite output always does.
+
+    With neither field, another label. tolerance: an output that is off by more, in integer steps for a
+    quantised model. judge: whatever the user's function says.
+    """
+
+    tolerance: float | None = None
+    judge: Judge | None = None
+
+    def __post_init__(self) -> None:
+        if self.judge is not None and not callable(self.judge):
+            raise InputError(f"the judge must be a function of good and faulty outputs, not {self.judge!r}")
+        if self.judge is not None and self.tolerance is not None:
+            raise InputError("give either a tolerance or a function that judges the outputs, not both")
+        Output(self.tolerance or 0.0)
+
+    def check(self, model: ModelInfo) -> None:
+        if self.judge is None and self.tolerance is None and not has_label(model):
+            raise InputError(
+                f"{model.name} has no label, so say what is dangerous: how far an output may be off "
+                "(--tolerance), or your own function of the good and the faulty outputs (--judge)"
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        if self.judge is None:
+            return (
+                {"rule": "label"}
+                if self.tolerance is None
+                else {"rule": "tolerance", "tolerance": self.tolerance}
+            )
+        named = self.judge if hasattr(self.judge, "__qualname__") else type(self.judge)
+        return {"rule": "function", "function": f"{named.__module__}:{named.__qualname__}"}
+
+    def first_inputs(
+        self, simulator: BaseSimulator, data: Array, faults: FaultList, progress: Progress | None = None
+    ) -> Array:
+        """int [fault]: the first input on which it is dangerous, or -1."""
+        parts = self._hits(simulator, data, faults, progress, drop=True)
+        return np.concatenate([np.zeros(0, np.int64), *(np.where(h.any(0), h.argmax(0), -1) for h in parts)])
+
+    def counts(
+        self, simulator: BaseSimulator, data: Array, faults: FaultList, progress: Progress | None = None
+    ) -> Array:
+        """int [fault]: on how many inputs it is dangerous."""
+        parts = self._hits(simulator, data, faults, progress, drop=False)
+        return np.concatenate([np.zeros(0, np.int64), *(hits.sum(axis=0) for hits in parts)])
+
+    def _hits(
+        self,
+        simulator: BaseSimulator,
+        data: Array,
+        faults: FaultList,
+        progress: Progress | None,
+        *,
+        drop: bool,
+    ) -> Iterator[Array]:
+        """bool [input, fault] for one part of the list after another."""
+        step = _CELLS_AT_ONCE // len(data)
+        if self.judge is not None:
+            good = simulator.good_responses(data)
+            step = min(step, _RESPONSES_AT_ONCE // (_INPUTS_AT_ONCE * good.shape[1]))
+        observe = Label(0.0) if self.tolerance is None else Output(self.tolerance, 0.0)
+        for start in range(0, len(faults), max(step, 1)):
+            part = faults[start : start + max(step, 1)]
+
+            def report(done: int, of: int, before: int = start, size: int = len(part)) -> None:
+                if progress:
+                    progress(before + size * done // max(of, 1), len(faults))
+
+            if self.judge is None:
+                yield simulator.detect(
+                    data, part, observe=observe, drop=1 if drop else None, progress=report
+                ).to_numpy()
+            else:
+                yield self._judged(simulator, data, good, part, report, drop=drop)
+
+    def _judged(
+        self,
+        simulator: BaseSimulator,
+        data: Array,
+        good: Array,
+        faults: FaultList,
+        report: Progress,
+        *,
+        drop: bool,
+    ) -> Array:
+        hits, left = np.zeros((len(data), len(faults)), bool), np.ones(len(faults), bool)
+        for start in range(0, len(data), _INPUTS_AT_ONCE):
+            report(start, len(data))
+            block, positions = slice(start, start + _INPUTS_AT_ONCE), np.flatnonzero(left)
+            if not len(positions):
+                break
+            faulty = simulator.responses(data[block], faults[positions])
+            changed = (faulty != good[block]).any(axis=2) & np.isfinite(good[block]).all(axis=1)
+            for row, column in np.argwhere(changed).tolist():
+                if left[fault := positions[row]]:
+                    hit = self._ask(
+                        simulator.model, good[start + column], faulty[row, column], start + column
+                    )
+                    hits[start + column, fault], left[fault] = hit, not (hit and drop)
+        return hits
+
+    def _ask(self, model: ModelInfo, good: Array, faulty: Array, number: int) -> bool:
+        assert self.judge is not None
+        if not np.isfinite(faulty).all():
+            return True
+        name = self.to_dict()["function"]
+        try:
+            answer = np.asarray(self.judge(_outputs(model, good), _outputs(model, faulty)))
+        except Exception as error:
+            raise InputError(f"{name} failed on input {number}: {type(error).__name__}: {error}") from error
+        if answer.size != 1 or answer.dtype != bool:
+            raise InputError(f"{name} must return True or False for one input, not {str(answer)[:60]}")
+        return bool(answer.item())
+
+
+def has_label(model: ModelInfo) -> bool:
+    return model.classifier and len(model.outputs) == 1
+
+
+def _outputs(model: ModelInfo, response: Array) -> Any:
+    """As the file defines them, without the batch axis. In float32, as a difference of int8 would wrap."""
+    outputs = model.split_outputs(response[None].copy())
+    if isinstance(outputs, Mapping):
+        return {name: part[0] for name, part in outputs.items()}
+    return tuple(part[0] for part in outputs) if isinstance(outputs, tuple) else outputs[0]

@@ -1,0 +1,102 @@
+"""Counts and shares of the classes. These types are plain dicts at run time, as safety.json holds them."""
+
+from typing import TypedDict
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv
+
+from atpg.safety.fresh import ENDLESS
+from faultsim.base.arrays import Array
+
+
+class Counts(TypedDict):
+    """Of one list as it is. A coverage is None where it would be a share of no faults."""
+
+    faults: int
+    dangerous: int
+    dangerous_detected: int
+    diagnostic_coverage: float | None
+    safe: int
+    detected: int
+    conservative_coverage: float | None
+
+
+class Share(TypedDict):
+    """With the ends of its confidence interval, which for a complete list are the value itself."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Shares(TypedDict):
+    """Of the faults that a list stands for.
+
+    escaping: dangerous and undetected, of all faults. residual: undetected and not safe, of all faults.
+    """
+
+    simulated: int
+    population: int | None
+    diagnostic_coverage: Share | None
+    conservative_coverage: Share | None
+    dangerous: Share
+    safe: Share
+    escaping: Share
+    residual: Share
+
+
+def counts(table: pd.DataFrame) -> Counts:
+    dangerous, detected, safe = (int(table[name].sum()) for name in ("dangerous", "detected", "safe"))
+    both = int((table["dangerous"] & table["detected"]).sum())
+    return {
+        "faults": len(table),
+        "dangerous": dangerous,
+        "dangerous_detected": both,
+        "diagnostic_coverage": both / dangerous if dangerous else None,
+        "safe": safe,
+        "detected": detected,
+        "conservative_coverage": detected / (len(table) - safe) if len(table) > safe else None,
+    }
+
+
+def shares(table: pd.DataFrame, confidence: float) -> Shares:
+    """From a table of classes with a `weight`, which has at least one row."""
+    weights, dangerous, detected, safe = (
+        table[name].to_numpy() for name in ("weight", "dangerous", "detected", "safe")
+    )
+
+    def of(hits: Array, among: Array) -> Share | None:
+        return share(hits, among, weights, confidence) if among.any() else None
+
+    def of_all(hits: Array) -> Share:
+        return share(hits, np.ones(len(hits), bool), weights, confidence)
+
+    return {
+        "simulated": len(table),
+        "population": round(weights.sum()) if weights.max() < ENDLESS else None,
+        "diagnostic_coverage": of(detected, dangerous),
+        "conservative_coverage": of(detected, ~safe),
+        "dangerous": of_all(dangerous),
+        "safe": of_all(safe),
+        "escaping": of_all(dangerous & ~detected),
+        "residual": of_all(~safe & ~detected),
+    }
+
+
+def share(hits: Array, among: Array, weights: Array, confidence: float) -> Share:
+    """The weighted share of `hits` in `among`, which are masks of a stratified sample.
+
+    The interval is Clopper and Pearson's, for a simple random sample as thin as the thinnest stratum, whose
+    variance ours cannot exceed. So a stratum that shows no escape by chance does not narrow it.
+    """
+    total = float(weights[among].sum())
+    value, unseen = min(float(weights[among & hits].sum()) / total, 1.0), float(weights.max()) - 1
+    if unseen <= 0:
+        return {"value": value, "low": value, "high": value}
+    found, missed, tail = value * total / unseen, (1 - value) * total / unseen, (1 - confidence) / 2
+    return {
+        "value": value,
+        "low": float(betaincinv(found, missed + 1, tail)) if found else 0.0,
+        "high": float(betaincinv(found + 1, missed, 1 - tail)) if missed else 1.0,
+    }

@@ -1,0 +1,71 @@
+"""The --out folder of `atpg safety`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from atpg.results.run_folder import PATTERNS, REPORT, SUMMARY, check_writable, digest, recorded_files
+from atpg.safety.blocks import BLOCKS
+from atpg.safety.classing import class_names
+from atpg.safety.findings import Classed, Findings
+from atpg.safety.fresh import ENDLESS
+from atpg.safety.summary import FORMAT_VERSION
+from faultsim.errors import InputError
+from faultsim.faults.csv_file import write_faults
+from faultsim.io.files import PathLike, write_file
+from faultsim.io.folders import replacing, set_aside
+from faultsim.io.tables import write_table
+
+SAFETY, FMEDA, CLASSES, FRESH = "safety.json", "fmeda.csv", "fault-classes.csv", "fresh-fault-classes.csv"
+
+
+def check_folder(folder: PathLike) -> None:
+    """Refuse, before any long work, a folder that cannot take the results."""
+    if (Path(folder) / SUMMARY).exists() and (Path(folder) / PATTERNS).exists():
+        raise InputError(
+            f"{folder} holds a run, with its own {REPORT}: give the assessment a folder of its own"
+        )
+    check_writable(folder)
+
+
+def write_folder(found: Findings, folder: Path) -> dict[Path, Path]:
+    """As for a run, safety.json lists the hashes of our files, and only those are replaced or removed."""
+    from atpg.safety.document import document
+
+    check_folder(folder)
+    with replacing(folder) as replacement:
+        staged, rows = replacement.staged, found.summary["fmeda"]
+        for name, classed in ((CLASSES, found._own), (FRESH, found._fresh)):
+            if classed:
+                _write_classes(staged / name, classed)
+        if rows:
+            columns = {name: np.array([dict(row)[name] for row in rows], object) for name in rows[0]}
+            write_table(staged / FMEDA, columns | {"format_version": [FORMAT_VERSION] * len(rows)})
+        hashes = {path.name: digest(path) for path in sorted(staged.iterdir())}
+        write_file(staged / REPORT, document(found, hashes))
+        hashes[REPORT] = digest(staged / REPORT)
+        write_file(
+            staged / SAFETY, json.dumps({**found.summary, "files": hashes}, indent=2, allow_nan=False) + "\n"
+        )
+        ours = recorded_files(folder, SAFETY)
+        moved = set_aside(
+            [folder / name for name in (*hashes, SAFETY) if name not in ours and (folder / name).exists()]
+        )
+        replacement.commit(remove=ours, last=SAFETY)
+    return moved
+
+
+def _write_classes(path: Path, classed: Classed) -> None:
+    table = classed.table
+    inputs, weights = table["inputs"].to_numpy(), table["weight"].to_numpy()
+    columns = {
+        "class": class_names(table),
+        "block": np.array(BLOCKS, object)[table["block"]],
+        **{name: table[name].to_numpy(np.uint8) for name in ("transient", "dangerous", "detected", "safe")},
+        "first_input": table["first_input"].to_numpy(),
+        "dangerous_inputs": np.where(inputs < 0, "", inputs.astype(str)),
+        "proof": table["reason"].to_numpy(),
+        "stands_for": np.where(weights < ENDLESS, weights, 1.0),
+    }
+    write_faults(path, classed.faults, columns=columns)

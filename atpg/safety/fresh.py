@@ -1,0 +1,71 @@
+"""Fresh faults for a list that is a sample: a set flatters itself on the faults that it was made for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from atpg.safety.evidence import Evidence
+from faultsim.base.arrays import Array
+from faultsim.errors import InputError
+from faultsim.faults.fault_list import FaultList
+from faultsim.faults.kindred import kindred
+from faultsim.faults.population import choose
+from faultsim.faults.sampling import Sample
+from faultsim.model import ModelInfo
+
+ENDLESS = 2.0**40
+"""The weight of a fault whose population has no known size."""
+
+Grouping = Callable[[FaultList], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Fresh:
+    """A random sample that takes the place of some of the run's faults in every estimate.
+
+    replaced: bool [fault of the run]. weights: float [fresh fault], how many faults each stands for.
+    """
+
+    faults: FaultList
+    weights: Array = field(repr=False)
+    replaced: Array = field(repr=False)
+
+
+def given(holdout: FaultList | Sample, model: ModelInfo, groups: Array, group_of: Grouping) -> Fresh:
+    """The user's own draw, for the groups that it has faults in. With no strata, all are equally likely."""
+    faults = holdout.faults if isinstance(holdout, Sample) else holdout
+    if not isinstance(faults, FaultList) or not len(faults):
+        raise InputError("the fresh faults must be a fault list that is not empty")
+    faults.check_model(model)
+    if isinstance(holdout, Sample):
+        weights = holdout.weights
+    else:
+        drawn = kindred(faults, model)[0].any() or len(faults.rows) > len(faults)
+        weights = np.full(len(faults), ENDLESS if drawn else 1.0)
+    return Fresh(faults, weights, np.isin(groups, group_of(faults)))
+
+
+def draw(evidence: Evidence, model: ModelInfo, groups: Array, size: int | None, seed: int) -> Fresh | None:
+    """None for a complete list. groups: int [fault], the parts of the list that get figures of their own.
+
+    size: the fresh faults for each group. By default as many as the run had, and in its strata if it has any.
+    """
+    if size == 0:
+        return None
+    if evidence.sample and size is None:
+        weights = evidence.sample.weights
+        thin = weights > 1
+        return Fresh(evidence.sample.redraw(seed).faults[thin], weights[thin], thin) if thin.any() else None
+    # A stream of its own: with the seed alone it would draw the very sample of `atpg faults` again.
+    rng, replaced = np.random.default_rng([seed, 2]), np.zeros(len(groups), bool)
+    parts, shares = [], []
+    for group in np.unique(groups).tolist():
+        mine = np.flatnonzero(groups == group)
+        stands, population = kindred(evidence.faults[mine], model)
+        if stands.any():
+            replaced[mine[stands]] = True
+            rows = population.rows(choose(population.size, size or int(stands.sum()), rng))
+            parts.append(FaultList.from_rows(model, rows))
+            shares.append(np.full(len(rows), population.size / len(rows)))
+    return Fresh(FaultList.join(parts), np.concatenate(shares), replaced) if parts else None

@@ -1,0 +1,27 @@
+"""An assessment as the terminal shows it."""
+
+from atpg.patterns import record
+from atpg.report.terminal import aligned
+from atpg.safety import wording
+from atpg.safety.findings import Findings
+
+_ESCAPES_SHOWN = 3
+
+
+def terminal_text(found: Findings) -> str:
+    summary = found.summary
+    worst = [
+        [escape["description"], f"{escape['inputs']:,} of {summary['inputs']:,} inputs"]
+        for escape in summary["escapes"][:_ESCAPES_SHOWN]
+    ]
+    estimates = aligned(wording.estimates_table(summary))
+    parts = [
+        "\n".join([wording.verdict(summary), *(f"Warning: {text}" for text in wording.warnings(summary))]),
+        "\n".join(f"{name}: {text}" for name, text in wording.conditions(found).items()),
+        "\n".join(filter(None, [aligned(wording.blocks_table(summary)), wording.neurons_text(summary)])),
+        estimates and f"Estimates for all such faults, at {wording.confidence(summary)}:\n{estimates}",
+        aligned(wording.fmeda_table(summary), (0, 1)),
+        aligned((["Worst escapes", "Dangerous on"], worst)),
+        record.in_words(found._evidence.patterns.verification),
+    ]
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,65 @@
+"""The faults that a sample or a selection stands for: the same faults at the other places."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from faultsim.base.arrays import Array
+from faultsim.faults.fault_list import Effect, FaultList
+from faultsim.faults.population import Block, Population, place_count
+from faultsim.model import ModelInfo
+
+Kind = tuple[int, int, int, float]
+"""A row without its place: the site's number, the stars, the effect and the value."""
+
+
+def kinds_of(rows: Array) -> tuple[list[Kind], Array]:
+    """The distinct kinds of these rows, and int [row]: the position of each row's kind."""
+    values, codes = np.unique(rows["value"], return_inverse=True)
+    keys = ((rows["site"].astype(np.int64) << 16 | rows["stars"]) << 2 | rows["effect"]) * len(values) + codes
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    return rows[firsts][["site", "stars", "effect", "value"]].tolist(), which
+
+
+def kindred(faults: FaultList, model: ModelInfo) -> tuple[Array, Population]:
+    """bool [fault]: it stands for others. And the population that those faults stand for together.
+
+    A single fault stands for others if the list lacks it at some place of its tensor. A thin sample skips
+    some pairs of a tensor and a bit by chance, so every such tensor is taken with every such bit, and a
+    gate's pin with all the pins of its type of cell. Multiple faults stand for themselves.
+    """
+    single = np.flatnonzero(np.diff(faults.starts) == 1)
+    rows = faults.rows[faults.starts[single]]
+    kinds, which = kinds_of(rows)
+    span = int(rows["offset"].max(initial=0)) + 1
+    held = np.bincount(np.unique(which * span + rows["offset"]) // span, minlength=len(kinds))
+    lacking = held < [place_count(faults.sites[site], stars) for site, stars, _, _ in kinds]
+    stands = np.zeros(len(faults), bool)
+    stands[single] = lacking[which]
+    whole = {kind for kind, lacks in zip(kinds, lacking, strict=True) if not lacks}
+    wanted = _widened([kind for kind in kinds if kind not in whole], faults) - whole
+    blocks = (
+        Block(faults.sites[site], stars, (((Effect(effect), value),),))
+        for site, stars, effect, value in sorted(wanted)
+    )
+    return stands, Population(model, tuple(blocks))
+
+
+def _widened(kinds: list[Kind], faults: FaultList) -> set[Kind]:
+    places: defaultdict[object, set[tuple[int, int]]] = defaultdict(set)
+    ways: defaultdict[object, set[tuple[int, float]]] = defaultdict(set)
+    for number, stars, effect, value in kinds:
+        site = faults.sites[number]
+        family: object
+        if site.kind == "gate":
+            family = (site.layer, stars)
+            if family not in places:
+                pins = (
+                    n for n, pin in enumerate(faults.sites) if (pin.kind, pin.layer) == ("gate", site.layer)
+                )
+                places[family] = {(pin, stars) for pin in pins}
+        else:  # a stuck value belongs to its tensor's own range
+            family = (number, stars) if effect == Effect.stuck else (site.kind, site.dtype, bool(stars))
+        places[family].add((number, stars))
+        ways[family].add((effect, value))
+    return {(*place, *way) for family in places for place in places[family] for way in ways[family]}
