@@ -93,18 +93,19 @@ def softmax_reciprocal(total: Any) -> tuple[Any, Any]:
     return 2**31 - 1 + (excess & (excess >> 63)), 35 - headroom
 
 
-def softmax_table(scale: float, method: str) -> Array:
+def softmax_table(scale: float, method: str, precision: str = "float32") -> Array:
     """32-bit entries: exp(-scale * n), for an input n steps under the largest, as the method has it.
 
-    For int16 those 65536 are followed by as many for 1 / (1 + x), with x from 0 to 1.
+    For int16 those 65536 are followed by as many for 1 / (1 + x), with x from 0 to 1. Their points are
+    worked out in `precision`.
     """
     if method == "float":
         return np.exp(np.float32(-scale) * np.arange(256, dtype=np.float32), dtype=float).astype(np.float32)
     if method == "table":
         mantissa, shift = split_multiplier(np.array(scale / (10 / 65535)))
         places = np.clip(scale_twice_rounded(-np.arange(2**16), mantissa, shift) + 65535, 0, 65535)
-        exps = interpolated(np.exp, (10 / 65535, 32767), (2 / 65535, 0))
-        inverses = interpolated(lambda x: 1 / (1 + x), (1 / 65535, -32768), (2 / 65535, 0))
+        exps = interpolated(np.exp, (10 / 65535, 32767), (2 / 65535, 0), precision)
+        inverses = interpolated(lambda x: 1 / (1 + x), (1 / 65535, -32768), (2 / 65535, 0), precision)
         return np.concatenate([exps[places], inverses]).astype(np.int32)
     fraction, shift = math.frexp(min(scale * 2**26, 2**31 - 1.0))
     mantissa, radius = math.floor(fraction * 2**31 + 0.5), math.floor(31 * 2**26 / 2**shift)
@@ -113,23 +114,26 @@ def softmax_table(scale: float, method: str) -> Array:
     )
 
 
-def interpolated(fn: Callable[[Array], Array], x: tuple[float, int], y: tuple[float, int]) -> Array:
+def interpolated(
+    fn: Callable[[Array], Array], x: tuple[float, int], y: tuple[float, int], precision: str = "float32"
+) -> Array:
     """int [65536]: a function from int16 to int16, as straight lines between 513 points.
 
     x and y are (scale, zero point). Each point is moved by half of the error in the middle of its line.
     """
+    real = np.dtype(precision).type
 
     def whole(values: Array) -> Array:
-        return np.trunc(values.astype(float) + np.copysign(0.5, values)).astype(np.float32)
+        return np.trunc(values.astype(float) + np.copysign(0.5, values)).astype(real)
 
     def exact(points: Array) -> Array:
-        return fn(points.astype(float)).astype(np.float32)
+        return fn(points.astype(float)).astype(real)
 
     (start, stop), (least, most) = (
-        np.float32(scale) * (np.array([-32768, 32767], np.float32) - zero) for scale, zero in (x, y)
+        real(scale) * (np.array([-32768, 32767], real) - zero) for scale, zero in (x, y)
     )
     step, steps_per_one = (stop - start) / 512, 65536 / (most - least)
-    points = start + np.arange(513, dtype=np.float32) * step
+    points = start + np.arange(513, dtype=real) * step
     with np.errstate(all="ignore"):
         values, middles = exact(points) * steps_per_one, exact(points[:-1] + step / 2) * steps_per_one
         error = whole((values[1:] + whole(values[:-1])) / 2) - whole(middles)

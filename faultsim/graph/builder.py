@@ -271,16 +271,26 @@ class GraphBuilder(Assembly):
         like = x if self.shape(x) == shape and not self.is_constant(x) else y
         return self._like(like, "qmul", (x, y), {"zeros": tuple(map(int, zeros))}, shape, dtype="int32")
 
-    def qsoftmax(self, x: str, scale: float, *, method: str = "fixed", dtype: str | None = None) -> str:
+    def qsoftmax(
+        self,
+        x: str,
+        scale: float,
+        *,
+        method: str = "fixed",
+        dtype: str | None = None,
+        precision: str = "float32",
+    ) -> str:
         """TFLite's softmax over the last axis. `scale` is x's, times beta.
 
         method: for 8-bit x, "fixed" is the reference kernel and "float" the optimised one, and the type's
             whole range stands for 0 to 1. For int16 x it is "table", and 32768 stands for 1.
+        precision: the float type in which the int16 kernel fills its tables.
         """
         source, dtype = self.tensors[x].dtype, dtype or self.tensors[x].dtype
         methods = ("table",) if source == "int16" else ("fixed", "float")
         require(method in methods, f"unknown softmax {method!r} on {source}")
-        attrs = {"scale": float(scale), "method": method, "dtype": dtype}
+        require(precision in ("float32", "float64"), f"unknown precision {precision!r}")
+        attrs = {"scale": float(scale), "method": method, "dtype": dtype, "precision": precision}
         return self._like(x, "qsoftmax", (x,), attrs, dtype=dtype)
 
     def lookup(self, x: str, table: Array, *, first: int, fn: str, zero: int, dtype: str) -> str:

@@ -245,7 +245,8 @@ def _qsoftmax(call: Call) -> Tensor:
     zero, bits = 0 if method == "table" else low, dtypes.bit_width(call.dtype)
     if call.leak is not None:
         return torch.softmax(x * call.attrs["scale"], -1) * (high + 1 - zero) + zero
-    table = torch.tensor(fixed_point.softmax_table(call.attrs["scale"], method), device=x.device)
+    entries = fixed_point.softmax_table(call.attrs["scale"], method, call.attrs["precision"])
+    table = torch.tensor(entries, device=x.device)
     exps = table[(x.amax(-1, keepdim=True) - x).long().clamp(0, len(table) - 1)]
     if method == "float":
         total = functools.reduce(torch.add, exps.split(1, -1))  # in the kernel's order
