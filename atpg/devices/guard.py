@@ -22,6 +22,9 @@ Admit = Callable[[Array], Array]
 """Takes patterns, and gives bool [pattern]: those that are safe to deliver."""
 
 _PROBES = 96  # of each kind: data, blends of data, noise
+# A device may round more often than we do. Keras rounds a product before it adds the bias, and so moves a
+# lead up to 1.5 times as far.
+_LEAD_ROOM = 2
 
 
 def with_guard(
@@ -48,9 +51,8 @@ def with_guard(
     if coarse:
         ours = simulator.scores(probes) if by_label else simulator.good_responses(probes)
         theirs = simulator.rounded_responses(probes, arithmetic, scores=by_label)
-        needed.append(
-            (deviation.lead_guard if by_label else deviation.output_guard)(ours, theirs, arithmetic)
-        )
+        measure, room = (deviation.lead_guard, _LEAD_ROOM) if by_label else (deviation.output_guard, 1)
+        needed.append(room * measure(ours, theirs, arithmetic))
     if stated.in_range and arithmetic != INTEGER:
         step = ActivationRanges(simulator, data, seed=seed).step(scores=by_label)
         needed.append(observation.STEP_GUARD * step)
