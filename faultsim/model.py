@@ -79,7 +79,8 @@ class ModelInfo:
         LiteRT's reference kernels do.
     bit_exact: whether our outputs are that runtime's, bit for bit. Floats never are.
     import_check: what the import was compared with when it was loaded, or None if no check ran.
-    import_warning: why a format that has a runtime was not checked on it, or not on the stated one.
+    import_warning: why a format that has a runtime was not checked on it, or not on the stated one; or
+        that the file keeps state, which a device must reset before each pattern.
     hardware: the accelerator that it runs on, whose sites follow the network's own.
     """
 

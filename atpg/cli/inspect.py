@@ -117,8 +117,9 @@ def _hardware_text(record: dict[str, Any]) -> list[str]:
 
 
 def _arithmetic(record: dict[str, Any]) -> str:
-    checked = record["import_check"] and f"The import was checked against {record['import_check']}"
-    lines = [record["import_warning"] or checked or "No import check ran"]
+    check, warning = record["import_check"], record["import_warning"]
+    lines = [f"The import was checked against {check}"] if check and check not in (warning or "") else []
+    lines = [*lines, warning] if warning else lines or ["No import check ran"]
     if runtime := record["runtime"] or (record["format"] == "tflite" and "litert"):
         how = "bit for bit" if record["bit_exact"] else "not reproduced bit for bit"
         lines.insert(0, f"Computes as {RUNTIMES[runtime].words}: {how}")

@@ -1,7 +1,6 @@
 """Which runtimes a set is for, and a stand-in for each: the runtime itself, or else our simulation of it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import faultsim
 from atpg.devices.runners import Runner, open_runner
@@ -52,12 +51,14 @@ def stand_ins(
 
 
 def _stand_in(model: Model, name: str) -> Runner:
-    if not RUNTIMES[name].installed:
-        with suppress(ModelError):
-            if (twin := on_runtime(model, name)).bit_exact:
-                return Runner(
-                    f"our simulation of {RUNTIMES[name].words}", faultsim.Simulator(twin).good_responses, name
-                )
+    try:
+        twin = on_runtime(model, name)
+    except ModelError as error:  # TFLite Micro runs some files that it has no kernels for, and gives nonsense
+        raise RuntimeUnavailable(str(error)) from None
+    if twin.bit_exact and not RUNTIMES[name].installed:
+        return Runner(
+            f"our simulation of {RUNTIMES[name].words}", faultsim.Simulator(twin).good_responses, name
+        )
     return open_runner(model, name, None)
 
 

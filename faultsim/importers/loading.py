@@ -54,7 +54,7 @@ def load_model(
     """Load a model file, a torch module, or the module that "package.module:factory" builds.
 
     example_input: a batch of inputs, or the shape of one pattern; a tuple or a dict of them for several
-        inputs. A torch module needs it, and so does an ONNX file that leaves sizes free.
+        inputs. A torch module needs it, and so does an ONNX or Keras file that leaves sizes free.
     weights: a state dict or a safetensors file for a factory, or the weights of a Keras architecture in JSON.
     output: the name or the position of the one output to keep.
     runtime: what the device runs, which the model then computes as: "litert", "litert-default" or
@@ -118,18 +118,32 @@ def _load_file(
             from faultsim.importers.tflite import with_one_output
 
             data, output = with_one_output(data, output), None
+        if format == "keras" and example is not None:
+            from faultsim.importers.keras import with_input_shapes
+
+            data = with_input_shapes(data, example)
         model = load_bytes(data, format, name=path.stem, runtime=runtime)
         if example is not None:
             shapes = examples.shapes(example, [port.name for port in model.inputs])
             declared = [port.shape for port in model.inputs]
             require(shapes == declared, f"its inputs have the shapes {declared}, not {shapes}")
-        model = self_check.check_file(model)
+        model = _with_state_warning(self_check.check_file(model))
         graph = model.graph if output is None else outputs.pick(model.graph, output)
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error
     if graph is model.graph:
         return model
     return Model.from_graph(graph, source=archive.to_bytes(graph), format="graph", name=path.stem)
+
+
+def _with_state_warning(model: Model) -> Model:
+    if model.format == "tflite":
+        from faultsim.importers.tflite import keeps_state
+
+        if keeps_state(model.source):
+            warning = "The model keeps state between calls, so the device must reset it before each pattern"
+            return replace(model, import_warning=". ".join(filter(None, [model.import_warning, warning])))
+    return model
 
 
 def _read(path: Path, *, as_model: bool = True) -> bytes:

@@ -17,6 +17,7 @@ _PATTERNS = 4
 _TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1} | {
     f"{sign}int{bits}": 1e-1 if bits <= 8 else 1e-2 for sign in ("", "u") for bits in range(1, 17)
 }
+_UNFOLLOWED = 0.25  # for a quantised TFLite file with a kernel whose roundings we do not follow
 _FLOOR = 1e-2  # outputs smaller than this are compared as if they were this large
 
 Reference = Callable[[list[Array]], Sequence[Array]]
@@ -88,7 +89,9 @@ def _as_computed_by(name: str, model: Model) -> Model:
 def _check_on(name: str, model: Model) -> bool:
     onnx = model.format == "onnx"
     runtime = OnnxRuntime(model.source, optimize=False) if onnx else open_runtime(name, model.source)
-    return check(model, lambda inputs: list(runtime.run(inputs).values()), runtime.name)
+    quantised = any("int" in site.dtype for site in model.sites.values())
+    tolerance = _UNFOLLOWED if quantised and not onnx and not model.bit_exact else 0.0
+    return check(model, lambda inputs: list(runtime.run(inputs).values()), runtime.name, tolerance=tolerance)
 
 
 def _patterns(model: Model) -> Array:

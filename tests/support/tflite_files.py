@@ -5,25 +5,28 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 import faultsim
-from faultsim.runtimes import LiteRT
+from faultsim.base import dtypes
+from faultsim.runtimes import open_runtime
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 RELU, RELU6 = schema.ActivationFunctionType.RELU, schema.ActivationFunctionType.RELU6
+TANH = schema.ActivationFunctionType.TANH
 
 
 class TfliteFile:
     """Tensors are known by their numbers. `quant` is (scales, zero points), with an axis if per channel."""
 
     def __init__(self):
-        self.graph = schema.SubGraphT()
-        self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
         self.model = schema.ModelT()
-        self.model.version, self.model.subgraphs = 3, [self.graph]
+        self.model.version, self.model.subgraphs = 3, []
         self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
+        self.subgraph()
 
     def tensor(self, shape, dtype="float32", quant=None, name=None):
         tensor = schema.TensorT()
-        tensor.name = f"t{len(self.graph.tensors)}" if name is None else name
+        tensor.name = (
+            f"t{sum(len(graph.tensors) for graph in self.model.subgraphs)}" if name is None else name
+        )
         tensor.shape, tensor.type = list(shape), getattr(schema.TensorType, dtype.upper())
         if quant and "int" in dtype:
             scales, zeros = np.broadcast_arrays(np.ravel(quant[0]), quant[1])
@@ -62,6 +65,13 @@ class TfliteFile:
         self.graph.operators.append(operator)
         return output
 
+    def subgraph(self):
+        """Start another subgraph, and give its number. Tensors and operators then go to it."""
+        self.graph = schema.SubGraphT()
+        self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
+        self.model.subgraphs.append(self.graph)
+        return len(self.model.subgraphs) - 1
+
     def to_bytes(self):
         builder = flatbuffers.Builder()
         builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
@@ -73,12 +83,15 @@ class RandomFile(TfliteFile):
 
     def __init__(self, dtype, seed=0):
         super().__init__()
-        self.dtype, self.rng = dtype, np.random.default_rng(seed)
+        self.dynamic_range = dtype == "dynamic"  # float32, with int8 weights
+        self.dtype, self.rng = dtype.replace("dynamic", "float32"), np.random.default_rng(seed)
         self.quants = {}
 
     def activation(self, shape, quant=None, *, like=None, name=None, is_input=False):
         zero = int(self.rng.integers(-40, 40)) + 128 * (self.dtype == "uint8")
         quant = self.quants[like] if like is not None else quant or (self.rng.uniform(0.02, 0.1), zero)
+        if self.dtype == "int16" and like is None:  # the same range, in finer steps
+            quant = (quant[0] / 256, 0)
         number = (self.input if is_input else self.tensor)((1, *shape), self.dtype, quant, name)
         self.quants[number] = quant
         return number
@@ -92,11 +105,17 @@ class RandomFile(TfliteFile):
     def weights(self, x, shape, axis=0, *, per_channel=True, name="w"):
         """A kernel with its output channels along `axis`, and their bias."""
         channels = shape[axis]
-        if self.dtype == "float32":
+        if self.dtype == "float32" and not self.dynamic_range:
             return self.constant(self.values(shape), name=name), self.constant(self.values(channels))
-        scales = self.rng.uniform(0.001, 0.004, channels if per_channel and self.dtype == "int8" else 1)
-        kernel = self.constant(self.values(shape), (scales, 120 * (self.dtype == "uint8"), axis), name)
+        scales = self.rng.uniform(0.001, 0.004, channels if per_channel and self.dtype != "uint8" else 1)
+        values = self.values(shape) if self.dtype == "uint8" else self.rng.integers(-127, 128, shape, np.int8)
+        kernel = self.constant(
+            values, (scales, 120 * (self.dtype == "uint8"), axis * (len(scales) > 1)), name
+        )
+        if self.dynamic_range:
+            return kernel, self.constant(self.values(channels))
         bias = self.rng.integers(-3000, 3000, channels, np.int32)
+        bias = bias.astype(np.int64) * 251 if self.dtype == "int16" else bias
         return kernel, self.constant(bias, (scales * self.quants[x][0], 0), f"{name}.bias")
 
     def conv(self, x, channels, shape, name="conv"):
@@ -105,8 +124,38 @@ class RandomFile(TfliteFile):
         options = {"padding": SAME, "strideH": 1, "strideW": 1, "fusedActivationFunction": RELU}
         return self.operator("CONV_2D", inputs, self.activation(shape, name=name), "Conv2D", **options)
 
+    def lstm(self, x, shape, width, *, without=(9, 10, 11, 16, 17, 20, 21, 22, 23), **options):
+        """From `shape`, which is (time, input). `without` has the optional inputs that are left out."""
+        state = self.activation([width], (1 / 127, 3))
+        cell = self.tensor(
+            (1, width),
+            "float32" if self.dtype == "float32" else "int16",
+            (2.0 ** self.rng.integers(-13, -10), 0),
+        )
+        self.graph.tensors[state].isVariable = self.graph.tensors[cell].isVariable = True
+        forward, back = (
+            [
+                self.weights(source, (width, size), per_channel=False, name=f"{name}{gate}")
+                for gate in range(n)
+            ]
+            for source, size, name, n in ((x, shape[1], "forward", 4), (state, width, "back", 5))
+        )
+        vectors = [self.constant(self.values(width)) for _ in range(7)]
+        inputs = [x, *(pair[0] for pair in forward + back[:4]), *vectors[:3], *(pair[1] for pair in forward)]
+        inputs = [
+            -1 if n in without else one
+            for n, one in enumerate([*inputs, *back[4], state, cell, *vectors[3:]])
+        ]
+        out = self.activation((shape[0], width), like=state, name="lstm")
+        kind, table = "UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTM"
+        self.operator(kind, inputs, out, table, **{"fusedActivationFunction": TANH, **options})
+        between = [self.tensor([0]) for _ in range(4)] + [self.tensor([0], self.dtype, self.quants[state])]
+        self.graph.operators[-1].intermediates = between
+        return out
+
     def softmax(self, x, shape, beta=1.0):
-        out = self.activation(shape, (1 / 256, -128 * (self.dtype == "int8")), name="softmax")
+        scale = 1 / 128 if self.dtype == "int16" else 1 / 256
+        out = self.activation(shape, (scale, -128 * (self.dtype == "int8")), name="softmax")
         return self.operator("SOFTMAX", [x], out, "Softmax", beta=beta)
 
 
@@ -121,29 +170,33 @@ def small_classifier(dtype):
     return file
 
 
-def flipped(data, name, position, bit, itemsize):
-    """The file with one bit changed in the element at a flat position of the constant `name`."""
+def flipped(data, name, bit):
+    """The file with one bit changed, counted from the start of the constant `name`."""
     edited = bytearray(data)
     model = schema.Model.GetRootAs(edited)
     graph = model.Subgraphs(0)
     (tensor,) = (
         one for one in map(graph.Tensors, range(graph.TensorsLength())) if one.Name() == name.encode()
     )
-    model.Buffers(tensor.Buffer()).DataAsNumpy()[position * itemsize + bit // 8] ^= 1 << bit % 8
+    model.Buffers(tensor.Buffer()).DataAsNumpy()[bit // 8] ^= 1 << bit % 8
     return bytes(edited)
 
 
 def check_weight_flips(model, patterns, *, per_weight):
-    """Assert that random flips in every weight give LiteRT's outputs, and count those that change some."""
+    """Assert that flips in every weight give the runtime's outputs, and count those that change some."""
+    kernels = model.runtime or "litert"
     rng, rows, expected = np.random.default_rng(0), [], []
     for site in (site for site in model.sites.values() if site.kind == "weight"):
-        itemsize = np.dtype(site.dtype).itemsize
-        for position, bit in rng.integers([site.size, 8 * itemsize], size=(per_weight, 2)).tolist():
+        for position, bit in rng.integers(
+            [site.size, dtypes.bit_width(site.dtype)], size=(per_weight, 2)
+        ).tolist():
             rows.append((site.name, np.unravel_index(position, site.shape), "flip", bit))
-            runtime = LiteRT(flipped(model.source, site.name, position, bit, itemsize))
+            runtime = open_runtime(
+                kernels, flipped(model.source, site.name, position * dtypes.bit_width(site.dtype) + bit)
+            )
             expected += runtime.run([patterns]).values()
     simulator, faults = faultsim.Simulator(model, threads=1), faultsim.FaultList.of(model, rows)
-    (good,) = LiteRT(model.source).run([patterns]).values()
+    (good,) = open_runtime(kernels, model.source).run([patterns]).values()
     np.testing.assert_array_equal(simulator.outputs(patterns).reshape(good.shape), good)
     for row, found, wanted in zip(rows, simulator.responses(patterns, faults), expected, strict=True):
         np.testing.assert_array_equal(found, wanted, err_msg=str(row))

@@ -1,4 +1,4 @@
-"""The main subgraph of a TFLite file, as plain records."""
+"""The subgraphs of a TFLite file, as plain records."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from faultsim.base.arrays import Array, Shape
 from faultsim.graph.builder import require
 
 _MAX_RANK = 8
+_CONSTANTS = ("float16", "float32", "float64", "bool", "int4", "int8", "uint8", "int16", "int32", "int64")
 
 
 def enum_names(enum: type) -> dict[int, str]:
@@ -27,6 +28,7 @@ class FileTensor:
     """A tensor, with its batch axis. `values` is set for a constant.
 
     scales, zeros: real = (stored - zero) * scale, with one of each or one per position of `scaled_axis`.
+    free: the axes whose size the file leaves to the runtime. `shape` has 1 for them, whatever they become.
     """
 
     name: str
@@ -36,6 +38,7 @@ class FileTensor:
     zeros: Array
     scaled_axis: int
     values: Array | None
+    free: Shape = ()
 
     @property
     def integer(self) -> bool:
@@ -59,6 +62,7 @@ class FileOperator:
     inputs: tuple[FileTensor | None, ...]
     outputs: tuple[FileTensor, ...]
     options: Any
+    intermediates: tuple[FileTensor, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,33 +72,44 @@ class Subgraph:
     operators: tuple[FileOperator, ...]
 
 
-def parse(data: bytes) -> Subgraph:
+def parse(data: bytes) -> tuple[Subgraph, ...]:
+    """The main subgraph, and then those that it calls. No two tensors have the same name."""
     require(data[4:8] == b"TFL3", "the file is not a TFLite model of schema version 3")
     model = tflite.Model.GetRootAs(data)
     require(model.SubgraphsLength() > 0, "the TFLite file has no subgraph")
-    graph = model.Subgraphs(0)
-    limits.check(graph.OperatorsLength(), limits.MODEL_LAYERS, "operators")
-    limits.check(graph.TensorsLength(), 8 * limits.MODEL_LAYERS, "tensors")
-    named: dict[str, FileTensor] = {}
-    room = limits.MODEL_BYTES  # many tensors can share one buffer
-    for number in range(graph.TensorsLength()):
-        stored = graph.Tensors(number)
-        name = (stored.Name() or b"tensor").decode()
-        while name in named or (name == "tensor" and not stored.Name()):
-            name = f"{name}:{number}"
-        named[name] = tensor = _tensor(name, stored, _buffer(model, stored.Buffer(), data))
-        room -= len(name) + tensor.scales.nbytes + (0 if tensor.values is None else tensor.values.nbytes)
-        limits.check(limits.MODEL_BYTES - room, limits.MODEL_BYTES, "bytes of weights")
-    tensors = dict(enumerate(named.values()))
+    limits.check(model.SubgraphsLength(), limits.MODEL_LAYERS, "subgraphs")
+    graphs = [model.Subgraphs(number) for number in range(model.SubgraphsLength())]
+    limits.check(sum(graph.OperatorsLength() for graph in graphs), limits.MODEL_LAYERS, "operators")
+    limits.check(sum(graph.TensorsLength() for graph in graphs), 8 * limits.MODEL_LAYERS, "tensors")
+    names: set[str] = set()
+    room, parsed = limits.MODEL_BYTES, []  # many tensors can share one buffer
+    for graph in graphs:
+        tensors = {}
+        for number in range(graph.TensorsLength()):
+            stored = graph.Tensors(number)
+            name = (stored.Name() or b"tensor").decode()
+            while name in names or (name == "tensor" and not stored.Name()):
+                name = f"{name}:{number}"
+            names.add(name)
+            tensors[number] = tensor = _tensor(name, stored, _buffer(model, stored.Buffer(), data))
+            room -= len(name) + tensor.scales.nbytes + (0 if tensor.values is None else tensor.values.nbytes)
+            limits.check(limits.MODEL_BYTES - room, limits.MODEL_BYTES, "bytes of weights")
+        parsed.append(_subgraph(model, graph, tensors))
+    return tuple(parsed)
+
+
+def _subgraph(model: Any, graph: Any, tensors: dict[int, FileTensor]) -> Subgraph:
+    def listed(numbers: Any) -> tuple[FileTensor, ...]:
+        return tuple(tensors[n] for n in _positions(numbers))
 
     def operator(stored: Any) -> FileOperator:
         inputs = tuple(None if n == -1 else tensors[n] for n in _positions(stored.InputsAsNumpy()))
-        outputs = tuple(tensors[n] for n in _positions(stored.OutputsAsNumpy()))
-        return FileOperator(_kind(model, stored.OpcodeIndex()), inputs, outputs, _options(stored))
+        kind, outputs = _kind(model, stored.OpcodeIndex()), listed(stored.OutputsAsNumpy())
+        return FileOperator(kind, inputs, outputs, _options(stored), listed(stored.IntermediatesAsNumpy()))
 
     return Subgraph(
-        tuple(tensors[n] for n in _positions(graph.InputsAsNumpy())),
-        tuple(tensors[n] for n in _positions(graph.OutputsAsNumpy())),
+        listed(graph.InputsAsNumpy()),
+        listed(graph.OutputsAsNumpy()),
         tuple(operator(graph.Operators(number)) for number in range(graph.OperatorsLength())),
     )
 
@@ -129,15 +144,20 @@ def _tensor(name: str, stored: Any, content: Array) -> FileTensor:
         scales = _vector(quantization.ScaleAsNumpy())
         zeros, axis = _vector(quantization.ZeroPointAsNumpy()), quantization.QuantizedDimension()
         usable = scales.size == zeros.size and np.isfinite(scales).all() and (scales > 0).all()
-        if zeros.size and dtype in ("int8", "uint8"):
+        if zeros.size and dtype in ("int8", "uint8", "int16"):
             low, high = dtypes.integer_range(dtype)
             usable = usable and low <= zeros.min() and zeros.max() <= high
         require(bool(usable), f"the tensor {name!r} has unusable scales or zero points")
-    if content.size and dtype in dtypes.STORED:
-        size = math.prod(shape) * dtypes.STORED[dtype].itemsize
+    if content.size and dtype in _CONSTANTS:
+        count = math.prod(shape)
+        size = (count + 1) // 2 if dtype == "int4" else count * np.dtype(dtype).itemsize
         require(content.size == size, f"the tensor {name!r} has {content.size} bytes, and needs {size}")
-        values = content.view(dtypes.STORED[dtype]).reshape(shape)
-    return FileTensor(name, shape, dtype, scales, zeros, axis, values)
+        if dtype == "int4":  # two in a byte, the first in its low half
+            values = (np.stack([content << 4, content], 1).view(np.int8) >> 4).ravel()[:count].reshape(shape)
+        else:
+            values = content.view(dtype).reshape(shape)
+    free = np.flatnonzero(_vector(stored.ShapeSignatureAsNumpy())[: len(shape)] < 0)
+    return FileTensor(name, shape, dtype, scales, zeros, axis, values, tuple(free.tolist()))
 
 
 def _kind(model: Any, number: int) -> str:

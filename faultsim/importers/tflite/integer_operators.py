@@ -1,4 +1,4 @@
-"""Operators whose result is an 8-bit integer, with the roundings of LiteRT's reference kernels.
+"""Operators whose result is an integer, with the roundings of the runtime's kernels.
 
 Which steps are float32, and where a product is rounded once or twice, differs from kernel to kernel.
 """
@@ -11,191 +11,168 @@ from functools import partial
 import numpy as np
 
 from faultsim.base import dtypes
-from faultsim.base.arrays import Array
-from faultsim.engines.fixed_point import split_multiplier
-from faultsim.graph import Param
 from faultsim.graph.builder import require
 from faultsim.importers.channels_last import Value
-from faultsim.importers.tflite import layers
-from faultsim.importers.tflite.flatbuffer import FileTensor
+from faultsim.importers.tflite import layers, resize, tables
+from faultsim.importers.tflite.float_operators import FLOAT_OPERATORS, real
+from faultsim.importers.tflite.integer_layers import INTEGER_LAYERS
+from faultsim.importers.tflite.rescaling import (
+    as_floats,
+    like,
+    offset,
+    product,
+    ratio,
+    rescaled,
+    steps,
+    stored_range,
+    whole,
+)
 from faultsim.importers.tflite.step import Step
 
-_Clip = tuple[float, float] | None
-_F32 = np.float32
 
-
-def _range(tensor: FileTensor, clip: _Clip) -> tuple[int, int]:
-    """The stored values that an activation's range leaves."""
-    low, high = dtypes.integer_range(tensor.dtype)
-    if clip is None:
-        return low, high
-    with np.errstate(over="ignore"):
-        steps = (np.array(clip, _F32) / _F32(tensor.scale)).astype(np.float64)
-    ends = np.clip(np.trunc(steps + np.copysign(0.5, steps)) + tensor.zero, low, high)
-    return int(ends[0]), int(ends[1])
-
-
-def _rescaled(
-    step: Step,
-    x: Value,
-    multiplier: Array | float,
-    *,
-    bias: Param | None = None,
-    clip: _Clip = None,
-    rounding: str = "double",
-) -> Value:
-    """The operator's result, from integers `x` whose step is `multiplier` of the result's."""
-    output = step.output
-    low, high = _range(output, clip)
-    require(bool(np.all(np.asarray(multiplier) < 2**30)), "its scales are too far apart")
-    out = step.builder.requantize(
-        x.tensor,
-        bias,
-        np.asarray(multiplier),
-        rounding=rounding,
-        zero=output.zero,
-        low=low,
-        high=high,
-        dtype=output.dtype,
+def _one_type(step: Step) -> None:
+    require(
+        step.input(0).dtype == step.input(1).dtype == step.output.dtype,
+        "its inputs and its result differ in type",
     )
-    if clip:
-        step.builder.mark_activation(out, (low, high), x.tensor)
-    return replace(x, tensor=out)
-
-
-def _offset(step: Step, x: Value, amount: int) -> Param:
-    """A bias of `amount` on every channel of `x`."""
-    tensor = step.builder.tensors[x.tensor]
-    return step.builder.param(None, np.full(tensor.shape[tensor.channel_axis], amount, np.int32))
-
-
-def _steps(step: Step, position: int) -> Value:
-    """An input less its zero point, as floats, which hold such numbers and their products exactly."""
-    x = step.value(position)
-    return replace(x, tensor=step.builder.dequantize(x.tensor, 1, step.input(position).zero))
-
-
-def _whole(step: Step, x: Value, dtype: str = "int32", zero: int = 0) -> Value:
-    return replace(x, tensor=step.builder.quantize(x.tensor, 1, zero, dtype))
-
-
-def _linear(products: Callable[[Step, Param | None], Value], rounding: str, step: Step) -> Value:
-    sums, x, weight = products(step, None), step.input(0), step.input(1)
-    require(not step.has(2) or step.input(2).dtype == "int32", "its bias must be int32")
-    scales = weight.scales.astype(np.float64) * x.scale
-    rounding = {"tflite-micro": "double", "litert-default": "float32"}.get(step.runtime, rounding)
-    bias, clip = step.param(2) if step.has(2) else None, layers.fused_clip(step)
-    return _rescaled(step, sums, scales / step.output.scale, bias=bias, clip=clip, rounding=rounding)
-
-
-def _pool(step: Step) -> Value:
-    out, clip = layers.pool(step), layers.fused_clip(step)
-    return _rescaled(step, out, 1, bias=_offset(step, out, -step.output.zero), clip=clip) if clip else out
 
 
 def _add(step: Step) -> Value:
+    _one_type(step)
     builder, tensors = step.builder, (step.input(0), step.input(1), step.output)
-    require(len({tensor.dtype for tensor in tensors}) == 1, "its inputs and its result differ in type")
     y, zeros, clip = step.value(1), [tensor.zero for tensor in tensors], layers.fused_clip(step)
     if step.operator.kind == "SUB":
         # Mirroring the stored values about the middle of their range negates y and keeps it in range.
         zeros[1] = sum(dtypes.integer_range(step.output.dtype)) - zeros[1]
-        y = _whole(step, builder.applied(_steps(step, 1), "neg"), step.output.dtype, zeros[1])
+        y = whole(step, builder.applied(steps(step, 1), "neg"), step.output.dtype, zeros[1])
     x, y = builder.aligned([step.x, y])
-    low, high = _range(step.output, clip)
-    scales = [tensor.scale for tensor in tensors]
-    require(max(scales[:2]) < 2**19 * scales[2], "its scales are too far apart")
-    out = builder.qadd(x.tensor, y.tensor, scales=scales, zeros=zeros, low=low, high=high)
+    low, high = stored_range(step.output, clip)
+    scales, wide = [tensor.scale for tensor in tensors], step.output.dtype == "int16"
+    require(max(scales[:2]) < 2 ** (14 if wide else 19) * scales[2], "its scales are too far apart")
+    shifts_only = all(math.frexp(scale)[0] == 0.5 for scale in scales) and step.option("PotScaleInt16")
+    step.approximate(wide and shifts_only and not step.micro and len(set(scales)) > 1)
+    single = step.xnnpack and all(2**-10 <= scale / scales[2] < 2**8 for scale in scales[:2])
+    rounding = "single" if single else "double"
+    out = builder.qadd(x.tensor, y.tensor, scales=scales, zeros=zeros, low=low, high=high, rounding=rounding)
     builder.mark_activation(out, (low, high) if clip else None)
     return replace(x, tensor=out)
 
 
 def _mul(step: Step) -> Value:
-    products = _whole(step, step.builder.combine(_steps(step, 0), _steps(step, 1), "mul"))
-    with np.errstate(over="ignore"):
-        multiplier = _F32(step.input(0).scale) * _F32(step.input(1).scale) / _F32(step.output.scale)
-    return _rescaled(step, products, float(multiplier), clip=layers.fused_clip(step))
+    x, y = step.input(0), step.input(1)
+    products = product(step, step.x, step.value(1), (x.zero, y.zero))
+    multiplier = ratio(x.scale, y.scale, over=step.output.scale, single=not step.micro)
+    rounding = "float32" if step.xnnpack and 2**-16 <= multiplier < 2**8 else "double"
+    return rescaled(step, products, multiplier, clip=layers.fused_clip(step), rounding=rounding)
 
 
-def _mean(step: Step) -> Value:
-    """The kernel divides its multiplier by the count, and does not normalise what is left of it."""
-    x, sums = step.input(0), layers.reduction(step, "sum")
-    count = math.prod(x.shape) // step.builder.tensors[sums.tensor].size
-    mantissa, shift = map(int, split_multiplier(np.array(x.scale / step.output.scale)))
-    places = min(count.bit_length() - 1, 31 + shift)
-    mantissa, shift = (mantissa << places) // count, shift - places
-    low, high = dtypes.integer_range("int32")
-    bias, multiplier = _offset(step, sums, -x.zero * count), np.array(mantissa * 2.0 ** (max(shift, 0) - 31))
-    scaled = step.builder.requantize(
-        sums.tensor, bias, multiplier, rounding="single", zero=0, low=low, high=high, dtype="int32"
+def _squared_difference(step: Step) -> Value:
+    _one_type(step)
+    sources, headroom = (step.input(0), step.input(1)), 0 if step.output.dtype == "int16" else 7
+    common = 2 * max(source.scale for source in sources)
+    x, y = (
+        tables.tabulated(
+            like(step, "int16"),
+            tables.scaled(tables.every_step(source) << headroom, source.scale / common),
+            "rescale",
+            position=n,
+        )
+        for n, source in enumerate(sources)
     )
-    return _rescaled(step, replace(sums, tensor=scaled), 2.0 ** min(shift, 0), rounding="float64")
+    gap = whole(step, step.builder.combine(as_floats(step, x), as_floats(step, y), "sub"))
+    return rescaled(step, product(step, gap, gap), common**2 / (4**headroom * step.output.scale))
 
 
-def _clip(clip: _Clip, step: Step) -> Value:
-    x = step.input(0)
-    with np.errstate(over="ignore"):
-        multiplier = float(_F32(x.scale) / _F32(step.output.scale))
-    return _rescaled(step, step.x, multiplier, bias=_offset(step, step.x, -x.zero), clip=clip)
+def _extreme(fn: str, step: Step) -> Value:
+    _one_type(step)
+    return step.builder.combine(step.x, step.value(1), fn)
 
 
-def _leaky_relu(step: Step) -> Value:
-    builder, output, alpha = step.builder, step.output, step.options.Alpha()
-    require(alpha >= 0, "a negative slope is not supported")
-    halves = []
-    for slope, side in ((1, (0, math.inf)), (alpha, (-math.inf, 0))):
-        with np.errstate(over="ignore"):
-            multiplier = float(_F32(step.input(0).scale) * _F32(slope) / _F32(output.scale))
-        half = _rescaled(step, _whole(step, builder.applied(_steps(step, 0), "clip", *side)), multiplier)
-        halves.append(replace(half, tensor=builder.dequantize(half.tensor, 1, output.zero)))
-    out = _whole(step, builder.combine(halves[0], halves[1], "add"), output.dtype, output.zero)
-    builder.mark_activation(out.tensor, dtypes.integer_range(output.dtype), step.x.tensor)
+def _prelu(step: Step) -> Value:
+    builder, x, slopes, output = step.builder, step.input(0), step.input(1), step.output
+    require(x.dtype != "int16", "it is not supported in int16")
+    every, halves = tables.every_step(x), like(step, "int16")
+    above = tables.scaled(np.maximum(every, 0), ratio(x.scale, over=output.scale, single=not step.micro))
+    negative = tables.tabulated(halves, np.minimum(every, 0), "clip")
+    multiplier = ratio(x.scale, slopes.scale, over=output.scale, single=not step.micro)
+    below = rescaled(halves, product(step, negative, step.value(1), (0, slopes.zero)), multiplier)
+    total = builder.combine(
+        as_floats(step, tables.tabulated(halves, above, "clip")), as_floats(step, below), "add"
+    )
+    out = whole(step, total, output.dtype, output.zero)
+    builder.mark_activation(out.tensor, stored_range(output, None))
     return out
 
 
-def _tabulated(fn: str, bounds: _Clip, step: Step) -> Value:
-    """The kernel looks these up in a table that it fills in float32, as here."""
-    builder, x, output = step.builder, step.input(0), step.output
-    real = builder.unary(builder.dequantize(step.x.tensor, x.scale, x.zero), fn)
-    out = builder.quantize(real, output.scale, output.zero, output.dtype, half_even=False)
-    builder.mark_activation(out, _range(output, bounds), step.x.tensor)
-    return replace(step.x, tensor=out)
+def _clip(clip: layers.Clip, step: Step) -> Value:
+    x = step.input(0)
+    if step.micro and step.operator.kind == "RELU6":  # it keeps the input's steps, whatever the file says
+        step = like(step, x.dtype, x.scale, x.zero)
+    multiplier = x.scale / step.output.scale
+    return rescaled(step, step.x, multiplier, bias=offset(step, step.x, -x.zero), clip=clip)
 
 
 def _softmax(step: Step) -> Value:
-    output, scale = step.output, step.input(0).scale * step.options.Beta()
-    standard = math.isclose(output.scale, 1 / 256, rel_tol=1e-3) and output.zero == _range(output, None)[0]
-    require(standard, "its result must run from 0 to 1 in steps of 1/256")
+    source, output = step.input(0), step.output
+    wide = source.dtype == "int16"
+    scale = source.scale * step.options.Beta()
+    low, high = stored_range(output, None)
+    zero = 0 if wide else low
+    standard = math.isclose(output.scale * (high + 1 - zero), 1, rel_tol=1e-3) and output.zero == zero
+    require(standard, f"its result must run from 0 to 1 in steps of 1/{high + 1 - zero}")
     require(2**-26 < scale < math.inf, f"its scale times beta, {scale:g}, is out of range")
-    return Value(step.builder.qsoftmax(step.builder.plain(step.x), scale))
+    method = "table" if wide else "float" if step.optimised else "fixed"
+    precision, x = "float64" if wide and not step.micro else "float32", step.builder.plain(step.x)
+    step.approximate(precision == "float64")  # the native engine fills its tables in float32
+    return Value(step.builder.qsoftmax(x, scale, method=method, dtype=output.dtype, precision=precision))
 
 
 def _quantize(step: Step) -> Value:
-    x, output = step.input(0), step.output
-    if x.integer and x.scale == output.scale:
+    builder, x, output = step.builder, step.input(0), step.output
+    if not x.integer and step.optimised:
+        scaled = builder.combine(step.x, builder.fixed(1 / np.float32(output.scale)), "mul")
+        return whole(step, scaled, output.dtype, output.zero)
+    if not x.integer:
+        out = builder.quantize(step.x.tensor, output.scale, output.zero, output.dtype, half_even=False)
+        return replace(step.x, tensor=out)
+    if x.scale == output.scale:
         # Spelled as a change of type, a softmax before it is still seen to be the final one.
-        return _whole(step, _steps(step, 0), output.dtype, output.zero)
-    if x.integer:
-        return _rescaled(step, step.x, x.scale / output.scale, bias=_offset(step, step.x, -x.zero))
-    out = step.builder.quantize(step.x.tensor, output.scale, output.zero, output.dtype, half_even=False)
-    return replace(step.x, tensor=out)
+        return whole(step, steps(step), output.dtype, output.zero)
+    multiplier, rounding = x.scale / output.scale, "double"
+    if step.xnnpack and 2**-8 <= multiplier <= 2**7:
+        multiplier, rounding = round(256 * ratio(x.scale, over=output.scale, single=True)) / 256, "single"
+    return rescaled(step, step.x, multiplier, bias=offset(step, step.x, -x.zero), rounding=rounding)
+
+
+def _in_floats(step: Step) -> Value:
+    """For a kernel that we do not follow. Its result is that of real numbers, to within a step."""
+    output, quantised = (
+        step.output,
+        [n for n, one in enumerate(step.operands) if one and one.tensor.scales.size],
+    )
+    step.approximate()
+    out = FLOAT_OPERATORS[step.operator.kind](step.with_values({n: real(step, n) for n in quantised}))
+    return replace(
+        out,
+        tensor=step.builder.quantize(out.tensor, output.scale, output.zero, output.dtype, half_even=False),
+    )
 
 
 INTEGER_OPERATORS: dict[str, Callable[[Step], Value]] = {
-    "CONV_2D": partial(_linear, layers.conv, "double"),
-    "DEPTHWISE_CONV_2D": partial(_linear, layers.conv, "double"),
-    "FULLY_CONNECTED": partial(_linear, layers.dense, "float64"),
-    "MAX_POOL_2D": _pool,
-    "AVERAGE_POOL_2D": _pool,
+    **INTEGER_LAYERS,
+    **tables.TABLE_OPERATORS,
     "ADD": _add,
     "SUB": _add,
     "MUL": _mul,
-    "MEAN": _mean,
-    "REDUCE_MAX": partial(layers.reduction, fn="max"),
+    "SQUARED_DIFFERENCE": _squared_difference,
+    "MAXIMUM": partial(_extreme, "max"),
+    "MINIMUM": partial(_extreme, "min"),
+    "PRELU": _prelu,
     **{kind: partial(_clip, clip) for kind, clip in layers.CLIPS.items()},
-    "LEAKY_RELU": _leaky_relu,
-    "LOGISTIC": partial(_tabulated, "sigmoid", (0, 1)),
-    "TANH": partial(_tabulated, "tanh", (-1, 1)),
     "SOFTMAX": _softmax,
+    "RESIZE_BILINEAR": resize.on_integers,
     "QUANTIZE": _quantize,
+    **dict.fromkeys(
+        ("ADD_N", "CUMSUM", "DIV", "L2_NORMALIZATION", "LOG_SOFTMAX", "SELECT", "SELECT_V2"), _in_floats
+    ),
 }

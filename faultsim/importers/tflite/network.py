@@ -1,66 +1,187 @@
-"""Lowers the operators that the outputs need, and makes each result a site."""
+"""Goes through the operators that the outputs need, and makes each result in the main subgraph a site."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from faultsim.base import limits
+from faultsim.base.arrays import Array, Shape
 from faultsim.graph import Graph, Port
 from faultsim.graph.builder import require
-from faultsim.importers.channels_last import ChannelsLastBuilder
+from faultsim.importers.channels_last import Value
 from faultsim.importers.malformed import refusing
+from faultsim.importers.tflite import support
 from faultsim.importers.tflite.flatbuffer import FileOperator, FileTensor, Subgraph
 from faultsim.importers.tflite.float_operators import FLOAT_OPERATORS
+from faultsim.importers.tflite.folding import FOLDED
 from faultsim.importers.tflite.integer_operators import INTEGER_OPERATORS
+from faultsim.importers.tflite.layout import Layout, unbatched
+from faultsim.importers.tflite.lstm import lstm
 from faultsim.importers.tflite.shape_operators import SHAPE_OPERATORS
-from faultsim.importers.tflite.step import Step, unbatched
+from faultsim.importers.tflite.step import Operand, Step, TfliteBuilder
+from faultsim.importers.tflite.svdf import svdf
 
-_TYPES = ("float32", "int8", "uint8")
-_ON_FLOATS, _ON_INTEGERS = SHAPE_OPERATORS | FLOAT_OPERATORS, SHAPE_OPERATORS | INTEGER_OPERATORS
+_RECURRENT: dict[str, Callable[[Step], Value]] = {"UNIDIRECTIONAL_SEQUENCE_LSTM": lstm, "SVDF": svdf}
+_ON_FLOATS, _ON_INTEGERS = FLOAT_OPERATORS | _RECURRENT, INTEGER_OPERATORS | _RECURRENT
+_CONTROL = ("WHILE", "IF", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+OPERATORS = frozenset({*_ON_FLOATS, *_ON_INTEGERS, *SHAPE_OPERATORS, *FOLDED, *_CONTROL, "SHAPE"})
+STATEFUL = frozenset({*_RECURRENT, "VAR_HANDLE"})
+_MOST_OPERATORS = 20_000  # with the loops unrolled
 
 
-def lower(graph: Subgraph, runtime: str) -> tuple[Graph, bool]:
-    builder = ChannelsLastBuilder()
-    for tensor in graph.inputs:
+def lower(subgraphs: Sequence[Subgraph], runtime: str) -> tuple[Graph, bool]:
+    """The graph as the runtime computes it, and whether that is so bit for bit."""
+    builder, main = TfliteBuilder(runtime), subgraphs[0]
+    support.check_operators({operator.kind for operator, _ in _needed(main)}, OPERATORS)
+    sequences = {one.inputs[0] for one in main.operators if one.kind in _RECURRENT}
+    for tensor in main.inputs:
         _check_type(tensor)
-        batched = len(tensor.shape) > 1 and tensor.shape[0] != 1
+        batched = len(tensor.shape) > 1 and tensor.shape[0] != 1 and tensor not in sequences
         require(
             not batched, f"the input {tensor.name!r} is {tensor.shape}: convert it with a batch size of 1"
         )
-    ports = [Port(tensor.name, unbatched(tensor.shape), tensor.dtype) for tensor in graph.inputs]
-    values = dict(zip(graph.inputs, builder.input_values(ports), strict=True))
-    packed: dict[FileTensor, FileTensor] = {}
-    needed = _needed(graph)
-    unknown = sorted({operator.kind for operator, _ in needed} - {*_ON_FLOATS, *_ON_INTEGERS})
-    require(not unknown, f"these TFLite operators are not supported: {', '.join(unknown)}")
-    for operator, output in needed:
-        step = Step(builder, operator, output, values, packed, runtime)
-        with refusing(f"{operator.kind} at {output.name!r}", locate=True):
-            if operator.kind == "DEQUANTIZE" and step.input(0).values is not None:
-                packed[output] = step.input(0)
-                continue
-            _check_type(output)
-            table = _ON_INTEGERS if output.integer else _ON_FLOATS
-            require(operator.kind in table, f"it is not supported with a result in {output.dtype}")
-            value = table[operator.kind](step)
-            found = builder.file_shape(value), builder.tensors[value.tensor].dtype
-            stated = unbatched(output.shape), output.dtype
-            require(found == stated, f"its result would be {found}, and the file says {stated}")
-            values[output] = builder.site(value, output.name)
-    outputs = {tensor.name: builder.plain(values[tensor]) for tensor in graph.outputs if tensor in values}
-    require(len(outputs) == len(graph.outputs), "an output of the model is never computed, or is given twice")
-    require(len({tensor.dtype for tensor in graph.outputs}) == 1, "the model's outputs must have one type")
-    floats = any(not y.integer and op.kind not in (*SHAPE_OPERATORS, "DEQUANTIZE") for op, y in needed)
-    return builder.finish(outputs), not floats and runtime != "litert-default"
+    ports = [Port(tensor.name, unbatched(tensor.shape), tensor.dtype) for tensor in main.inputs]
+    inputs = list(map(Operand, main.inputs, builder.input_values(ports)))
+    results = _Interpreter(builder, subgraphs).call(0, inputs, sites=True)
+    outputs = {
+        tensor.name: builder.plain(one.value)
+        for tensor, one in zip(main.outputs, results, strict=True)
+        if one.value
+    }
+    require(len(outputs) == len(main.outputs), "an output of the model is never computed, or is given twice")
+    require(len({tensor.dtype for tensor in main.outputs}) == 1, "the model's outputs must have one type")
+    return builder.finish(outputs), builder.bit_exact
+
+
+class _Interpreter:
+    """Runs subgraphs on tensors of our graph. Loops are unrolled, so their lengths must be fixed."""
+
+    def __init__(self, builder: TfliteBuilder, subgraphs: Sequence[Subgraph]) -> None:
+        self._builder, self._subgraphs, self._count = builder, subgraphs, 0
+        self._variables: dict[str, Operand] = {}
+
+    def call(self, number: int, inputs: Sequence[Operand], *, sites: bool = False) -> list[Operand]:
+        graph = self._subgraphs[number]
+        scope = dict(zip(graph.inputs, inputs, strict=True))
+
+        def operand(tensor: FileTensor) -> Operand:
+            return scope.get(tensor) or Operand(tensor, weight=tensor)
+
+        self._count += 1
+        for operator, outputs in _needed(graph):
+            self._count += 1
+            limits.check(self._count, _MOST_OPERATORS, "operators, with the loops unrolled")
+            operands = tuple(tensor and operand(tensor) for tensor in operator.inputs)
+            with refusing(operator.kind + (f" at {outputs[0].name!r}" if outputs else ""), locate=True):
+                support.check_operators([operator.kind], OPERATORS)
+                if operator.kind in _CONTROL:
+                    found = self._control(operator, [one for one in operands if one])
+                    results = [found[operator.outputs.index(output)] for output in outputs]
+                else:
+                    results = [self._result(Step(self._builder, operator, operands, one)) for one in outputs]
+                for output, result in zip(outputs, results, strict=True):
+                    if sites and result.value and output.dtype != "bool":
+                        result = replace(result, value=self._builder.site(result.value, output.name))
+                    scope[output] = result
+        return [operand(tensor) for tensor in graph.outputs]
+
+    def _control(self, operator: FileOperator, operands: list[Operand]) -> list[Operand]:
+        kind, options = operator.kind, operator.options
+        if kind == "WHILE":
+            while _holds(self.call(options.CondSubgraphIndex(), operands)[0]):
+                operands = self.call(options.BodySubgraphIndex(), operands)
+            return operands
+        if kind == "IF":
+            return self.call(
+                options.ThenSubgraphIndex() if _holds(operands[0]) else options.ElseSubgraphIndex(),
+                operands[1:],
+            )
+        if kind == "CALL_ONCE":
+            return self.call(options.InitSubgraphIndex(), [])
+        if kind == "VAR_HANDLE":
+            return [
+                Operand(
+                    replace(
+                        operator.outputs[0], name=repr((options.Container() or b"", options.SharedName()))
+                    )
+                )
+            ]
+        if kind == "ASSIGN_VARIABLE":
+            self._variables[operands[0].tensor.name] = operands[1]
+            return []
+        require(operands[0].tensor.name in self._variables, "its variable has no first value")
+        held, stated = self._variables[operands[0].tensor.name], operator.outputs[0]
+        return [replace(held, tensor=replace(held.tensor, scales=stated.scales, zeros=stated.zeros))]
+
+    def _result(self, step: Step) -> Operand:
+        kind, output = step.operator.kind, step.output
+        if kind == "DEQUANTIZE" and step.input(0).values is not None:
+            return Operand(replace(output, shape=step.input(0).shape), weight=step.input(0))
+        if step.micro:
+            support.check_micro(step)
+        result = _computed(step)
+        fixed = [axis for axis in range(len(output.shape)) if axis not in output.free]
+        fits = len(result.shape) == len(output.shape) and all(
+            result.shape[n] == output.shape[n] for n in fixed
+        )
+        require(fits, f"its result would have the shape {result.shape}, and the file says {output.shape}")
+        require(
+            not step.micro or result.shape == output.shape,
+            f"its result has the shape {result.shape}, and TFLite Micro keeps to the {output.shape} that "
+            "the file states for a free size: convert the model with a batch size of 1",
+        )
+        tensor = replace(output, shape=result.shape, free=())
+        if not isinstance(result.content, Value):
+            return Operand(replace(tensor, values=result.content.astype(output.dtype)))
+        dtype = self._builder.tensors[result.value.tensor].dtype
+        require(
+            dtype == output.dtype.replace("bool", "float32"),
+            f"its result would be {dtype}, and the file says {output.dtype}",
+        )
+        return Operand(tensor, result.value)
+
+
+def _computed(step: Step) -> Layout:
+    builder, kind, output = step.builder, step.operator.kind, step.output
+    if kind in SHAPE_OPERATORS:
+        return SHAPE_OPERATORS[kind](step)
+    if kind == "SHAPE" or (step.folds and kind in FOLDED):
+        numbers: Array = np.asarray(step.input(0).shape if kind == "SHAPE" else FOLDED[kind](step))
+        return Layout(builder, numbers, numbers.shape)
+    if output.dtype != "bool" and not kind.startswith("ARG_"):
+        _check_type(output)
+    table = _ON_INTEGERS if output.integer else _ON_FLOATS
+    require(kind in table, f"it is not supported with a result in {output.dtype}")
+    step.approximate(not output.integer and kind != "DEQUANTIZE")
+    value = table[kind](step)
+    return Layout.of(builder, value, _with_rank(builder.file_shape(value), len(output.shape)))
+
+
+def _with_rank(shape: Shape, rank: int) -> Shape:
+    """With as many leading ones as it takes."""
+    return ((1,) * rank + shape)[len(shape) :]
+
+
+def _holds(condition: Operand) -> bool:
+    require(condition.tensor.values is not None, "a condition that depends on the input is not supported")
+    return bool(condition.tensor.values)
 
 
 def _check_type(tensor: FileTensor) -> None:
+    types = support.ACTIVATION_TYPES
     require(
-        tensor.dtype in _TYPES, f"{tensor.name!r} is {tensor.dtype}: activations may be {', '.join(_TYPES)}"
+        tensor.dtype in types, f"{tensor.name!r} is {tensor.dtype}: activations may be {', '.join(types)}"
     )
 
 
-def _needed(graph: Subgraph) -> list[tuple[FileOperator, FileTensor]]:
-    """Each needed tensor with its operator. A reshape's result has a stated shape, so none is worked out."""
+def _needed(graph: Subgraph) -> list[tuple[FileOperator, list[FileTensor]]]:
+    """The operators that lead to an output or set a variable, each with the results that are used."""
     wanted, steps = set(graph.outputs), []
     for operator in reversed(graph.operators):
-        for output in reversed(operator.outputs):
-            if output in wanted:
-                wanted.update(filter(None, operator.inputs[: 1 if operator.kind == "RESHAPE" else None]))
-                steps.append((operator, output))
+        outputs = [output for output in operator.outputs if output in wanted]
+        if outputs or operator.kind in ("CALL_ONCE", "ASSIGN_VARIABLE"):
+            stated = operator.kind == "RESHAPE" and not outputs[0].free
+            wanted.update(filter(None, operator.inputs[: 1 if stated else None]))
+            steps.append((operator, outputs))
     return steps[::-1]

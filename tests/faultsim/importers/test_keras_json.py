@@ -170,3 +170,23 @@ def test_the_reference_cases(case, reference):
 def test_a_pair_that_was_stored_as_one_file_still_opens():
     model = faultsim.load_model(Path(__file__).parents[2] / "fixtures/keras-pair-v1.h5")
     assert outputs(model, [1, 1]) == [5.5, 7]
+
+
+def test_a_free_axis_takes_its_size_from_the_example(tmp_path):
+    config = sequential(layer("Dense", "a", batch_input_shape=[None, None, 2], activation="relu"))
+    architecture, weights = pair(tmp_path, config, {"a": mlp_weights()["a"]})
+    model = faultsim.load_model(architecture, weights=weights, example_input=(2, 2))
+    sent = load_bytes(model.source, model.format, name="sent")
+    assert outputs(sent, [[1, 1], [0, 0]]) == [5.5, 7, 0, 0.5, 0, 0]
+    with pytest.raises(faultsim.ModelError, match=r"has the shape \(None, 2\), not \(2, 3\)"):
+        faultsim.load_model(architecture, weights=weights, example_input=(2, 3))
+
+
+def test_a_server_takes_the_pair(server, tmp_path):
+    architecture, weights = pair(tmp_path, MLP, mlp_weights())
+    np.save(tmp_path / "data.npy", np.float32([[1, 1], [0, 2]]))
+    given = [str(architecture), "--weights", str(weights), "--patterns", str(tmp_path / "data.npy")]
+    for name, place in {"here": [], "there": ["--server", server.address]}.items():
+        assert main(["simulate", *given, "--out", str(tmp_path / name), *place]) == 0
+    here, there = (np.load(tmp_path / name / "matrix.npz")["bits"] for name in ("here", "there"))
+    assert here.any() and np.array_equal(here, there)

@@ -5,8 +5,9 @@ import pytest
 
 import faultsim
 from faultsim.importers.loading import load_bytes
+from faultsim.runtimes import RUNTIMES, LiteRT
 from tests.support.mutation import count_refusals, damaged
-from tests.support.tflite_files import check_weight_flips, small_classifier
+from tests.support.tflite_files import RandomFile, check_weight_flips, small_classifier
 
 
 def load(data):
@@ -29,10 +30,123 @@ def test_sites_have_the_names_layouts_and_types_of_the_file():
     assert (model.classifier, model.scores, model.site("conv").channels) == (True, "logits", 4)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 def test_a_weight_fault_is_that_bit_flipped_in_the_file(dtype):
     file = small_classifier(dtype)
-    assert check_weight_flips(load(file.to_bytes()), file.values((20, 6, 5, 2)), per_weight=12) > 12
+    model = load_bytes(
+        file.to_bytes(), "tflite", name="case", runtime="tflite-micro" if dtype == "int16" else None
+    )
+    assert check_weight_flips(model, file.values((20, 6, 5, 2)), per_weight=12) > 12
+
+
+def assert_equals_litert(file, patterns):
+    model = load(file.to_bytes())
+    (expected,) = LiteRT(model.source).run([patterns]).values()
+    found = faultsim.Simulator(model, threads=1).good_responses(patterns)
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+    assert len(np.unique(expected)) > 4
+    return model
+
+
+def test_sizes_that_the_file_leaves_free_are_worked_out():
+    """With a free batch size the converter states 1 for every size that depends on it."""
+    file = RandomFile("int8")
+    x = file.activation((8, 3), is_input=True)
+
+    def free(shape, name):
+        number = file.tensor(shape, "int8", file.quants[x], name)
+        file.graph.tensors[number].shapeSignature = [-1, *shape[1:]]
+        return number
+
+    frames = file.operator(
+        "SPACE_TO_BATCH_ND", [x, file.constant([2]), file.constant([[0, 0]])], free((1, 4, 3), "frames")
+    )
+    sizes = file.operator("SHAPE", [frames], file.tensor([3], "int32"), "Shape", outType=2)
+    count = file.operator("GATHER", [sizes, file.constant(0)], file.tensor([], "int32"), "Gather")
+    shape = file.operator(
+        "PACK", [count, file.constant(12)], file.tensor([2], "int32"), "Pack", valuesCount=2
+    )
+    file.operator("RESHAPE", [frames, shape], free((1, 12), "rows"))
+    model = assert_equals_litert(file, file.values((5, 8, 3)))
+    assert {name: site.shape for name, site in model.sites.items()} == {
+        "t0": (8, 3),
+        "frames": (2, 4, 3),
+        "rows": (2, 12),
+    }
+    with pytest.raises(faultsim.ModelError, match=r"TFLite Micro keeps to .* batch size of 1"):
+        load_bytes(model.source, "tflite", name="case", runtime="tflite-micro")
+
+
+def loop(stride):
+    """h = tanh(w h + x[turn]), as the converter writes a recurrent layer that it does not fuse."""
+    file = RandomFile("float32")
+    shapes = [([], "int32"), ((1, 4), "float32"), ((1, 3, 4), "float32")]
+    start = [file.constant(0), file.constant(np.zeros((1, 4), np.float32)), file.input((1, 3, 4))]
+    ends = file.operator(
+        "WHILE",
+        start,
+        [file.tensor(*one) for one in shapes],
+        "While",
+        condSubgraphIndex=1,
+        bodySubgraphIndex=2,
+    )
+    file.graph.outputs = [ends[1]]
+    file.subgraph()
+    turn, *_ = (file.input(*one) for one in shapes)
+    file.operator("LESS", [turn, file.constant(3)], file.tensor([], "bool"))
+    file.subgraph()
+    turn, h, x = (file.input(*one) for one in shapes)
+    if stride:
+        row = file.operator("GATHER", [x, turn], file.tensor((1, 4)), "Gather", axis=1)
+        h = file.operator(
+            "FULLY_CONNECTED", [h, *file.weights(h, (4, 4))], file.tensor((1, 4)), "FullyConnected"
+        )
+        h = file.operator(
+            "TANH", [file.operator("ADD", [h, row], file.tensor((1, 4)), "Add")], file.tensor((1, 4))
+        )
+        turn = file.operator("ADD", [turn, file.constant(stride)], file.tensor([], "int32"), "Add")
+    file.graph.outputs = [turn, h, x]
+    return file
+
+
+def test_a_loop_is_unrolled():
+    model = assert_equals_litert(loop(stride=1), np.random.default_rng(0).normal(size=(5, 3, 4)))
+    assert model.site("w").shape == (4, 4)
+    with pytest.raises(faultsim.LimitError, match="with the loops unrolled"):
+        load(loop(stride=0).to_bytes())
+
+
+@pytest.mark.parametrize("runtime", ["litert", "tflite-micro"])
+def test_a_streaming_model_starts_each_pattern_from_its_first_state(runtime, tmp_path):
+    file = RandomFile("int8")
+    x = file.activation((2, 3), is_input=True)
+
+    def variable():
+        return file.operator("VAR_HANDLE", [], file.tensor([], "resource"), "VarHandle", sharedName="last")
+
+    file.operator("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
+    handle = variable()
+    last = file.operator("READ_VARIABLE", [handle], file.activation((2, 3), like=x))
+    file.operator("ASSIGN_VARIABLE", [handle, x], [])
+    file.operator("CONCATENATION", [last, x], file.activation((4, 3), like=x), "Concatenation", axis=1)
+    first, quant = file.values((1, 2, 3)), file.quants[x]
+    file.subgraph()
+    file.operator("ASSIGN_VARIABLE", [variable(), file.constant(first, quant)], [])
+    (tmp_path / "stream.tflite").write_bytes(file.to_bytes())
+    model, patterns = faultsim.load_model(tmp_path / "stream.tflite", runtime=runtime), file.values((3, 2, 3))
+    assert model.import_check == RUNTIMES[runtime].words
+    assert model.bit_exact
+    assert "reset it before each" in model.import_warning
+    expected = np.concatenate([first.repeat(3, 0), patterns], axis=1)
+    np.testing.assert_array_equal(faultsim.Simulator(model, threads=1).outputs(patterns), expected)
+
+
+@pytest.mark.parametrize("case", ["tflite-dynamic-range", "tflite-int16-activations", "tflite-lstm"])
+def test_the_reference_cases_give_their_outputs(reference, case):
+    folder = reference / "cases" / case
+    right, model = np.load(folder / "right.npz"), faultsim.load_model(folder / "model.tflite")
+    found = faultsim.Simulator(model, threads=1).good_responses(right["inputs"])
+    np.testing.assert_allclose(found, right["outputs"], rtol=0, atol=right["tolerance"])
 
 
 def tensor(file, name):
@@ -44,19 +158,21 @@ def custom(file):
     code.builtinCode, code.deprecatedBuiltinCode, code.customCode = 32, 32, "Mine"
 
 
-def dynamic_range(file):
-    file.graph.operators[0].inputs[1] = file.constant(np.ones((4, 3, 3, 2), np.int8), (0.1, 0))
+def vela(file):
+    custom(file)
+    file.model.operatorCodes[1].customCode = "ethos-u"
 
 
 REFUSED = {
     "not supported: custom 'Mine'": ("int8", custom),
-    "not supported: COS": ("float32", lambda f: f.operator("COS", f.graph.outputs, f.tensor((1, 3)))),
-    "GELU at 'g': .* in int8": (
+    "Vela compiler.* file that went into the compiler": ("int8", vela),
+    "not supported: ATAN2": ("float32", lambda f: f.operator("ATAN2", f.graph.outputs * 2, f.tensor((1, 3)))),
+    "COS at 'g': .* in int8": (
         "int8",
-        lambda f: f.operator("GELU", f.graph.outputs, f.activation([3], name="g")),
+        lambda f: f.operator("COS", f.graph.outputs, f.activation([3], name="g")),
     ),
-    "int8 weights on float32 activations": ("float32", dynamic_range),
-    "'image' is int16": ("int8", lambda f: setattr(tensor(f, "image"), "type", 7)),
+    "'image' is int32": ("int8", lambda f: setattr(tensor(f, "image"), "type", 2)),
+    "would be int8, and the file says int16": ("int8", lambda f: setattr(tensor(f, "flat"), "type", 7)),
     "batch size of 1": ("int8", lambda f: setattr(tensor(f, "image"), "shape", [8, 6, 5, 2])),
     "the file says": ("int8", lambda f: setattr(tensor(f, "conv"), "shape", [1, 5, 6, 4])),
     "has 72 bytes, and needs 36": ("int8", lambda f: setattr(tensor(f, "conv.w"), "shape", [2, 3, 3, 2])),
@@ -80,7 +196,7 @@ def test_a_file_that_is_cut_short_is_refused():
     assert count_refusals(load, (data[:size] for size in cuts)) == len(cuts)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("dtype", ["dynamic", "int8"])
 def test_a_damaged_file_runs_or_is_refused(dtype, count=200):
     def run(data):
         model = load(data)

@@ -1,0 +1,148 @@
+"""Integer sums of many terms: convolutions, dense layers, pools and reductions."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array
+from faultsim.engines.fixed_point import split_multiplier
+from faultsim.graph import Param
+from faultsim.graph.builder import require
+from faultsim.importers.channels_last import Value
+from faultsim.importers.tflite import layers, rescaling
+from faultsim.importers.tflite.flatbuffer import FileTensor
+from faultsim.importers.tflite.rescaling import like, offset, ratio, rescaled
+from faultsim.importers.tflite.step import Step
+
+_EXACT_FLOATS = 2**24
+
+
+def weighted_sums(
+    step: Step,
+    linear: layers.Linear,
+    x: FileTensor,
+    multiplier: Array | float,
+    rounding: str,
+    bias: Param | None,
+    clip: layers.Clip = None,
+) -> Value:
+    """The step's result from the sums of `linear`, whose input is of the kind `x`."""
+    upper = None
+    if x.dtype == "int16":
+        require(not x.zero, "int16 activations need a zero point of 0")
+        sums, upper = map(linear.products, rescaling.two_bytes(step, linear.x))
+    else:
+        sums = linear.products(linear.x, input_zero=x.zero)
+    out = rescaled(step, Value(sums), multiplier, upper=upper, bias=bias, clip=clip, rounding=rounding)
+    return linear.restore(out.tensor)
+
+
+def _linear(lay_out: Callable[[Step], layers.Linear], step: Step) -> Value:
+    (source, position), weight, output = layers.places(step), step.input(1), step.output
+    x, dense = step.input(source), step.operator.kind == "FULLY_CONNECTED"
+    fitting = ("uint8",) if x.dtype == "uint8" else ("int8", "int4")
+    require(
+        x.integer and weight.dtype in fitting,
+        f"{weight.dtype} weights on {x.dtype} activations are not supported",
+    )
+    usual = "int64" if x.dtype == "int16" else "int32"
+    sums = step.input(position).dtype if step.has(position) else usual
+    require(sums in (usual, "int32"), f"its bias must be {usual}")
+    multiplier = weight.scales.astype(np.float64) * x.scale / output.scale
+    odd_axis = weight.dtype == "uint8" and weight.scaled_axis
+    xnnpack = step.xnnpack and step.operator.kind != "TRANSPOSE_CONV" and not odd_axis
+    if xnnpack:
+        multiplier = weight.scales * np.float32(x.scale) / np.float32(output.scale)
+        rounding = "float32"
+    elif dense and not step.micro:
+        rounding = "float64"
+    else:
+        rounding = "short" if sums == "int64" else "double"
+    step.approximate(step.optimised and not xnnpack and sums == "int32")
+    bias = step.param(position) if step.has(position) else None
+    return weighted_sums(step, lay_out(step), x, multiplier, rounding, bias, layers.fused_clip(step))
+
+
+def _matmul(step: Step) -> Value:
+    x, y = step.input(0), step.input(1)
+    depth = x.shape[-2 if step.option("AdjX") else -1]
+    step.approximate(
+        x.dtype == "int16" or depth * 255 * 255 > _EXACT_FLOATS or (step.optimised and y.values is not None)
+    )
+    sums = layers.matrix_product(step.with_values({n: rescaling.steps(step, n) for n in (0, 1)}))
+    xnnpack = step.xnnpack and not y.zero and not step.option("AdjX")
+    multiplier = ratio(x.scale, y.scale, over=step.output.scale, single=xnnpack)
+    if x.dtype == "int16":
+        return Value(step.builder.quantize(sums.tensor, 1 / multiplier, step.output.zero, step.output.dtype))
+    return rescaled(
+        step, rescaling.whole(step, sums), multiplier, rounding="float32" if xnnpack else "double"
+    )
+
+
+def _pool(fn: str, step: Step) -> Value:
+    out, clip = layers.pool(step, fn), layers.fused_clip(step)
+    terms = step.options.FilterHeight() * step.options.FilterWidth()
+    step.approximate(fn == "mean" and terms << dtypes.bit_width(step.output.dtype) > _EXACT_FLOATS)
+    return rescaled(step, out, 1, bias=offset(step, out, -step.output.zero), clip=clip) if clip else out
+
+
+def _sum(mean: bool, step: Step) -> Value:
+    x, sums = step.input(0), layers.reduction(step, "sum")
+    count = math.prod(x.shape) // step.builder.tensors[sums.tensor].size
+    step.approximate(count << dtypes.bit_width(x.dtype) > 2 * _EXACT_FLOATS)
+    bias, multiplier = offset(step, sums, -x.zero * count), x.scale / step.output.scale
+    if step.xnnpack:
+        multiplier = ratio(
+            ratio(x.scale, over=step.output.scale, single=True), 1 / count if mean else 1, over=1, single=True
+        )
+        return rescaled(step, sums, multiplier, bias=bias, rounding="float32")
+    if not mean:
+        return rescaled(step, sums, multiplier, bias=bias)
+    # The kernel divides its multiplier by the count, and does not normalise what is left of it.
+    mantissa, shift = map(int, split_multiplier(np.array(multiplier)))
+    places = min(count.bit_length() - 1, 31 + shift)
+    mantissa, shift = (mantissa << places) // count, shift - places
+    scaled = rescaled(
+        like(step, "int32"), sums, mantissa * 2.0 ** (max(shift, 0) - 31), bias=bias, rounding="single"
+    )
+    return rescaled(step, scaled, 2.0 ** min(shift, 0), rounding="float64")
+
+
+def _least(step: Step) -> Value:
+    builder = step.builder
+    most = layers.reduction(
+        step.with_values({0: builder.applied(rescaling.as_floats(step, step.x), "neg")}), "max"
+    )
+    return rescaling.whole(step, builder.applied(most, "neg"), step.output.dtype)
+
+
+def _position(step: Step) -> Value:
+    """ARG_MAX and ARG_MIN: the first of equal values wins."""
+    builder, axes = step.builder, layers.reduced_axes(step)
+    x = rescaling.as_floats(step, step.x)
+    x = builder.applied(x, "neg") if step.operator.kind == "ARG_MIN" else x
+    size = builder.file_shape(x)[axes[0]]
+    beaten = builder.combine(builder.reduced(x, "max", axes, keepdims=True), x, "greater")
+    ranks = builder.fixed(-np.arange(size).reshape(size, *[1] * (-1 - axes[0])))
+    marks = builder.combine(ranks, builder.combine(beaten, builder.fixed(size), "mul"), "sub")
+    first = builder.applied(builder.reduced(marks, "max", axes, keepdims=False), "neg")
+    out = rescaling.whole(step, first, step.output.dtype)
+    if step.operator.kind == "ARG_MAX" and size == math.prod(step.input(0).shape):
+        builder.mark_label(out.tensor, step.x.tensor)
+    return out
+
+
+INTEGER_LAYERS: dict[str, Callable[[Step], Value]] = {
+    **{kind: partial(_linear, lay_out) for kind, lay_out in layers.LINEAR.items()},
+    "BATCH_MATMUL": _matmul,
+    **{kind: partial(_pool, fn) for kind, fn in layers.POOLS.items()},
+    "MEAN": partial(_sum, True),
+    "SUM": partial(_sum, False),
+    "REDUCE_MAX": partial(layers.reduction, fn="max"),
+    "REDUCE_MIN": _least,
+    "ARG_MAX": _position,
+    "ARG_MIN": _position,
+}

@@ -1,0 +1,75 @@
+"""Bilinear resizing: a weighted sum of two neighbours along the rows, and then along the columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from faultsim.base.arrays import Array
+from faultsim.importers.channels_last import Value
+from faultsim.importers.tflite import rescaling
+from faultsim.importers.tflite.layout import counted
+from faultsim.importers.tflite.step import Step
+
+
+def on_floats(step: Step, places: Sequence[Array] | None = None) -> Value:
+    """`places` has where the new rows and the new columns lie among the old ones."""
+    out = step.x
+    for axis in (2, 1):
+        out = _blended(step, out, axis, places[axis - 1] if places else _places(step, axis))
+    return out
+
+
+def on_integers(step: Step) -> Value:
+    """The reference kernel has 10 bits for a share, and XNNPACK has 11. Each rounds once, at the end."""
+    builder, dtype, unit = step.builder, step.output.dtype, 2048 if step.xnnpack else 1024
+    if step.xnnpack:
+        places = [np.rint(_places(step, axis) * unit) / unit for axis in (1, 2)]
+    else:
+        places = [(_places if dtype == "uint8" else _fixed_places)(step, axis) for axis in (1, 2)]
+    if dtype != "int8" and not step.xnnpack:
+        step.approximate(any((part * 16 % 1).any() for part in places))  # else floats lose nothing
+        out = on_floats(step.with_values({0: rescaling.as_floats(step, step.x)}), places)
+        return Value(builder.quantize(out.tensor, 1, 0, dtype, half_even=False), out.moved)
+    wide = _blended(step, rescaling.as_floats(step, step.x, scale=unit), 2, places[1])
+    near, gap, shares = _neighbours(step, wide, 1, places[0])
+    rest = rescaling.product(
+        step, rescaling.whole(step, gap), rescaling.whole(step, builder.fixed(shares * unit))
+    )
+    upper, rounding = (
+        builder.quantize(near.tensor, 256 / unit, 0, "int32"),
+        "single" if step.xnnpack else "float64",
+    )
+    return rescaling.rescaled(rescaling.like(step, dtype), rest, unit**-2, upper=upper, rounding=rounding)
+
+
+def _blended(step: Step, x: Value, axis: int, places: Array) -> Value:
+    near, gap, shares = _neighbours(step, x, axis, places)
+    return step.builder.combine(near, step.builder.combine(gap, step.builder.fixed(shares), "mul"), "add")
+
+
+def _ends(step: Step, axis: int) -> tuple[int, int, int]:
+    """The new size of an axis, and the two lengths whose ratio is the distance between new pixels."""
+    new = int(step.whole_numbers(1)[axis - 1])
+    corners = int(step.option("AlignCorners") and new > 1)
+    return new, step.input(0).shape[axis] - corners, new - corners
+
+
+def _places(step: Step, axis: int) -> Array:
+    """Where each new pixel lies among the old ones."""
+    new, old_length, new_length = _ends(step, axis)
+    pitch, counts = np.float32(old_length) / np.float32(new_length), counted(new).astype(np.float32)
+    return counts * pitch + (pitch / 2 - 0.5) * step.option("HalfPixelCenters")
+
+
+def _fixed_places(step: Step, axis: int) -> Array:
+    new, old_length, new_length = _ends(step, axis)
+    pitch = (1024 * old_length + new_length // 2) // new_length
+    return (counted(new) * pitch + (pitch // 2 - 512) * step.option("HalfPixelCenters")) / 1024
+
+
+def _neighbours(step: Step, x: Value, axis: int, places: Array) -> tuple[Value, Value, Array]:
+    """The pixel before each place, the difference to the one after it, and that one's share."""
+    builder, last = step.builder, step.input(0).shape[axis] - 1
+    x, places = Value(builder.image(x), moved=True), np.clip(places, 0, last)
+    near, far = (builder.picked(x, axis - 4, end(places).astype(np.int64)) for end in (np.floor, np.ceil))
+    return near, builder.combine(far, near, "sub"), (places % 1).reshape(-1, *[1] * (3 - axis))

@@ -1,0 +1,37 @@
+"""SVDF from a reset state: its memory is empty, so only the newest column of its time weights counts."""
+
+from functools import partial
+
+from faultsim.importers.channels_last import Value
+from faultsim.importers.tflite import layers
+from faultsim.importers.tflite.dynamic_range import rounded_input
+from faultsim.importers.tflite.float_operators import activated
+from faultsim.importers.tflite.integer_layers import weighted_sums
+from faultsim.importers.tflite.rescaling import like, product, ratio, rescaled
+from faultsim.importers.tflite.step import Step
+
+
+def svdf(step: Step) -> Value:
+    builder, x, weights, state = step.builder, step.input(0), step.input(2), step.input(4)
+    (filters, memory), rank = weights.shape, step.options.Rank()
+    history = builder.constant(step.kernel(2), dtype=weights.dtype if x.integer else "float32")
+    newest = Value(builder.reshape(builder.take(history, 1, [memory - 1]), [filters]))
+    dense, source = partial(builder.dense, weight=step.kernel(1)), step.layout().reshape([1, -1]).value
+
+    def units(terms: Value) -> Value:
+        if rank == 1:
+            return terms
+        return Value(builder.reduce(builder.reshape(terms.tensor, (filters // rank, rank)), "sum", [1]))
+
+    if not x.integer:
+        if weights.integer:
+            source = rounded_input(step, source, [-1], symmetric=not step.option("AsymmetricQuantizeInputs"))
+        out = units(builder.combine(Value(dense(source.tensor)), newest, "mul"))
+        return activated(step, builder.combine(out, step.value(3), "add") if step.has(3) else out)
+    step.approximate(rank > 1 and state.dtype == "int16")
+    multiplier = ratio(x.scale, step.input(1).scale, over=state.scale, single=True)
+    inner = like(step, state.dtype, state.scale, state.zero)
+    features = weighted_sums(inner, layers.Linear(source.tensor, dense, Value), x, multiplier, "double", None)
+    multiplier = ratio(state.scale, weights.scale, over=step.output.scale, single=True)
+    sums = units(product(step, features, newest, (state.zero, 0)))
+    return rescaled(step, sums, multiplier, bias=step.param(3) if step.has(3) else None)
