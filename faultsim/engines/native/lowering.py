@@ -176,7 +176,7 @@ class _Lowering:
 
     def qsoftmax(self, node: Node, x: int) -> int:
         (low, high), method = dtypes.integer_range(self._dtype), node.attrs["method"]
-        table = fixed_point.softmax_table(node.attrs["scale"], method)
+        table = fixed_point.softmax_table(node.attrs["scale"], method, node.attrs["precision"])
         fields = {"constants": table, "inner": len(table) - 1, "length": self._shape[-1], "low": low}
         zero = 0 if method == "table" else low
         return self._add(Op.qsoftmax, (x,), self._shape, fn=Softmax[method], zero=zero, high=high, **fields)

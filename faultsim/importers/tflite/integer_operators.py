@@ -123,7 +123,6 @@ def _softmax(step: Step) -> Value:
     require(2**-26 < scale < math.inf, f"its scale times beta, {scale:g}, is out of range")
     method = "table" if wide else "float" if step.optimised else "fixed"
     precision, x = "float64" if wide and not step.micro else "float32", step.builder.plain(step.x)
-    step.approximate(precision == "float64")  # the native engine fills its tables in float32
     return Value(step.builder.qsoftmax(x, scale, method=method, dtype=output.dtype, precision=precision))
 
 

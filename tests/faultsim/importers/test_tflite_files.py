@@ -33,10 +33,7 @@ def test_sites_have_the_names_layouts_and_types_of_the_file():
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 def test_a_weight_fault_is_that_bit_flipped_in_the_file(dtype):
     file = small_classifier(dtype)
-    model = load_bytes(
-        file.to_bytes(), "tflite", name="case", runtime="tflite-micro" if dtype == "int16" else None
-    )
-    assert check_weight_flips(model, file.values((20, 6, 5, 2)), per_weight=12) > 12
+    assert check_weight_flips(load(file.to_bytes()), file.values((20, 6, 5, 2)), per_weight=12) > 12
 
 
 def assert_equals_litert(file, patterns):

@@ -21,7 +21,7 @@ NO_KERNEL = re.compile(
 # The integer kernels that we follow only to within a step, as the manual says.
 NOT_REPRODUCED = re.compile(
     r"(l2 norm|log softmax|svdf 2), .*|transposed conv.*int8, litert-default|matmul.*int16.*"
-    r"|bilinear( by .*)?, (int16.*|uint8, litert)|softmax, int16, litert.*"
+    r"|bilinear( by .*)?, (int16.*|uint8, litert)"
 )
 
 
