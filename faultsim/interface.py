@@ -9,7 +9,7 @@ import numpy as np
 from faultsim.base.arrays import Array, Progress
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import Observation
-from faultsim.errors import FaultError
+from faultsim.errors import FaultError, InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.model import ModelInfo, Patterns
 
@@ -85,6 +85,10 @@ class BaseSimulator(ABC):
     @abstractmethod
     def good_responses(self, patterns: Patterns) -> Array:
         """float32 [pattern, output]: the good network's outputs, flattened."""
+
+    def with_model(self, model: Any) -> "BaseSimulator":
+        """A simulator of the same kind for another model, such as this one on another runtime."""
+        raise InputError(f"{self.model.name} cannot be simulated here in any other way")
 
     def scores(self, patterns: Patterns) -> Array:
         """float32 [pattern, score]: the good network's outputs before a final softmax, flattened."""

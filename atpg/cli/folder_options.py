@@ -7,6 +7,7 @@ from atpg.cli import options
 from atpg.cli.data_options import add_data_options, read_inputs
 from atpg.cli.run_options import add_verbose_option
 from atpg.progress import StageProgress
+from atpg.results import fetched
 from atpg.results.run_folder import FAULTS, RunFolder, check_writable
 from faultsim.errors import InputError
 from faultsim.faults.sampling import read_sample
@@ -29,11 +30,19 @@ def add_new_pattern_options(parser: argparse.ArgumentParser) -> None:
 
 
 def open_folder(args: argparse.Namespace) -> tuple[RunFolder, BaseSimulator]:
-    """The folder, and the simulator of the model in it or, with --server, of that model on the server."""
+    """The folder, and the simulator of the model in it or, with --server, of that model on the server.
+
+    Where no server will simulate, the good responses that came with a fetched set stand in.
+    """
     folder = RunFolder(args.folder)
-    if folder.has_model() or not args.server:
-        return folder, options.simulator_for(args, folder.model())
-    return folder, options.simulator_for(args, folder.patterns().model_id)
+    if not folder.has_model():
+        client = options.client_for(args) if args.server else None
+        if (client is None or client.info.read_only) and (recorded := fetched.recorded_responses(folder)):
+            return folder, recorded
+        if client:
+            name, runtime = fetched.name_on_server(folder), folder.patterns().runtime
+            return folder, client.simulator(name, runtime=runtime, hardware=fetched.hardware_file(folder))
+    return folder, options.simulator_for(args, folder.model())
 
 
 def check_new_folder(args: argparse.Namespace, option: str) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import faultsim
 from atpg.cli.server_options import add_server_options, connect
@@ -22,6 +23,9 @@ from faultsim.importers.accelerator import on_hardware
 from faultsim.interface import BaseSimulator
 from faultsim.model import Model, ModelInfo
 from faultsim.runtimes import RUNTIMES
+
+if TYPE_CHECKING:
+    from faultsim.remote.client import Client
 
 
 def whole_number(least: int) -> Callable[[str], int]:
@@ -181,22 +185,22 @@ def allow_user_code(name: str | None) -> None:
 
 def open_simulator(args: argparse.Namespace) -> BaseSimulator:
     """The local simulator of MODEL or, with --server, the remote one."""
-    known_there = args.server and not loading.is_model_source(args.model)
-    if known_there and args.hardware:
-        raise InputError(
-            "--hardware needs the model's file: one on the server keeps the hardware that it has"
-        )
-    return simulator_for(args, args.model if known_there else open_model(args))
+    if args.server and not loading.is_model_source(args.model):
+        return client_for(args).simulator(args.model, runtime=named_runtime(args), hardware=args.hardware)
+    return simulator_for(args, open_model(args))
 
 
-def simulator_for(args: argparse.Namespace, model: Model | str) -> BaseSimulator:
-    """The same for a model that is loaded already, or for the id of one on the server."""
+def client_for(args: argparse.Namespace) -> "Client":
+    """Of the server that is to simulate."""
+    if args.threads or args.device:
+        raise InputError("--threads and --device are for local simulation: the server sets its own")
+    return connect(args)
+
+
+def simulator_for(args: argparse.Namespace, model: Model) -> BaseSimulator:
+    """The simulator of a model that is loaded already."""
     if args.server:
-        if args.threads or args.device:
-            raise InputError("--threads and --device are for local simulation: the server sets its own")
-        return connect(args).simulator(model)
-    if isinstance(model, str):
-        raise InputError(f"the model {model[:12]} is on a server: give --server")
+        return client_for(args).simulator(model)
     if args.threads:
         from threadpoolctl import threadpool_limits
 

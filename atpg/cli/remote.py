@@ -2,14 +2,14 @@
 
 import argparse
 
-from atpg.cli import remote_fetching, remote_listing, remote_sending
+from atpg.cli import remote_checking, remote_fetching, remote_listing, remote_sending
 from atpg.cli.server_options import add_server_options, connect
 
 # For each action: its summary, what adds its options, and what does it with (args, client).
 _ACTIONS = {
     "info": ("show the server's version and limits", None, remote_listing.info),
     "list": (
-        "list models, jobs, pattern sets, fault lists or variants",
+        "list models, jobs, pattern sets, fault lists, variants or verdicts",
         remote_listing.add_list,
         remote_listing.list_all,
     ),
@@ -26,12 +26,16 @@ _ACTIONS = {
         remote_fetching.request,
     ),
     "check": (
-        "have a device's responses judged and diagnosed",
-        remote_fetching.add_check,
-        remote_fetching.check,
+        "have a device's responses judged, diagnosed and recorded",
+        remote_checking.add_check,
+        remote_checking.check,
     ),
     "upload": ("store a model", remote_sending.add_upload, remote_sending.upload),
-    "rename": ("give a model another name", remote_sending.add_rename, remote_sending.rename),
+    "rename": (
+        "give a model another name, even one that is in use",
+        remote_sending.add_rename,
+        remote_sending.rename,
+    ),
     "store": ("have a run's pattern set graded and stored", remote_sending.add_store, remote_sending.store),
     "submit": ("queue `atpg run` as a job", remote_sending.add_submit, remote_sending.submit),
     "campaign": ("queue `atpg simulate` as a job", remote_sending.add_campaign, remote_sending.campaign),

@@ -1,4 +1,4 @@
-"""The actions of `atpg remote` that a tester needs: fetching results, and checking a device."""
+"""The actions of `atpg remote` that fetch pattern sets and other results."""
 
 import argparse
 import json
@@ -11,25 +11,25 @@ from typing import Any
 import faultsim
 from atpg.cli import options
 from atpg.cli.main import DONE, NOT_MET
-from atpg.cli.options import whole_number
+from atpg.cli.options import byte_count, whole_number
 from atpg.cli.remote_listing import add_one, as_json
 from atpg.cli.run_options import coverage_fraction
 from atpg.pages.numbers import count_of, percent
-from atpg.patterns.checking import Checker
+from atpg.patterns import record
 from atpg.patterns.remote import from_server
+from atpg.patterns.wire import decode_checks
 from atpg.results import run_folder
+from atpg.results.fetched import ORIGIN
 from faultsim.detection.observation import Exact, Label, Output
-from faultsim.errors import InputError
-from faultsim.faults.describe import describe
+from faultsim.hardware.toml_file import read_hardware
 from faultsim.io.files import write_file
+from faultsim.model import ModelInfo
 from faultsim.remote.client import Client
-from faultsim.remote.wire.faults import decode_faults
+from faultsim.remote.pattern_sets import FetchedSet
 from faultsim.remote.wire.models import encode_model
 from faultsim.remote.wire.pattern_sets import terms_in_words
+from faultsim.runtimes import RUNTIMES
 from faultsim_proto.v1.pattern_sets_pb2 import Coverage
-
-_ORIGIN = "stored_set"  # the entry of summary.json that says where a folder's patterns are on the server
-_LINES_SHOWN = 8
 
 
 def add_fetch(parser: argparse.ArgumentParser) -> None:
@@ -42,9 +42,9 @@ def add_fetch(parser: argparse.ArgumentParser) -> None:
 def add_request(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="its id or its name on the server")
-    add("--out", required=True, metavar="DIR", help="the folder for patterns.npz and summary.json")
+    add("--out", required=True, metavar="DIR", help="the folder to write; `atpg export` needs no more")
     add("--max-patterns", type=whole_number(1), metavar="N", help="deliver no more than this")
-    add("--max-bytes", type=whole_number(1), metavar="N", help="the same, in a device's memory")
+    add("--max-bytes", type=byte_count, metavar="N", help="the same, in a device's memory")
     add(
         "--min-coverage",
         type=coverage_fraction,
@@ -55,15 +55,8 @@ def add_request(parser: argparse.ArgumentParser) -> None:
     add("--fault-list", default="", metavar="ID", help="this fault list")
     add("--observe", choices=[Label.name, Output.name, Exact.name], help="this observation")
     add("--arithmetic", default="", help="this arithmetic, such as float16")
-
-
-def add_check(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("folder", metavar="DIR", help="the --out folder of `atpg remote request` or `fetch`")
-    add("--responses", required=True, metavar="FILE", help="the device's labels or outputs, as CSV or .npy")
-    add("--top", type=whole_number(0), default=5, metavar="N", help="groups of suspects (default: 5)")
-    add("--noise", type=float, metavar="D", help="how far its values may be off (default: half the guard)")
-    add("--json", metavar="FILE", help="write the whole diagnosis to this file")
+    add("--runtime", choices=RUNTIMES, metavar="NAME", help=f"this runtime: {', '.join(RUNTIMES)}")
+    add("--hardware", default="", metavar="H.toml", help="this hardware: its description, or its id")
 
 
 def fetch(args: argparse.Namespace, client: Client) -> int:
@@ -102,7 +95,7 @@ def fetch_job(client: Client, id: str, out: Path) -> int:
     }
     detected = int(matrix.detected().sum())
     summary = {"patterns": job.pattern_count, "faults": job.fault_count, "detected": detected, "job": job.id}
-    _write(client, job.model, out, summary, writers)
+    _write(client.models.describe(job.deployment or job.model), out, summary, writers)
     print(
         f"{count_of(job.pattern_count, 'pattern')} detect {detected:,} of {job.fault_count:,} faults: {out}"
     )
@@ -112,52 +105,27 @@ def fetch_job(client: Client, id: str, out: Path) -> int:
 def request(args: argparse.Namespace, client: Client) -> int:
     run_folder.check_writable(args.out)
     names = "max_patterns", "max_bytes", "min_coverage", "fault_list", "observe", "arithmetic"
-    delivery = client.pattern_sets.request(args.model, **{name: getattr(args, name) for name in names})
-    summary = {field.name: getattr(delivery.coverage, field.name) for field in Coverage.DESCRIPTOR.fields}
-    summary["bytes"] = summary.pop("size_bytes")
-    summary["terms"] = delivery.terms
-    summary[_ORIGIN] = {"id": delivery.source.id, "positions": list(delivery.positions)}
-    _write(
-        client, delivery.source.model, args.out, summary, {run_folder.PATTERNS: from_server(delivery).save}
+    hardware = read_hardware(args.hardware).id if Path(args.hardware).is_file() else args.hardware
+    delivery = client.pattern_sets.request(
+        args.model,
+        runtime=args.runtime or "",
+        hardware=hardware,
+        **{name: getattr(args, name) for name in names},
     )
-    print(f"{coverage_in_words(delivery.coverage)}: {args.out}")
-    print(f"That is on {delivery.terms}.")
+    summary = {field.name: getattr(delivery.coverage, field.name) for field in Coverage.DESCRIPTOR.fields}
+    summary["bytes"], summary["terms"] = summary.pop("size_bytes"), delivery.terms
+    patterns = from_server(delivery)
+    writers: dict[str, run_folder.Writer] = {run_folder.PATTERNS: patterns.save}
+    if checks := patterns.verification:
+        writers[run_folder.VERIFICATION] = partial(
+            write_file, content=record.to_json(checks, patterns.sha256)
+        )
+    _write_set(client, delivery, Path(args.out), summary, writers)
     if delivery.other_terms:
         print("The model has sets on other terms too, which --fault-list and the other filters choose:")
     for other in delivery.other_terms:
         print(f"   {percent(other.coverage.test_coverage)} on {terms_in_words(other)}")
     return DONE
-
-
-def check(args: argparse.Namespace, client: Client) -> int:
-    from atpg.diagnosis.responses import read_responses
-
-    folder = run_folder.RunFolder(args.folder)
-    patterns, origin = folder.patterns(), folder.summary().get(_ORIGIN)
-    if not isinstance(origin, dict) or not {"id", "positions"} <= set(origin):
-        raise InputError(f"{args.folder} did not come from a server: use `atpg diagnose` for it")
-    model = client.models.describe(patterns.model_id)
-    responses = read_responses(args.responses, Checker(patterns, model))
-    found = client.pattern_sets.diagnose(
-        origin["id"], responses, positions=origin["positions"], top=args.top, noise=args.noise
-    )
-    if args.json:
-        write_file(args.json, json.dumps(as_json(found), indent=2) + "\n")
-    if found.passed:
-        print(f"PASS: all {len(patterns):,} patterns pass.")
-        return DONE
-    print(f"FAIL: {found.failing_count:,} of {len(patterns):,} patterns fail.")
-    for number in sorted(found.failing)[:_LINES_SHOWN]:
-        print(f"   pattern {number}: {found.failing[number]}")
-    for rank, group in enumerate(found.suspects, 1):
-        verdict = "all" if group.explains else f"only {group.matched} of"
-        print(
-            f"{rank}. Explains {verdict} {len(patterns)} responses: {count_of(group.fault_count, 'fault')}."
-        )
-        faults = decode_faults(group.faults[:_LINES_SHOWN], model)
-        for position, id in enumerate(faults.ids):
-            print(f"   fault {id}: {describe(faults, position)}")
-    return NOT_MET
 
 
 def coverage_in_words(coverage: Coverage) -> str:
@@ -168,31 +136,41 @@ def coverage_in_words(coverage: Coverage) -> str:
 
 def _fetch_set(client: Client, id: str, out: Path) -> dict[str, Any]:
     """Gives its summary."""
-    record = client.pattern_sets.get(id)
+    fetched = client.pattern_sets.fetch(id)
+    save = partial(client.pattern_sets.fetch_file, fetched.source)
     with tempfile.TemporaryDirectory() as scratch:
-        client.pattern_sets.fetch_file(record, run_folder.SUMMARY, Path(scratch) / run_folder.SUMMARY)
-        summary = run_folder.RunFolder(scratch).summary() | {_ORIGIN: {"id": record.id, "positions": []}}
-    names = (name for name in record.files if name != run_folder.SUMMARY and name == Path(name).name)
-    _write(
-        client,
-        record.model,
-        out,
-        summary,
-        {name: partial(client.pattern_sets.fetch_file, record, name) for name in names},
-    )
-    print(f"{coverage_in_words(record.coverage)}: {out}")
-    print(f"That is on {terms_in_words(record)}.")
+        save(run_folder.SUMMARY, Path(scratch) / run_folder.SUMMARY)
+        summary = run_folder.RunFolder(scratch).summary()
+    names = (name for name in fetched.source.files if name != run_folder.SUMMARY and name == Path(name).name)
+    _write_set(client, fetched, out, summary, {name: partial(save, name) for name in names})
     return summary
 
 
-def _write(
+def _write_set(
     client: Client,
-    model_id: str,
+    fetched: FetchedSet,
     out: Path,
     summary: dict[str, Any],
     writers: Mapping[str, run_folder.Writer],
 ) -> None:
-    model = client.models.describe(model_id)
+    """With all that an export needs, so that it can be made with no server."""
+    source, responses = fetched.source, client.pattern_sets.good_responses(fetched)
+    origin = {"id": source.id, "deployment": source.deployment, "positions": list(fetched.positions)}
+    _write(
+        responses.model,
+        out,
+        summary | {ORIGIN: origin},
+        {**writers, run_folder.GOOD_RESPONSES: responses.save},
+    )
+    print(f"{coverage_in_words(fetched.coverage)}: {out}")
+    print(f"That is on {fetched.terms}.")
+    if checks := decode_checks(fetched.verification):
+        print(record.in_words(checks))
+
+
+def _write(
+    model: ModelInfo, out: Path, summary: dict[str, Any], writers: Mapping[str, run_folder.Writer]
+) -> None:
     known = {"name": model.name, "id": model.id, "format": model.format}
     whole = {"format_version": run_folder.FORMAT_VERSION, **summary, "model": known}
     for old, new in run_folder.write_folder(out, whole, writers, model=model).items():

@@ -14,6 +14,7 @@ from atpg.report.terminal import aligned
 from faultsim.errors import InputError
 from faultsim.remote.client import Client
 from faultsim.remote.collection import Collection
+from faultsim.remote.wire.pattern_sets import has_false_fails
 
 KINDS = {
     "model": "models",
@@ -21,6 +22,7 @@ KINDS = {
     "set": "pattern_sets",
     "fault-list": "fault_lists",
     "variant": "variants",
+    "verdict": "verdicts",
 }
 """The name of each kind on the command line, and in the client."""
 
@@ -37,15 +39,28 @@ _COLUMNS: dict[str, dict[str, Callable[[Any], object]]] = {
         "Bytes": lambda one: one.coverage.size_bytes,
         "Faults": lambda one: one.coverage.faults,
         "Test coverage": lambda one: percent(one.coverage.test_coverage),
+        "Runtimes": lambda one: " ".join(one.conditions.runtimes),
+        "Hardware": lambda one: one.hardware[:_MODEL_DIGITS],
+        "Verified": lambda one: (
+            "FALSE FAILS" if has_false_fails(one) else "yes" if one.verification else "no"
+        ),
     },
     "fault-list": {"Faults": lambda listed: listed.fault_count},
     "variant": {"Tensors": lambda one: " ".join(dict.fromkeys(row.tensor for row in one.fault.rows))},
+    "verdict": {
+        "Set": lambda one: one.pattern_set,
+        "Verdict": lambda one: "PASS" if one.passed else "FAIL",
+        "Patterns": lambda one: one.pattern_count,
+        "Failing": lambda one: one.failing_count,
+    },
 }
 
 
 def add_list(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kind", choices=[f"{kind}s" for kind in KINDS])
     parser.add_argument("--model", metavar="MODEL", help="only this model's: its id or its name")
+    parser.add_argument("--serial", default="", metavar="TEXT", help="for verdicts: only this device's")
+    parser.add_argument("--set", default="", metavar="ID", help="for verdicts: only those on this set")
     parser.add_argument("--json", action="store_true", help="print every field, for a script")
 
 
@@ -66,14 +81,20 @@ def info(args: argparse.Namespace, client: Client) -> int:
 
 def list_all(args: argparse.Namespace, client: Client) -> int:
     kind = args.kind.removesuffix("s")
-    records = _collection(client, kind).list(model=args.model)
+    if kind == "verdict":
+        records: list[Any] = client.verdicts.list(model=args.model, serial=args.serial, pattern_set=args.set)
+    elif args.serial or args.set:
+        raise InputError("--serial and --set are for listing verdicts")
+    else:
+        records = _collection(client, kind).list(model=args.model)
     if args.json:
         print(json.dumps(list(map(as_json, records)), indent=2))
         return DONE
-    columns: dict[str, Callable[[Any], object]] = {
-        "Id": lambda one: one.id,
-        "Name": lambda one: one.display_name,
-    }
+    columns: dict[str, Callable[[Any], object]] = {"Id": lambda one: one.id}
+    if kind == "verdict":
+        columns["Serial"] = lambda one: one.serial
+    else:
+        columns["Name"] = lambda one: one.display_name
     if kind == "model":
         columns["Id"] = lambda model: model.id[:_MODEL_DIGITS]
     else:

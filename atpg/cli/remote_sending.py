@@ -1,7 +1,9 @@
 """The actions of `atpg remote` that give the server models, pattern sets and jobs."""
 
 import argparse
+import shlex
 import sys
+import warnings
 from pathlib import Path
 
 import atpg
@@ -11,11 +13,13 @@ from atpg.cli.main import DONE
 from atpg.cli.remote_fetching import coverage_in_words, fetch_job
 from atpg.cli.remote_listing import state_of
 from atpg.patterns.pattern_set import PatternSet
+from atpg.results.fetched import hardware_file, name_on_server
 from atpg.results.run_folder import RunFolder, check_writable
 from faultsim.faults.csv_file import read_faults
 from faultsim.importers.loading import is_model_source
 from faultsim.model import ModelInfo
 from faultsim.remote.client import Client
+from faultsim.remote.wire.models import deployment_id
 from faultsim_proto.v1.jobs_pb2 import Job
 
 
@@ -35,6 +39,7 @@ def add_store(parser: argparse.ArgumentParser) -> None:
     add("--name", default="", help="what to call the set")
     add("--data", metavar="PATH", help="real inputs, for the structural criteria that need them")
     add("--proof-time", type=float, metavar="SECONDS", help="for proving faults untestable (default: 10)")
+    add("--allow-false-fails", action="store_true", help="store a set that a good runtime is known to fail")
     add_data_options(parser)
 
 
@@ -66,8 +71,16 @@ def add_cancel(parser: argparse.ArgumentParser) -> None:
 
 
 def upload(args: argparse.Namespace, client: Client) -> int:
-    record = client.models.upload(options.open_model(args), name=args.name)
-    print(f"The server holds it as {record.display_name!r}, with the id:", file=sys.stderr)
+    model = options.open_model(args)
+    with warnings.catch_warnings(action="ignore"):  # the lines below say it
+        record = client.models.upload(model, name=args.name)
+    print(f"The server holds it as {record.display_name!r}.", file=sys.stderr)
+    if record.display_name == f"{(wanted := args.name or model.name)}@{model.id[:8]}":
+        move = shlex.join(["atpg", "remote", "rename", model.id[:12], wanted])
+        print(f"{wanted!r} still means an earlier model. To move the name here: {move}", file=sys.stderr)
+    if deployment := deployment_id(client.models.open(model)):
+        print(f"With this runtime and hardware, call it {deployment}.", file=sys.stderr)
+    print("Its id:", file=sys.stderr)
     print(record.id)
     return DONE
 
@@ -81,10 +94,21 @@ def rename(args: argparse.Namespace, client: Client) -> int:
 def store(args: argparse.Namespace, client: Client) -> int:
     folder = RunFolder(args.folder)
     patterns = folder.patterns()
-    model = client.models.open(folder.model() if folder.has_model() else patterns.model_id)
+    if folder.has_model():
+        model = client.models.open(folder.model())
+    else:
+        model = client.models.open(
+            name_on_server(folder), runtime=patterns.runtime, hardware=hardware_file(folder)
+        )
     data = read_inputs(args, args.data, model) if args.data else None
     record = client.pattern_sets.store(
-        model, patterns, faults=folder.faults(model), data=data, proof_time=args.proof_time, name=args.name
+        model,
+        patterns,
+        faults=folder.faults(model),
+        data=data,
+        proof_time=args.proof_time,
+        name=args.name,
+        allow_false_fails=args.allow_false_fails,
     )
     print(f"Stored {coverage_in_words(record.coverage)}, with the id:", file=sys.stderr)
     print(record.id)
@@ -133,7 +157,9 @@ def _add_submit_options(parser: argparse.ArgumentParser) -> None:
 def _model(args: argparse.Namespace, client: Client) -> ModelInfo:
     if args.out:
         check_writable(args.out)
-    return client.models.open(options.open_model(args) if is_model_source(args.model) else args.model)
+    if is_model_source(args.model):
+        return client.models.open(options.open_model(args))
+    return client.models.open(args.model, runtime=args.runtime, hardware=args.hardware)
 
 
 def _follow(args: argparse.Namespace, client: Client, job: Job) -> int:

@@ -1,12 +1,13 @@
 """Which runtimes a set is for, and a stand-in for each: the runtime itself, or else our simulation of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import faultsim
 from atpg.devices.runners import Runner, open_runner
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.detection.observation import Exact, Observation
-from faultsim.errors import InputError, ModelError
+from faultsim.errors import ModelError
 from faultsim.importers.loading import on_runtime
 from faultsim.interface import BaseSimulator
 from faultsim.model import Model, ModelInfo
@@ -63,12 +64,12 @@ def _stand_in(model: Model, name: str) -> Runner:
 
 
 def computing_as(simulator: BaseSimulator, runtime: str) -> BaseSimulator:
-    """The simulator, or a local one of the same model for this runtime."""
-    if runtime == simulator.model.runtime:
+    """The simulator, or one in the same place for the same model on this runtime."""
+    model = simulator.model
+    if runtime == model.runtime:
         return simulator
-    if not isinstance(simulator, faultsim.Simulator):
-        raise InputError(f"the model on the server must be opened with the runtime {runtime}")
-    return simulator.with_model(on_runtime(simulator.model, runtime))
+    other = on_runtime(model, runtime) if isinstance(model, Model) else replace(model, runtime=runtime)
+    return simulator.with_model(other)
 
 
 def simulator_for_set(simulator: BaseSimulator, patterns: PatternSet) -> BaseSimulator:

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from faultsim.interface import BaseSimulator
 from faultsim.io.files import PathLike, pack_archive, unpack_archive, write_file
 from faultsim.model import ModelInfo, Patterns
 from faultsim.runtimes import RUNTIMES, runtimes_for
+
+if TYPE_CHECKING:
+    from faultsim.remote.wire.pattern_sets import PlainSet
 
 FILE_NAME = "patterns.npz"
 _KIND, _VERSION = "pattern set", 1
@@ -158,6 +162,16 @@ class PatternSet:
             **({"runtimes": self.runtimes} if self.runtimes else {}),
         }
         return pack_archive(_KIND, _VERSION, header, {"inputs": self.inputs, "expected": self.expected})
+
+    def for_server(self) -> "PlainSet":
+        """The form in which a client sends it."""
+        from atpg.patterns.wire import encode_checks, encode_conditions
+        from faultsim.remote.wire.pattern_sets import PlainSet
+
+        conditions = encode_conditions(self.conditions, self.tolerance)
+        return PlainSet(
+            self.inputs, self.expected, self.model_id, conditions, encode_checks(self.verification)
+        )
 
     def save(self, path: PathLike) -> None:
         write_file(path, self.to_bytes())

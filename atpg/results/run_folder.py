@@ -20,7 +20,7 @@ from faultsim.io.folders import replacing, set_aside, tidy
 from faultsim.model import Model, ModelInfo
 
 SUMMARY = "summary.json"
-PATTERNS, FAULTS, MATRIX, REPORT, COVERAGE, HARDWARE, VERIFICATION, REPEAT = _RESULTS = (
+PATTERNS, FAULTS, MATRIX, REPORT, COVERAGE, HARDWARE, VERIFICATION, REPEAT, GOOD_RESPONSES = _RESULTS = (
     FILE_NAME,
     "faults.csv",
     "matrix.npz",
@@ -29,6 +29,7 @@ PATTERNS, FAULTS, MATRIX, REPORT, COVERAGE, HARDWARE, VERIFICATION, REPEAT = _RE
     "hardware.npz",
     VERIFICATION_FILE,
     "repeat.toml",
+    "good-responses.npz",
 )
 FORMAT_VERSION = 1
 

@@ -27,7 +27,7 @@ DAMAGE: tuple[type[Exception], ...] = (
     *(ValueError, TypeError, LookupError, OverflowError, EOFError, RuntimeError, struct.error),
     *(SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
-_UNREADABLE: tuple[type[Exception], ...] = (OSError, MemoryError, *DAMAGE)
+UNREADABLE: tuple[type[Exception], ...] = (OSError, MemoryError, *DAMAGE)
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def unpack_archive(
         found, found_version = header["format"], int(header["format_version"])
     except InputError:
         raise
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         raise InputError(f"cannot read {name} as a {kind}: {error}") from error
     if found != kind:
         raise InputError(f"{name} holds a {found}, not a {kind}")

@@ -68,7 +68,7 @@ class Client:
         runtime, hardware: as in `load_model`, for a model that we know by its name alone.
         """
         info = self.models.open(model, runtime=runtime, hardware=hardware)
-        return RemoteSimulator(info, self._connection, self.fault_lists, self.info.limits)
+        return RemoteSimulator(info, self._connection, self.models, self.fault_lists, self.info.limits)
 
     def close(self) -> None:
         self._connection.channel.close()

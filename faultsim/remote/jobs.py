@@ -11,6 +11,7 @@ import numpy as np
 from faultsim.detection import observation
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import Observation
+from faultsim.errors import InputError
 from faultsim.faults.sampling import Sample
 from faultsim.model import ModelInfo, Patterns
 from faultsim.remote.collection import Collection, Named, id_of
@@ -20,7 +21,7 @@ from faultsim.remote.faults import Faults, put_faults
 from faultsim.remote.models import Models
 from faultsim.remote.wire.detection import MatrixReader, empty_matrix, encode_observation
 from faultsim.remote.wire.models import request_name
-from faultsim.remote.wire.pattern_sets import encode_conditions, encode_criteria, is_pattern_set
+from faultsim.remote.wire.pattern_sets import SendableSet, SendableSpace, encode_criteria, encode_space
 from faultsim.remote.wire.reasons import error_for
 from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import jobs_pb2 as pb
@@ -62,7 +63,9 @@ class Jobs(Collection[pb.Job]):
         faults: Faults | Sample | None = None,
         holdout: Faults | None = None,
         observe: Observation | None = None,
-        start: Any = None,
+        start: SendableSet | Patterns | None = None,
+        input_space: SendableSpace | None = None,
+        runtime: str | None = None,
         criteria: Sequence[str] | None = None,
         request_id: str | None = None,
         name: str = "",
@@ -74,20 +77,26 @@ class Jobs(Collection[pb.Job]):
         """
         for unknown in options.keys() - pb.AtpgRun.DESCRIPTOR.fields_by_name.keys():
             raise TypeError(f"submit_run() got an unexpected keyword argument {unknown!r}")
-        info = self._models.open(model)
+        if runtime is not None and (not isinstance(runtime, str) or ":" in runtime):
+            raise InputError("a server runs no function of yours: use `atpg run --server` with that runtime")
+        info = self._models.open(model, runtime=runtime)
         sample, listed = (faults, faults.faults) if isinstance(faults, Sample) else (None, faults)
-        own_start = is_pattern_set(start) and start.model_id == info.id
+        lent = None
+        if isinstance(start, SendableSet):
+            plain = start.for_server()
+            start, lent = plain.inputs, plain.conditions if plain.model_id == info.id else None
         run = pb.AtpgRun(
             observation=encode_observation(observe) if observe else None,
             criteria=encode_criteria(criteria),
-            start_conditions=encode_conditions(start) if own_start else None,
+            start_conditions=lent,
+            input_space=encode_space(input_space),
             confidence=sample.confidence if sample else None,
             **options,
         )
         header = pb.SubmitJobRequest(request_id=request_id, display_name=name, atpg_run=run)
         request = _request(header, info, data, listed)
         if start is not None:
-            request.put(header.start, info.check_patterns(start.inputs if is_pattern_set(start) else start))
+            request.put(header.start, info.check_patterns(start))
         if holdout is not None:
             put_faults(request, header.holdout, holdout, info)
         if sample:

@@ -101,8 +101,14 @@ class Models(Collection[pb.Model]):
         return self.describe(wanted)
 
     def _deploy(self, model: ModelInfo) -> None:
-        checks = {"import_check": model.import_check, "import_warning": model.import_warning}
-        request = Outgoing(pb.DeployModelRequest(model=model.id, runtime=model.runtime, **checks))
+        request = Outgoing(
+            pb.DeployModelRequest(
+                model=model.id,
+                runtime=model.runtime,
+                import_check=model.import_check,
+                import_warning=model.import_warning,
+            )
+        )
         if model.hardware:
             request.put(request.first.hardware, np.frombuffer(model.hardware.to_bytes(), np.uint8))
         if self._connection.call(self._stub.DeployModel, request).id != deployment_id(model):

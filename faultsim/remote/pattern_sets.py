@@ -19,12 +19,12 @@ from faultsim.remote.connection import Connection
 from faultsim.remote.faults import Faults, put_faults
 from faultsim.remote.models import Models
 from faultsim.remote.recorded import RecordedResponses, pattern_keys, with_zeros
-from faultsim.remote.wire.detection import encode_observation
+from faultsim.remote.wire.detection import decode_observation, encode_observation
 from faultsim.remote.wire.models import hardware_id, request_name
 from faultsim.remote.wire.pattern_sets import (
-    encode_conditions,
+    PlainSet,
+    SendableSet,
     encode_criteria,
-    is_pattern_set,
     terms_in_words,
 )
 from faultsim.remote.wire.tensors import Incoming, Outgoing
@@ -33,18 +33,15 @@ from faultsim_proto.v1.pattern_sets_pb2_grpc import PatternSetsStub
 
 
 @dataclass(frozen=True, eq=False)
-class FetchedSet:
+class FetchedSet(PlainSet):
     """Patterns from a server, in the order in which to apply them. `atpg.from_server` makes a set.
 
-    expected: labels [pattern] under label observation, else outputs [pattern, ...].
     coverage: what these patterns alone detect.
     source: the stored set that they come from, with the conditions of the test.
     positions: theirs in that set. Empty when they are all of it.
     other_terms: for a request, the model's best set on each other fault list, device or test conditions.
     """
 
-    inputs: Array = field(repr=False)
-    expected: Array = field(repr=False)
     coverage: pb.Coverage
     source: pb.PatternSet = field(repr=False)
     positions: tuple[int, ...] = field(repr=False)
@@ -55,9 +52,6 @@ class FetchedSet:
         """In words, which faults the coverage counts and what it holds for."""
         return terms_in_words(self.source)
 
-    def __len__(self) -> int:
-        return len(self.inputs)
-
 
 class PatternSets(Collection[pb.PatternSet]):
     def __init__(self, connection: Connection, models: Models) -> None:
@@ -67,7 +61,7 @@ class PatternSets(Collection[pb.PatternSet]):
     def store(
         self,
         model: Named,
-        patterns: Any,
+        patterns: SendableSet | Patterns,
         *,
         faults: Faults | None = None,
         data: Patterns | None = None,
@@ -75,11 +69,16 @@ class PatternSets(Collection[pb.PatternSet]):
         criteria: Sequence[str] | None = None,
         proof_time: float | None = None,
         name: str = "",
+        allow_false_fails: bool = False,
     ) -> pb.PatternSet:
-        """Have the server grade an `atpg.PatternSet` or plain inputs, as `atpg.grade` does, and keep them."""
+        """Have the server grade an `atpg.PatternSet` or plain inputs, as `atpg.grade` does, and keep them.
+
+        allow_false_fails: keep a set that a good runtime is known to fail. No request is ever given it.
+        """
         header = pb.CreatePatternSetRequest(
             candidate=pb.Candidate(criteria=encode_criteria(criteria), proof_time=proof_time),
             display_name=name,
+            allow_false_fails=allow_false_fails,
         )
         request = self._candidate(header, model, patterns, faults, data, observe)
         return self._connection.call(self._stub.CreatePatternSet, request)
@@ -87,7 +86,7 @@ class PatternSets(Collection[pb.PatternSet]):
     def grade(
         self,
         model: Named,
-        patterns: Any,
+        patterns: SendableSet | Patterns,
         *,
         faults: Faults | None = None,
         data: Patterns | None = None,
@@ -194,23 +193,26 @@ class PatternSets(Collection[pb.PatternSet]):
         self,
         header: pb.CreatePatternSetRequest | pb.GradePatternSetRequest,
         model: Named,
-        patterns: Any,
+        patterns: SendableSet | Patterns,
         faults: Faults | None,
         data: Patterns | None,
         observe: Observation | None,
     ) -> Outgoing[Any]:
         info, request, candidate = self._models.open(model), Outgoing(header), header.candidate
         candidate.model, conditions = request_name(info), candidate.conditions
-        if is_pattern_set(patterns):
-            if patterns.model_id != info.id:
-                raise InputError(
-                    f"the set was made for the model {patterns.model_id[:12]}, not {info.id[:12]}"
-                )
-            request.put(candidate.inputs, patterns.inputs)
-            if observe is None or observe.name == patterns.observe.name:
-                request.put(candidate.expected, patterns.expected)
-            conditions.CopyFrom(encode_conditions(patterns))
-            observe = observe or patterns.observe
+        if isinstance(patterns, SendableSet):
+            plain = patterns.for_server()
+            if plain.model_id != info.id:
+                raise InputError(f"the set was made for the model {plain.model_id[:12]}, not {info.id[:12]}")
+            own = decode_observation(plain.conditions.observation)
+            request.put(candidate.inputs, plain.inputs)
+            if observe is None or observe.name == own.name:
+                request.put(candidate.expected, plain.expected)
+            conditions.CopyFrom(plain.conditions)
+            observe = observe or own
+            # Under another observation, a pass says nothing, and a known false fail is still a warning.
+            same = observation.resolve(observe, info) == own
+            candidate.verification.extend(check for check in plain.verification if same or check.false_fails)
         else:
             request.put(candidate.inputs, info.check_patterns(patterns))
         conditions.observation.CopyFrom(encode_observation(observation.resolve(observe, info)))
@@ -225,6 +227,7 @@ def _read_delivery(responses: Iterator[pb.Delivery]) -> FetchedSet:
     stream = Incoming(responses)
     first = stream.first
     inputs, expected = stream.read(first.inputs), stream.read(first.expected)
-    return FetchedSet(
-        inputs, expected, first.coverage, first.source, tuple(first.positions), tuple(first.other_terms)
-    )
+    source, positions, others = first.source, tuple(first.positions), tuple(first.other_terms)
+    # The record holds for any part of the set, as no part is cut from one with a false fail.
+    stated = source.model, source.conditions, tuple(source.verification)
+    return FetchedSet(inputs, expected, *stated, first.coverage, source, positions, others)

@@ -16,11 +16,12 @@ from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import Observation
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator, Pullback
-from faultsim.model import ModelInfo, Patterns
+from faultsim.model import Model, ModelInfo, Patterns
 from faultsim.remote import overlap
 from faultsim.remote.connection import Connection
 from faultsim.remote.errors import NotFoundError
 from faultsim.remote.faults import FaultLists, Faults, check_faults, put_faults
+from faultsim.remote.models import Models
 from faultsim.remote.wire.detection import MatrixReader, empty_matrix, encode_observation
 from faultsim.remote.wire.models import request_name
 from faultsim.remote.wire.tensors import Incoming, Outgoing
@@ -37,12 +38,23 @@ class RemoteSimulator(BaseSimulator):
     """Gives the local simulator's results, bit for bit. Calls from several threads at once are safe."""
 
     def __init__(
-        self, model: ModelInfo, connection: Connection, lists: FaultLists, server_limits: Limits
+        self,
+        model: ModelInfo,
+        connection: Connection,
+        models: Models,
+        lists: FaultLists,
+        server_limits: Limits,
     ) -> None:
-        self.model, self._connection, self._lists, self._limits = model, connection, lists, server_limits
+        self.model, self._connection, self._limits = model, connection, server_limits
+        self._models, self._lists = models, lists
         self._name = request_name(model)
         self._stub = SimulationStub(connection.channel)
         self._spent_tapes: deque[str] = deque(maxlen=256)
+
+    def with_model(self, model: ModelInfo) -> "RemoteSimulator":
+        opened = self._models.open(model)
+        info = opened if isinstance(opened, Model) else self._models.describe(opened)
+        return RemoteSimulator(info, self._connection, self._models, self._lists, self._limits)
 
     def detect(
         self,

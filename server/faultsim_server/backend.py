@@ -40,7 +40,7 @@ class Backend(ExitStack):
         self.deployments = Deployments(store, settings, self.cache_bytes)
         self.models = Models(store, self.deployments, settings)
         self.fault_lists = FaultLists(store, self.cache_bytes)
-        self.pattern_sets = PatternSets(store, self.fault_lists)
+        self.pattern_sets = PatternSets(store, self.deployments, self.fault_lists)
         runner = Runner(
             store, self.deployments, self.fault_lists, self.pattern_sets, self._workers(settings), settings
         )

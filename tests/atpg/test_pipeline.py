@@ -220,7 +220,9 @@ def test_a_function_takes_its_own_options_and_no_others(model):
 
 
 def test_every_option_of_a_run_has_its_flag_and_its_field_on_the_wire():
-    options = set(defaults_of(atpg.run)) - {"progress", "input_space", "runtime"}
-    assert options <= set(vars(build_parser("run").parse_args(["run", "model", "--out", "out"])))
-    sent_beside = {"data", "faults", "holdout", "start", "observe"}
+    options = set(defaults_of(atpg.run)) - {"progress"}
+    assert options - {"input_space"} <= set(
+        vars(build_parser("run").parse_args(["run", "model", "--out", "out"]))
+    )
+    sent_beside = {"data", "faults", "holdout", "start", "observe", "runtime"}
     assert options - sent_beside <= set(AtpgRun.DESCRIPTOR.fields_by_name)

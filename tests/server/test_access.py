@@ -1,14 +1,17 @@
 """Who may call what, and where a server refuses to start."""
 
 import importlib
+import json
 import pkgutil
 import subprocess
 
 import grpc
+import numpy as np
 import pytest
 import trustme
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 
+import atpg
 import faultsim
 import faultsim_proto.v1
 from atpg.cli.main import main
@@ -17,6 +20,7 @@ from faultsim.remote.errors import ServerError
 from faultsim_server.settings import parse
 from faultsim_server.transport.access import Access
 from tests.support.service import channel_to, raw_call
+from tests.support.small_mlp import SmallMlp
 
 FULL, READER = "full-token-0123456789", "read-token-0123456789"
 HEALTH = "/grpc.health.v1.Health/Check"
@@ -127,6 +131,42 @@ def test_the_client_and_the_commands_pass_credentials_on(with_tokens, mutual, ke
     assert main([*words, "--token-file", str(keys / "full")]) == 0
     monkeypatch.setenv("FAULTSIM_TOKEN", FULL)
     assert main(words) == 0
+
+
+def test_a_tester_exports_offline_and_has_verdicts_kept(with_tokens, keys, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = SmallMlp()
+    model, engineer = net.load(tmp_path), with_tokens.connect(ca=keys / "ca.pem", token=FULL)
+    inputs = net.data[net.leads(net.data) > 0.1][:8]
+    stored = engineer.pattern_sets.store(model, inputs, faults=net.stuck_at(model), criteria=())
+    tester = f"--server {with_tokens.address} --tls-ca {keys / 'ca.pem'} --token-file {keys / 'read'}"
+
+    def run(line):
+        return main(line.split()), "".join(capsys.readouterr())
+
+    assert run(f"remote request small --max-patterns 2 --out two {tester}")[0] == 0
+    fetched = atpg.PatternSet.load("two")
+    for format in "c", "bin", "csv":
+        wanted = atpg.export(faultsim.Simulator(model, threads=1), fetched, f"local-{format}", format=format)
+        for number, place in enumerate(["", tester]):
+            assert run(f"export two --format {format} --out {format}{number} {place}")[0] == 0
+            assert json.loads((tmp_path / f"{format}{number}" / "manifest.json").read_text()) == wanted
+
+    fault = int(net.detects(fetched.inputs).sum(axis=0).argmax())
+    np.save("good.npy", net.scores(fetched.inputs))
+    np.save("bad.npy", net.scores(fetched.inputs, fault // 2, 3 * (fault % 2)))
+    faultsim.write_faults("list.csv", net.stuck_at(model))
+    status, printed = run("diagnose two --responses bad.npy --faults list.csv")
+    assert status == 2 and "--server" in printed
+    for serial, responses, wanted in ("A1", "good", 0), ("B2", "bad", 1), ("B2", "good", 0):
+        status, printed = run(f"remote check two --responses {responses}.npy --serial {serial} {tester}")
+        assert status == wanted and f"keeps this verdict on {serial}" in printed
+    assert run(f"remote check two --responses good.npy {tester}")[0] == 0
+    engineer.pattern_sets.delete(stored)
+    failed, retest = json.loads(run(f"remote list verdicts --serial B2 --json {tester}")[1])
+    assert retest["passed"] and not failed["passed"] and failed["pattern_set"] == stored.id
+    assert str(fault) in [one["id"] for one in failed["suspects"]] and len(engineer.verdicts.list()) == 3
+    assert run(f"remote delete verdict {failed['id']} {tester}")[0] == 2
 
 
 @pytest.mark.parametrize("shared", ["port", "store"])

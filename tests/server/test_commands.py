@@ -43,8 +43,10 @@ def run(home, server, monkeypatch, capsys):
 
 
 def results(folder):
-    """The files, but for the model, and for the pages and entries that quote the command."""
+    """The files, but for the model and its stand-in, and for the pages and entries that quote the command."""
     files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    for name in "good-responses.npz", "repeat.toml":
+        files.pop(name, None)
     for name in [name for name in files if name.endswith(".json")]:
         apart = "command", "files", "model", "stored_set"
         files[name] = {key: value for key, value in json.loads(files[name]).items() if key not in apart}

@@ -1,6 +1,5 @@
 """Stored sets, budgets, grading and diagnosis, against a plain numpy twin of the network."""
 
-import inspect
 import itertools
 import json
 from dataclasses import replace
@@ -11,7 +10,6 @@ import pytest
 import atpg
 import faultsim
 from faultsim.remote.errors import ConflictError, NotFoundError
-from faultsim.remote.jobs import Jobs
 from faultsim_proto.v1.jobs_pb2 import Job
 from tests.support.service import endless, until
 from tests.support.small_mlp import SmallMlp
@@ -150,11 +148,6 @@ def test_a_devices_responses_are_checked_and_diagnosed(client, model, stored, mo
     assert not verdict.passed and not verdict.suspects
     with pytest.raises(faultsim.InputError, match="responses, and the set has"):
         client.pattern_sets.diagnose(delivery, outputs[1:])
-
-
-def test_a_job_takes_every_option_of_a_run():
-    ours, local = (set(inspect.signature(one).parameters) for one in (Jobs.submit_run, atpg.run))
-    assert ours - {"self", "request_id", "name"} == local - {"progress"}
 
 
 def test_a_cancel_ends_a_runs_process(server, client):

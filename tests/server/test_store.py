@@ -8,9 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import faultsim
+from atpg import PatternSet
+from atpg.cli.main import main
 from benchmarks.server_process import ServerProcess
 from faultsim_proto.v1.models_pb2 import Model
 from faultsim_server.base.errors import Damaged
@@ -41,6 +44,15 @@ def test_a_version_1_store_is_served_and_its_campaign_finished(saved):
         delivery = client.pattern_sets.request("small", max_patterns=2)
         assert delivery.coverage.detected == NET.detects(delivery.inputs).any(axis=0).sum() > 0
         assert client.pattern_sets.diagnose(delivery, NET.scores(delivery.inputs)).passed
+
+
+def test_a_version_1_fetched_folder_is_exported_with_no_server(tmp_path):
+    folder = Path(__file__).parents[1] / "fixtures" / "fetched-v1"
+    assert main(["export", str(folder), "--format", "onnx", "--out", str(tmp_path)]) == 0
+    outputs = [
+        onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in sorted(tmp_path.glob("*/output_0.pb"))
+    ]
+    assert np.allclose(np.concatenate(outputs), NET.scores(PatternSet.load(folder).inputs), atol=1e-4)
 
 
 def test_an_upgrade_parts_two_models_of_one_name(saved):

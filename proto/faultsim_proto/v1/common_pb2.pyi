@@ -2,7 +2,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
@@ -94,14 +94,18 @@ class Observation(_message.Message):
     def __init__(self, mode: _Optional[_Union[Observation.Mode, str]] = ..., guard: _Optional[float] = ..., tolerance: _Optional[float] = ...) -> None: ...
 
 class InputSpace(_message.Message):
-    __slots__ = ("low", "high", "levels")
+    __slots__ = ("low", "high", "levels", "channels", "stride")
     LOW_FIELD_NUMBER: _ClassVar[int]
     HIGH_FIELD_NUMBER: _ClassVar[int]
     LEVELS_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
     low: float
     high: float
     levels: int
-    def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ..., levels: _Optional[int] = ...) -> None: ...
+    channels: _containers.RepeatedCompositeFieldContainer[InputSpace]
+    stride: int
+    def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ..., levels: _Optional[int] = ..., channels: _Optional[_Iterable[_Union[InputSpace, _Mapping]]] = ..., stride: _Optional[int] = ...) -> None: ...
 
 class MatrixShard(_message.Message):
     __slots__ = ("first_fault", "fault_count", "pattern_count", "detects", "nonfinite", "detected")

@@ -51,21 +51,48 @@ class Grade(_message.Message):
     def __init__(self, coverage: _Optional[_Union[Coverage, _Mapping]] = ..., structural: _Optional[_Iterable[_Union[StructuralCoverage, _Mapping]]] = ..., summary_json: _Optional[str] = ...) -> None: ...
 
 class TestConditions(_message.Message):
-    __slots__ = ("observation", "tolerance", "input_space", "arithmetic", "in_range")
+    __slots__ = ("observation", "tolerance", "input_space", "arithmetic", "in_range", "runtimes")
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     TOLERANCE_FIELD_NUMBER: _ClassVar[int]
     INPUT_SPACE_FIELD_NUMBER: _ClassVar[int]
     ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
     IN_RANGE_FIELD_NUMBER: _ClassVar[int]
+    RUNTIMES_FIELD_NUMBER: _ClassVar[int]
     observation: _common_pb2.Observation
     tolerance: float
     input_space: _common_pb2.InputSpace
     arithmetic: str
     in_range: bool
-    def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., tolerance: _Optional[float] = ..., input_space: _Optional[_Union[_common_pb2.InputSpace, _Mapping]] = ..., arithmetic: _Optional[str] = ..., in_range: _Optional[bool] = ...) -> None: ...
+    runtimes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., tolerance: _Optional[float] = ..., input_space: _Optional[_Union[_common_pb2.InputSpace, _Mapping]] = ..., arithmetic: _Optional[str] = ..., in_range: _Optional[bool] = ..., runtimes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Check(_message.Message):
+    __slots__ = ("runtime", "name", "version", "false_fails", "deviation", "deployed", "date")
+    class FalseFailsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: str
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    FALSE_FAILS_FIELD_NUMBER: _ClassVar[int]
+    DEVIATION_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYED_FIELD_NUMBER: _ClassVar[int]
+    DATE_FIELD_NUMBER: _ClassVar[int]
+    runtime: str
+    name: str
+    version: str
+    false_fails: _containers.ScalarMap[int, str]
+    deviation: float
+    deployed: str
+    date: str
+    def __init__(self, runtime: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[str] = ..., false_fails: _Optional[_Mapping[int, str]] = ..., deviation: _Optional[float] = ..., deployed: _Optional[str] = ..., date: _Optional[str] = ...) -> None: ...
 
 class PatternSet(_message.Message):
-    __slots__ = ("id", "model", "display_name", "create_time", "fault_list", "conditions", "coverage", "structural", "files", "deployment", "runtime", "hardware")
+    __slots__ = ("id", "model", "display_name", "create_time", "fault_list", "conditions", "coverage", "structural", "files", "deployment", "runtime", "hardware", "verification")
     ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +105,7 @@ class PatternSet(_message.Message):
     DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
     HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    VERIFICATION_FIELD_NUMBER: _ClassVar[int]
     id: str
     model: str
     display_name: str
@@ -90,10 +118,11 @@ class PatternSet(_message.Message):
     deployment: str
     runtime: str
     hardware: str
-    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., fault_list: _Optional[str] = ..., conditions: _Optional[_Union[TestConditions, _Mapping]] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., structural: _Optional[_Iterable[_Union[StructuralCoverage, _Mapping]]] = ..., files: _Optional[_Iterable[str]] = ..., deployment: _Optional[str] = ..., runtime: _Optional[str] = ..., hardware: _Optional[str] = ...) -> None: ...
+    verification: _containers.RepeatedCompositeFieldContainer[Check]
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., fault_list: _Optional[str] = ..., conditions: _Optional[_Union[TestConditions, _Mapping]] = ..., coverage: _Optional[_Union[Coverage, _Mapping]] = ..., structural: _Optional[_Iterable[_Union[StructuralCoverage, _Mapping]]] = ..., files: _Optional[_Iterable[str]] = ..., deployment: _Optional[str] = ..., runtime: _Optional[str] = ..., hardware: _Optional[str] = ..., verification: _Optional[_Iterable[_Union[Check, _Mapping]]] = ...) -> None: ...
 
 class Candidate(_message.Message):
-    __slots__ = ("model", "inputs", "expected", "faults", "data", "conditions", "criteria", "proof_time")
+    __slots__ = ("model", "inputs", "expected", "faults", "data", "conditions", "criteria", "proof_time", "verification")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_FIELD_NUMBER: _ClassVar[int]
@@ -102,6 +131,7 @@ class Candidate(_message.Message):
     CONDITIONS_FIELD_NUMBER: _ClassVar[int]
     CRITERIA_FIELD_NUMBER: _ClassVar[int]
     PROOF_TIME_FIELD_NUMBER: _ClassVar[int]
+    VERIFICATION_FIELD_NUMBER: _ClassVar[int]
     model: str
     inputs: _common_pb2.Tensor
     expected: _common_pb2.Tensor
@@ -110,7 +140,8 @@ class Candidate(_message.Message):
     conditions: TestConditions
     criteria: Criteria
     proof_time: float
-    def __init__(self, model: _Optional[str] = ..., inputs: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., expected: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., data: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., conditions: _Optional[_Union[TestConditions, _Mapping]] = ..., criteria: _Optional[_Union[Criteria, _Mapping]] = ..., proof_time: _Optional[float] = ...) -> None: ...
+    verification: _containers.RepeatedCompositeFieldContainer[Check]
+    def __init__(self, model: _Optional[str] = ..., inputs: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., expected: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., data: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., conditions: _Optional[_Union[TestConditions, _Mapping]] = ..., criteria: _Optional[_Union[Criteria, _Mapping]] = ..., proof_time: _Optional[float] = ..., verification: _Optional[_Iterable[_Union[Check, _Mapping]]] = ...) -> None: ...
 
 class Criteria(_message.Message):
     __slots__ = ("names",)
@@ -119,14 +150,16 @@ class Criteria(_message.Message):
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CreatePatternSetRequest(_message.Message):
-    __slots__ = ("candidate", "display_name", "more_data")
+    __slots__ = ("candidate", "display_name", "allow_false_fails", "more_data")
     CANDIDATE_FIELD_NUMBER: _ClassVar[int]
     DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_FALSE_FAILS_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     candidate: Candidate
     display_name: str
+    allow_false_fails: bool
     more_data: bytes
-    def __init__(self, candidate: _Optional[_Union[Candidate, _Mapping]] = ..., display_name: _Optional[str] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, candidate: _Optional[_Union[Candidate, _Mapping]] = ..., display_name: _Optional[str] = ..., allow_false_fails: _Optional[bool] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class GradePatternSetRequest(_message.Message):
     __slots__ = ("candidate", "more_data")
@@ -259,7 +292,7 @@ class DiagnoseRequest(_message.Message):
     def __init__(self, pattern_set: _Optional[str] = ..., positions: _Optional[_Iterable[int]] = ..., responses: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., top: _Optional[int] = ..., noise: _Optional[float] = ..., serial: _Optional[str] = ..., request_id: _Optional[str] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class Diagnosis(_message.Message):
-    __slots__ = ("passed", "failing_count", "failing", "suspects", "verdict")
+    __slots__ = ("passed", "failing_count", "failing", "suspects", "verdict", "chance_match", "elements")
     class Group(_message.Message):
         __slots__ = ("fault_count", "faults", "explains", "matched", "difference")
         FAULT_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -273,6 +306,19 @@ class Diagnosis(_message.Message):
         matched: int
         difference: float
         def __init__(self, fault_count: _Optional[int] = ..., faults: _Optional[_Iterable[_Union[_faults_pb2.Fault, _Mapping]]] = ..., explains: _Optional[bool] = ..., matched: _Optional[int] = ..., difference: _Optional[float] = ...) -> None: ...
+    class Element(_message.Message):
+        __slots__ = ("row", "column", "faults", "explains", "share")
+        ROW_FIELD_NUMBER: _ClassVar[int]
+        COLUMN_FIELD_NUMBER: _ClassVar[int]
+        FAULTS_FIELD_NUMBER: _ClassVar[int]
+        EXPLAINS_FIELD_NUMBER: _ClassVar[int]
+        SHARE_FIELD_NUMBER: _ClassVar[int]
+        row: int
+        column: int
+        faults: int
+        explains: bool
+        share: float
+        def __init__(self, row: _Optional[int] = ..., column: _Optional[int] = ..., faults: _Optional[int] = ..., explains: _Optional[bool] = ..., share: _Optional[float] = ...) -> None: ...
     class FailingEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -285,12 +331,16 @@ class Diagnosis(_message.Message):
     FAILING_FIELD_NUMBER: _ClassVar[int]
     SUSPECTS_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
+    CHANCE_MATCH_FIELD_NUMBER: _ClassVar[int]
+    ELEMENTS_FIELD_NUMBER: _ClassVar[int]
     passed: bool
     failing_count: int
     failing: _containers.ScalarMap[int, str]
     suspects: _containers.RepeatedCompositeFieldContainer[Diagnosis.Group]
     verdict: str
-    def __init__(self, passed: _Optional[bool] = ..., failing_count: _Optional[int] = ..., failing: _Optional[_Mapping[int, str]] = ..., suspects: _Optional[_Iterable[_Union[Diagnosis.Group, _Mapping]]] = ..., verdict: _Optional[str] = ...) -> None: ...
+    chance_match: float
+    elements: _containers.RepeatedCompositeFieldContainer[Diagnosis.Element]
+    def __init__(self, passed: _Optional[bool] = ..., failing_count: _Optional[int] = ..., failing: _Optional[_Mapping[int, str]] = ..., suspects: _Optional[_Iterable[_Union[Diagnosis.Group, _Mapping]]] = ..., verdict: _Optional[str] = ..., chance_match: _Optional[float] = ..., elements: _Optional[_Iterable[_Union[Diagnosis.Element, _Mapping]]] = ...) -> None: ...
 
 class DeletePatternSetRequest(_message.Message):
     __slots__ = ("id",)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import atpg
-from atpg.patterns.remote import decode_conditions
+from atpg.patterns.wire import decode_conditions, decode_space
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
@@ -43,6 +43,8 @@ def run_options(
         options["observe"] = decode_observation(options.pop("observation"), classifier=model.classifier)
     if "criteria" in options:
         options["criteria"] = list(run.criteria.names)
+    if "input_space" in options:
+        options["input_space"] = decode_space(run.input_space)
     if "input_range" in options:
         options["input_range"] = tuple(run.input_range)
     return options

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from faultsim.base.arrays import Array
-from faultsim.io.files import DAMAGE, atomic_write
+from faultsim.io.files import UNREADABLE, atomic_write
 from faultsim_proto.v1.faults_pb2 import FaultColumns
 from faultsim_proto.v1.jobs_pb2 import Job
 from faultsim_server.storage.digests import digest
@@ -40,6 +40,6 @@ def read_input(job: Job, files: Files) -> dict[str, Array]:
             and input_digest(job, arrays) == job.input_digest
         ):
             return arrays
-    except (OSError, MemoryError, *DAMAGE):
+    except UNREADABLE:
         pass
     raise files.damaged("input")

@@ -1,18 +1,21 @@
 """Pattern sets that clients bring: what they claim is checked, and their coverage is found here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import atpg
+from atpg.flow import runtime_choice
 from atpg.flow.options import RunOptions
 from atpg.flow.user_patterns import read_patterns
+from atpg.patterns import record
 from atpg.patterns.checking import Checker
 from atpg.patterns.conditions import COARSE
 from atpg.patterns.fragility import fragile
 from atpg.patterns.pattern_set import PatternSet
-from atpg.patterns.remote import decode_conditions
+from atpg.patterns.record import Check
+from atpg.patterns.wire import decode_conditions
 from atpg.progress import StageProgress
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
@@ -36,14 +39,24 @@ class Candidate:
     conditions: TestConditions
     criteria: list[str] | None
     proof_time: float
+    verification: tuple[Check, ...]
 
-    def grade(self, progress: StageProgress, *, to_deliver: bool) -> "Result":
+    def grade(
+        self, progress: StageProgress, *, to_deliver: bool, allow_false_fails: bool = False
+    ) -> "Result":
         """A set that is `to_deliver` may hold no pattern that a good device fails."""
-        simulator, model = self.simulator, self.simulator.model
         if not len(self.inputs):
             raise InputError("there are no patterns")
+        if any(not 0 <= at < len(self.inputs) for check in self.verification for at in check.false_fails):
+            raise InputError("the verification record names a pattern that the set does not have")
+        strict = to_deliver and not allow_false_fails
+        if strict:
+            record.refuse_false_fails(self.verification, "store")
+        model = self.simulator.model
         conditions = decode_conditions(self.conditions, classifier=model.classifier).for_model(model)
-        sent = PatternSet.under(conditions, simulator, self.inputs)
+        claimed = PatternSet.under(conditions, self.simulator, self.inputs[:0])
+        simulator = runtime_choice.simulator_for(self.simulator, RunOptions(), claimed)
+        sent = replace(PatternSet.under(conditions, simulator, self.inputs), verification=self.verification)
         conditions, inputs, _ = read_patterns(model, sent, RunOptions())
         applied = PatternSet.under(conditions, simulator, inputs)
         checker = Checker.of(simulator, applied)
@@ -61,7 +74,7 @@ class Candidate:
             if applied.arithmetic in COARSE:
                 rounded = simulator.rounded_responses(applied.inputs, applied.arithmetic)
                 _refuse(checker.failing(rounded), f"a good device in {applied.arithmetic} fails")
-        return atpg.grade(
+        result = atpg.grade(
             simulator,
             sent,
             data=self.data,
@@ -71,6 +84,14 @@ class Candidate:
             compare=False,
             progress=progress,
         )
+        if strict:
+            record.refuse_false_fails(result.patterns.verification, "store")
+        # A pass here does not undo a false fail on the client's own build of that runtime.
+        checks = record.merged(
+            result.patterns.verification, (one for one in self.verification if one.false_fails)
+        )
+        result.summary["false_fails"] = record.false_fails(checks)
+        return replace(result, patterns=replace(result.patterns, verification=checks))
 
 
 def _refuse(bad: Array, problem: str, remedy: str = "") -> None:

@@ -1,7 +1,7 @@
 """Judges a device's responses to a stored set, and keeps the verdict."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
@@ -82,7 +82,14 @@ def diagnose(request: Request[pb.DiagnoseRequest], call: Call, backend: Backend)
             progress=call.check,
         )
     failing = dict(islice(found.failing.items(), _POSITIONS_LISTED))
-    diagnosis = pb.Diagnosis(passed=found.passed, failing_count=len(found.failing), failing=failing)
+    diagnosis = pb.Diagnosis(
+        passed=found.passed,
+        failing_count=len(found.failing),
+        failing=failing,
+        chance_match=found.chance_match,
+    )
+    for element in found.elements:
+        diagnosis.elements.add(**asdict(element))
     for group in found.groups:
         diagnosis.suspects.add(
             fault_count=len(group.positions),

@@ -55,6 +55,7 @@ class Jobs:
         request.reserve(BYTES_PER_ROW * sum(map(request.row_count, (first.faults, first.holdout))))
         job.DiscardUnknownFields()  # they would be in its digest, and not in its record
         with ExitStack() as stack:
+            faults: FaultList | None
             early = None
             if job.HasField("campaign"):
                 faults, arrays, early = self._read_campaign(request, job, model, stack)

@@ -43,8 +43,8 @@ class Models:
 
     def DescribeModel(self, request: pb.DescribeModelRequest, call: Call) -> pb.ModelDescription:
         info, record = self._backend.deployments.info(request.id), self._models.resolve(request.id)
-        if info.hardware and call.role != Role.FULL:  # a netlist is as private as weights are
-            info = replace(info, hardware=replace(info.hardware, mac=None))
+        if call.role != Role.FULL:  # a netlist is as private as weights are
+            info = replace(info, hardware=None)
         description = encode_model(info)
         description.model.MergeFrom(pb.Model(size_bytes=record.size_bytes, create_time=record.create_time))
         return description

@@ -9,11 +9,14 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 
 from atpg.compaction.requirements import Requirements
+from atpg.patterns.record import refuse_false_fails
+from atpg.patterns.wire import decode_checks
 from faultsim.base import limits
 from faultsim.remote.errors import NotFoundError
 from faultsim.remote.recorded import with_zeros
 from faultsim.remote.wire import faults as wire
 from faultsim.remote.wire.models import request_name
+from faultsim.remote.wire.pattern_sets import has_false_fails
 from faultsim.remote.wire.tensors import CHUNK_BYTES, Outgoing
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_server.backend import Backend
@@ -40,10 +43,13 @@ class PatternSets:
     def CreatePatternSet(self, messages: Iterator[pb.CreatePatternSetRequest], call: Call) -> pb.PatternSet:
         request = Request(messages, call, self._backend)
         name, candidate = requests.checked_name(request.first.display_name), self._candidate(request)
-        if (known := self._table.sound(id := _id_of(candidate))) is not None:
+        known, allowed = self._table.sound(id := _id_of(candidate)), request.first.allow_false_fails
+        if known and not allowed:
+            refuse_false_fails(decode_checks(known.verification), "store")
+        if known:
             return known
         with self._backend.store.staging() as folder, call.turn():
-            write_result(folder, candidate.grade(call.check, to_deliver=True))
+            write_result(folder, candidate.grade(call.check, to_deliver=True, allow_false_fails=allowed))
             return self._sets.add(id, candidate.simulator.model, name, folder)
 
     def GradePatternSet(self, messages: Iterator[pb.GradePatternSetRequest], call: Call) -> pb.Grade:
@@ -80,10 +86,12 @@ class PatternSets:
         if deployment := self._backend.store.deployments.find(request.model):
             request.runtime = request.runtime or deployment.runtime
             request.hardware = request.hardware or deployment.hardware
-        if not (stored := self._table.where(model=model.id)):
-            remedy = "submit a run for it, or store a set"
+        every = self._table.where(model=model.id)
+        if not (stored := [record for record in every if not has_false_fails(record)]):
+            why = "without a known false fail" if every else "yet"
             raise NotFoundError(
-                f"the server has no pattern set for the model {model.display_name!r} yet: {remedy}"
+                f"the server has no pattern set for the model {model.display_name!r} {why}: "
+                "submit a run for it, or store a set"
             )
         call.reserve(SET_COPIES * max(map(self._sets.size, stored)))
         # A whole fleet asks the same thing, and a search can take seconds.
@@ -137,6 +145,7 @@ class PatternSets:
             conditions=message.conditions,
             criteria=list(message.criteria.names) if message.HasField("criteria") else None,
             proof_time=requests.proof_seconds(message, "proof_time", backend),
+            verification=decode_checks(message.verification),
         )
 
 
@@ -145,7 +154,8 @@ def _id_of(candidate: Candidate) -> str:
     listed = None if faults is None else wire.list_id(wire.to_columns(faults), model)
     options = repr((candidate.criteria, candidate.proof_time))
     arrays = candidate.inputs, candidate.expected, candidate.data
-    return short_digest(request_name(model), listed, candidate.conditions, options, *arrays)
+    checks = map(repr, candidate.verification)
+    return short_digest(request_name(model), listed, candidate.conditions, options, *arrays, *checks)
 
 
 def _delivery(choice: Choice) -> Outgoing[pb.Delivery]:

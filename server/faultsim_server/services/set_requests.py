@@ -84,8 +84,8 @@ def _passes(record: pb.PatternSet, request: pb.RequestPatternSetRequest) -> bool
         request.fault_list in ("", record.fault_list)
         and request.mode in (0, record.conditions.observation.mode)
         and request.arithmetic in ("", record.conditions.arithmetic)
-        and request.runtime in ("", record.runtime)
-        and request.hardware in ("", record.hardware)
+        and request.runtime in ("", record.runtime, *record.conditions.runtimes)
+        and record.hardware.startswith(request.hardware)
     )
 
 

@@ -74,6 +74,10 @@ class Deployments:
                 write_file(folder / _HARDWARE, hardware)
             return self._table.add(new, folder)
 
+    def with_runtime(self, model: ModelInfo, runtime: str) -> ModelInfo:
+        hardware = model.hardware.to_bytes() if model.hardware else None
+        return self.info(self.add(pb.DeployModelRequest(model=model.id, runtime=runtime), hardware).id)
+
     def info(self, name: str) -> ModelInfo:
         """It comes from the file as this release reads it, so that it always fits the simulator."""
         if info := self._described.get(name):

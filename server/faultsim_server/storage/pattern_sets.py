@@ -11,9 +11,9 @@ from atpg.results import run_folder
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.model import ModelInfo
 from faultsim.remote.wire.models import deployment_id, hardware_id, weightless
-from faultsim.remote.wire.pattern_sets import encode_conditions
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_server.storage import fault_lists
+from faultsim_server.storage.deployments import Deployments
 from faultsim_server.storage.fault_lists import FaultLists
 from faultsim_server.storage.store import Store
 
@@ -26,14 +26,19 @@ _DRAWING = threading.Lock()  # matplotlib's settings are global
 
 
 class PatternSets:
-    def __init__(self, store: Store, lists: FaultLists) -> None:
-        self._table, self._lists = store.pattern_sets, lists
+    def __init__(self, store: Store, deployments: Deployments, lists: FaultLists) -> None:
+        self._table, self._deployments, self._lists = store.pattern_sets, deployments, lists
 
     def add(self, id: str, model: ModelInfo, name: str, staged: Path) -> pb.PatternSet:
         """Store what `write_result` has written, and register its fault list."""
         folder = run_folder.RunFolder(staged)
+        patterns = folder.patterns()
+        plain = patterns.for_server()
+        if patterns.runtime and not model.runtime:  # the set has brought its own
+            model = self._deployments.with_runtime(model, patterns.runtime)
         listed = self._lists.add(fault_lists.read_list(staged, model), model)
         (staged / fault_lists.FILE).unlink()
+        (staged / run_folder.HARDWARE).unlink(missing_ok=True)  # its netlist is not for readers
         grade = grade_of(folder.summary())
         record = pb.PatternSet(
             id=id,
@@ -43,7 +48,8 @@ class PatternSets:
             hardware=hardware_id(model),
             display_name=name,
             fault_list=listed.id,
-            conditions=encode_conditions(folder.patterns()),
+            conditions=plain.conditions,
+            verification=plain.verification,
             coverage=grade.coverage,
             structural=grade.structural,
             files=sorted(path.name for path in staged.iterdir()),
