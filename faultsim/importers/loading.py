@@ -4,6 +4,7 @@ import importlib
 import os
 import re
 import stat
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from faultsim.graph import archive
 from faultsim.graph.builder import require
 from faultsim.hardware.description import Hardware
 from faultsim.importers import examples, outputs, self_check
+from faultsim.importers import taps as inner
 from faultsim.importers.accelerator import on_hardware
 from faultsim.io.files import PathLike
 from faultsim.model import Model
@@ -50,21 +52,24 @@ def load_model(
     output: str | int | None = None,
     runtime: str | None = None,
     hardware: Hardware | PathLike | None = None,
+    taps: Sequence[str] = (),
 ) -> Model:
     """Load a model file, a torch module, or the module that "package.module:factory" builds.
 
     example_input: a batch of inputs, or the shape of one pattern; a tuple or a dict of them for several
         inputs. A torch module needs it, and so does an ONNX or Keras file that leaves sizes free.
     weights: a state dict or a safetensors file for a factory, or the weights of a Keras architecture in JSON.
-    output: the name or the position of the one output to keep.
+    output: the name or the position of the one output to keep. In a TFLite or ONNX file, any tensor will do.
     runtime: what the device runs, which the model then computes as: "litert", "litert-default" or
         "tflite-micro" for a TFLite file, and "onnxruntime" for an ONNX file.
     hardware: the TOML file that describes the accelerator of an int8 model. It adds that one's fault sites.
+    taps: inner tensors of a TFLite or ONNX file to put out as well. `Model.source` is the file that does.
 
     The result is compared with the module, or with the file's own runtime if that is installed.
     """
     if _is_factory(source) or not isinstance(source, str | os.PathLike):
         check_fit(runtime, "torch")
+        inner.check_format("torch", taps)
     if _is_factory(source):
         from faultsim.importers.torch import build_module
 
@@ -75,7 +80,8 @@ def load_model(
             "or as a Keras architecture in JSON"
         )
     if isinstance(source, str | os.PathLike):
-        return on_hardware(_load_file(Path(source), weights, example_input, output, runtime), hardware)
+        names = [taps] if isinstance(taps, str) else taps
+        return on_hardware(_load_file(Path(source), weights, example_input, output, runtime, names), hardware)
     from faultsim.importers.torch import load_module
 
     model = replace(load_module(source, example_input, output=output), import_check="the torch module")
@@ -98,15 +104,22 @@ def _is_architecture(source: Any) -> bool:
 
 
 def _load_file(
-    path: Path, weights: PathLike | None, example: Any, output: str | int | None, runtime: str | None
+    path: Path,
+    weights: PathLike | None,
+    example: Any,
+    output: str | int | None,
+    runtime: str | None,
+    taps: Sequence[str],
 ) -> Model:
     data = _read(path)
     format = SUFFIXES[path.suffix.lower()]
+    edited = bool(taps) or output is not None
     try:
+        inner.check_format(format, taps)
         if format == "onnx":
             from faultsim.importers.onnx.preparing import prepare
 
-            data = prepare(data, path.parent, example=example, output=output)
+            data = inner.onnx_file(prepare(data, path.parent, example=example, output=output), taps)
             example = output = None
         elif _is_architecture(path):
             from faultsim.importers.keras import with_weights
@@ -114,10 +127,8 @@ def _load_file(
             if weights is None:
                 raise ModelError("a Keras architecture in JSON needs its weights (--weights), an .h5 file")
             data = with_weights(data, _read(Path(weights), as_model=False))
-        elif format == "tflite" and output is not None:
-            from faultsim.importers.tflite import with_one_output
-
-            data, output = with_one_output(data, output), None
+        elif format == "tflite" and edited:
+            data, output = inner.tflite_file(data, output, taps), None
         if format == "keras" and example is not None:
             from faultsim.importers.keras import with_input_shapes
 
@@ -128,6 +139,7 @@ def _load_file(
             declared = [port.shape for port in model.inputs]
             require(shapes == declared, f"its inputs have the shapes {declared}, not {shapes}")
         model = _with_state_warning(self_check.check_file(model))
+        model = inner.with_warning(model) if edited else model
         graph = model.graph if output is None else outputs.pick(model.graph, output)
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error

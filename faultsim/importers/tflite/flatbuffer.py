@@ -81,21 +81,33 @@ def parse(data: bytes) -> tuple[Subgraph, ...]:
     graphs = [model.Subgraphs(number) for number in range(model.SubgraphsLength())]
     limits.check(sum(graph.OperatorsLength() for graph in graphs), limits.MODEL_LAYERS, "operators")
     limits.check(sum(graph.TensorsLength() for graph in graphs), 8 * limits.MODEL_LAYERS, "tensors")
-    names: set[str] = set()
     room, parsed = limits.MODEL_BYTES, []  # many tensors can share one buffer
-    for graph in graphs:
+    for graph, names in zip(graphs, tensor_names(model), strict=True):
         tensors = {}
-        for number in range(graph.TensorsLength()):
+        for number, name in enumerate(names):
             stored = graph.Tensors(number)
-            name = (stored.Name() or b"tensor").decode()
-            while name in names or (name == "tensor" and not stored.Name()):
-                name = f"{name}:{number}"
-            names.add(name)
             tensors[number] = tensor = _tensor(name, stored, _buffer(model, stored.Buffer(), data))
-            room -= len(name) + tensor.scales.nbytes + (0 if tensor.values is None else tensor.values.nbytes)
+            room -= tensor.scales.nbytes + (0 if tensor.values is None else tensor.values.nbytes)
             limits.check(limits.MODEL_BYTES - room, limits.MODEL_BYTES, "bytes of weights")
         parsed.append(_subgraph(model, graph, tensors))
     return tuple(parsed)
+
+
+def tensor_names(model: Any) -> list[list[str]]:
+    """For each subgraph, by number. A tensor that has no name of its own gets its number too."""
+    names: list[list[str]] = []
+    taken, size = set[str](), 0  # many tensors can share one name
+    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
+        names.append([])
+        for number in range(graph.TensorsLength()):
+            stated = graph.Tensors(number).Name()
+            name = (stated or b"tensor").decode()
+            while name in taken or (name == "tensor" and not stated):
+                name = f"{name}:{number}"
+            taken.add(name)
+            names[-1].append(name)
+            limits.check(size := size + len(name), limits.MODEL_BYTES, "bytes of names")
+    return names
 
 
 def _subgraph(model: Any, graph: Any, tensors: dict[int, FileTensor]) -> Subgraph:
