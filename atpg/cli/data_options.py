@@ -3,6 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from atpg.data.resizing import FILTERS, WAYS
+
 if TYPE_CHECKING:
     from faultsim.base.arrays import Array
     from faultsim.io.files import PathLike
@@ -26,6 +28,17 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         choices=("nchw", "nhwc"),
         help="whether the file has its channels first or last (default: as the model has them)",
     )
+    group.add_argument(
+        "--quantise",
+        "--quantize",
+        action="store_true",
+        help="the values are real ones: turn them into an integer input's, by its scale and zero point",
+    )
+    group.add_argument(
+        "--resize", type=str.lower, choices=WAYS, help="bring images to the model's size in this way"
+    )
+    group.add_argument("--resize-filter", type=str.lower, choices=FILTERS, help=f"default: {FILTERS[0]}")
+    group.add_argument("--grey", "--gray", action="store_true", help="turn colour images into one channel")
 
 
 def read_inputs(
@@ -43,6 +56,10 @@ def read_inputs(
         mean=args.mean,
         std=args.std,
         layout=args.layout,
+        quantise=args.quantise,
+        resize=args.resize,
+        resize_filter=args.resize_filter,
+        grey=args.grey,
     )
 
 

@@ -11,6 +11,7 @@ from atpg.cli import options
 from atpg.cli.main import DONE
 from faultsim.base.arrays import Shape
 from faultsim.faults import presets, targets
+from faultsim.importers.scales import scales_of
 from faultsim.model import Model, ModelInfo
 from faultsim.runtimes import RUNTIMES
 
@@ -31,6 +32,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _record(model: ModelInfo) -> dict[str, Any]:
     neurons = {site.name: site.channels for site in targets.neuron_sites(model)}
+    scales = scales_of(model) if isinstance(model, Model) else {}
+
+    def quantised(name: str, dtype: str) -> dict[str, list[float] | None]:
+        found = scales.get(name) if "int" in dtype else None
+        return {"scale": found and found.scale.tolist(), "zero_point": found and found.zero.tolist()}
+
     sites = [
         {
             key: getattr(site, key)
@@ -38,14 +45,15 @@ def _record(model: ModelInfo) -> dict[str, Any]:
         }
         | {"range": site.bounds and [end if math.isfinite(end) else None for end in site.bounds]}
         | {"neurons": neurons.get(site.name, 0)}
+        | quantised(site.name, site.dtype)
         for site in model.sites.values()
     ]
     return {
         "format_version": FORMAT_VERSION,
         **{key: getattr(model, key) for key in ("name", "id", "format", "classifier")},
         **{key: getattr(model, key) for key in ("runtime", "bit_exact", "import_check", "import_warning")},
-        "inputs": [asdict(port) for port in model.inputs],
-        "outputs": [asdict(port) for port in model.outputs],
+        "inputs": [asdict(port) | quantised(port.name, port.dtype) for port in model.inputs],
+        "outputs": [asdict(port) | quantised(port.name, port.dtype) for port in model.outputs],
         "sites": sites,
         "presets": presets.sizes(model),
         "hardware": _hardware(model),
@@ -69,24 +77,30 @@ def _hardware(model: ModelInfo) -> dict[str, Any] | None:
 def _text(record: dict[str, Any]) -> str:
     from atpg.report.terminal import aligned
 
+    scaled = any(one["scale"] for one in (*record["inputs"], *record["outputs"], *record["sites"]))
+    more = ["Scale", "Zero point"] * scaled
+
+    def scale_cells(one: dict[str, Any]) -> list[str]:
+        return [_numbers(one["scale"]), _numbers(one["zero_point"])] * scaled
+
     ports = [
-        [side, port["name"], _shape(port["shape"]), port["dtype"]]
+        [side, port["name"], _shape(port["shape"]), port["dtype"], *scale_cells(port)]
         for side in ("input", "output")
         for port in record[f"{side}s"]
     ]
     sites = [
         [
             *(site["name"], site["kind"], site["role"], _shape(site["shape"]), site["dtype"]),
-            *(_range(site["range"]), site["neurons"] or ""),
+            *(_range(site["range"]), site["neurons"] or "", *scale_cells(site)),
         ]
         for site in record["sites"]
         if site["kind"] != "gate"
     ]
     task = "classifier" if record["classifier"] else "regression"
-    headings = ["Fault site", "Kind", "Role", "Shape", "Type", "Range", "Neurons"]
+    headings = ["Fault site", "Kind", "Role", "Shape", "Type", "Range", "Neurons", *more]
     blocks = [
         f"{record['name']} ({record['format']}, {task})\nid {record['id']}\n{_arithmetic(record)}",
-        aligned((["Port", "Name", "Shape", "Type"], ports), (0, 1, 2, 3)),
+        aligned((["Port", "Name", "Shape", "Type", *more], ports), (0, 1, 2, 3)),
         aligned((headings, sites), tuple(range(6))),
         *_hardware_text(record),
         aligned((["Preset", "Faults"], [list(item) for item in record["presets"].items()])),
@@ -128,6 +142,14 @@ def _arithmetic(record: dict[str, Any]) -> str:
 
 def _shape(shape: Shape) -> str:
     return " x ".join(map(str, shape)) or "scalar"
+
+
+def _numbers(values: list[float] | None) -> str:
+    """One number, or the span of those of the channels. --json has them all."""
+    if not values:
+        return ""
+    low, high = min(values), max(values)
+    return f"{low:.6g}" if low == high else f"{low:.3g} to {high:.3g}"
 
 
 def _range(ends: list[float | None] | None) -> str:

@@ -6,7 +6,7 @@ import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -63,7 +63,10 @@ def read_npz(path: Path, model: ModelInfo, key: str | None, limit: int | None) -
 
         if key is None and len(ports) > 1 and set(ports) <= set(keys):
             parts = {name: read(name) for name in ports}
-            joined = model.check_patterns(parts)
+            # Floats for an integer model may be real values that are still to be quantised.
+            as_floats = replace(model, inputs=tuple(replace(port, dtype="float32") for port in model.inputs))
+            real = any(part.dtype.kind == "f" for part in parts.values())
+            joined = (as_floats if real else model).check_patterns(parts)
             # Joining makes them floats, which would hide that their units are in doubt.
             whole = any(part.dtype.kind in "iu" and part.max(initial=0) > 1 for part in parts.values())
             if whole and model.input_dtype == "float32":

@@ -1,4 +1,4 @@
-"""Image files, which must have the model's size already: a resize here would not match its training."""
+"""Image files, which must have the model's size unless a resize is asked for."""
 
 import math
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from atpg.data.resizing import Resizer
 from faultsim.base import limits
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
@@ -16,17 +17,20 @@ from faultsim.io.files import DAMAGE
 from faultsim.model import ModelInfo
 
 _FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP")
+_MOST_PIXELS = 2**26
 _UNREADABLE: tuple[type[Exception], ...] = (*DAMAGE, OSError, MemoryError, Image.DecompressionBombError)
 
 
-def read_images(files: Sequence[Path], model: ModelInfo, limit: int | None) -> Array:
+def read_images(
+    files: Sequence[Path], model: ModelInfo, limit: int | None, resizer: Resizer | None = None
+) -> Array:
     """uint8 [image, height, width, channel], in the order of the paths, with 2.png before 10.png."""
     chosen, size = sorted(files, key=_natural_order)[:limit], math.prod(model.input_shape)
     limits.check(len(chosen) * size * 4, limits.ARRAY_BYTES, "bytes of inputs")
     images: list[Array] = []
     for file in chosen:
         try:
-            images.append(_pixels(file, model))
+            images.append(_pixels(file, model, resizer))
         except _UNREADABLE as error:
             raise InputError(f"cannot use the image {file}: {error}") from error
         if images[-1].shape != images[0].shape:
@@ -34,13 +38,17 @@ def read_images(files: Sequence[Path], model: ModelInfo, limit: int | None) -> A
     return np.stack(images)
 
 
-def _pixels(file: Path, model: ModelInfo) -> Array:
+def _pixels(file: Path, model: ModelInfo, resizer: Resizer | None) -> Array:
     # The size is checked against the model before any pixel is decoded, so no warning of it is needed.
     with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
         channels, rest = divmod(math.prod(model.input_shape), image.width * image.height)
-        if rest or channels not in (1, 3):
+        if resizer and resizer.way:
+            limits.check(image.width * image.height, _MOST_PIXELS, "pixels")
+            channels = resizer.channels
+        elif rest or channels not in (1, 3):
             raise ValueError(
                 f"it is {image.width} wide and {image.height} high, and the model takes {model.input_shape}"
+                + ": give --resize stretch, crop or pad" * (len(model.input_shape) in (2, 3))
             )
         if image.mode.startswith(("I", "F")):
             raise ValueError("it has more than 8 bits a pixel: save such inputs as .npy")
@@ -49,9 +57,12 @@ def _pixels(file: Path, model: ModelInfo) -> Array:
         rgba = np.asarray(image.convert("RGBA"))
     if (rgba[..., 3] != 255).any():
         raise ValueError("it has transparent pixels")
-    if channels == 1 and (rgba[..., :3] != rgba[..., :1]).any():
-        raise ValueError("it is in colour, and the model takes one channel")
-    return rgba[..., :channels]
+    if resizer and resizer.grey:
+        channels = 3
+    elif channels == 1 and (rgba[..., :3] != rgba[..., :1]).any():
+        raise ValueError("it is in colour, and the model takes one channel: convert it with --grey")
+    pixels = rgba[..., : min(channels, 3)]
+    return resizer.image(pixels) if resizer else pixels
 
 
 def _natural_order(file: Path) -> list[str | int]:

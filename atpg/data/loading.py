@@ -6,6 +6,8 @@ from pathlib import Path
 
 from atpg.data import array_files
 from atpg.data.layout import LAYOUTS, arrange
+from atpg.data.quantising import Quantiser
+from atpg.data.resizing import Resizer
 from atpg.data.units import Units
 from atpg.patterns.pattern_set import FILE_NAME, PatternSet
 from faultsim.base.arrays import Array
@@ -27,6 +29,10 @@ def load_inputs(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     layout: str | None = None,
+    quantise: bool = False,
+    resize: str | None = None,
+    resize_filter: str | None = None,
+    grey: bool = False,
 ) -> Array:
     """Patterns [pattern, *model.input_shape] from .npy, .npz, IDX or CSV files, images or a pattern set.
 
@@ -35,6 +41,10 @@ def load_inputs(
     scale, mean, std: the model gets (value * scale - mean) / std, with one mean and std, or one per
         channel. Whole numbers for a float model need at least one of the three.
     layout: "nhwc" if the file has its channels last, "nchw" if first. By default it is the model's.
+    quantise: the values, after any scale, mean and std, are real ones. An integer input gets them through its
+        own scale and zero point, and a float input as they are.
+    resize: "stretch", "crop" or "pad" images to the model's size, with `resize_filter` (bilinear).
+    grey: turn colour images into one channel.
 
     A pattern set is in the model's layout and units already, so only `limit` applies to it.
     """
@@ -43,14 +53,18 @@ def load_inputs(
     if layout is not None and layout not in LAYOUTS:
         raise InputError(f"the layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
     units = Units.from_options(scale, mean, std)
+    resizer = Resizer.of(model, resize, resize_filter, grey)
+    quantiser = Quantiser.of(model) if quantise and model.input_dtype != "float32" else None
     source, key = _split_key(Path(path), key)
     try:
         if is_pattern_set(source):
             return model.check_patterns(PatternSet.load(source).inputs[:limit])
-        values, layout = _read(source, model, key, limit, layout)
+        values, layout = _read(source, model, key, limit, layout, resizer)
         if not values.size:
             raise InputError("it holds no inputs")
-        return model.check_patterns(units.convert(arrange(values, model, layout), model))
+        if resizer and not _is_images(source):
+            values, layout = resizer.arrays(values, layout), "nhwc"
+        return model.check_patterns(units.convert(arrange(values, model, layout), model, quantiser))
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror or error}") from error
     except InputError as error:
@@ -71,12 +85,21 @@ def is_pattern_set(path: Path) -> bool:
     return archive and {"header", "inputs", "expected"} <= array_files.npz_keys(path)
 
 
+def _is_images(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in _IMAGES
+
+
 def _read(
-    path: Path, model: ModelInfo, key: str | None, limit: int | None, layout: str | None
+    path: Path,
+    model: ModelInfo,
+    key: str | None,
+    limit: int | None,
+    layout: str | None,
+    resizer: Resizer | None,
 ) -> tuple[Array, str | None]:
     """The values as they are stored, and their layout if it is known."""
     suffix = path.suffix.lower()
-    if path.is_dir() or suffix in _IMAGES:
+    if _is_images(path):
         from atpg.data.images import read_images
 
         files = [path]
@@ -87,7 +110,7 @@ def _read(
             ]
         if not files:
             raise InputError(f"the folder holds no {FILE_NAME} and no images ({' '.join(_IMAGES)})")
-        return read_images(files, model, limit), "nhwc"
+        return read_images(files, model, limit, resizer), "nhwc"
     if not path.stat().st_size:
         raise InputError("the file is empty")
     if suffix in _TABLES:

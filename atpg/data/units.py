@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from atpg.data.layout import channels_last
+from atpg.data.quantising import Quantiser
+from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
 from faultsim.model import ModelInfo
@@ -40,11 +42,14 @@ class Units:
             raise InputError("the scale must not be 0, and the std must be above 0")
         return units
 
-    def convert(self, values: Array, model: ModelInfo) -> Array:
+    def convert(self, values: Array, model: ModelInfo, quantiser: Quantiser | None = None) -> Array:
         """`values` [input, *model.input_shape] in the model's units, rounded for an integer model."""
-        if not self.stated:
+        if not self.stated and not quantiser:
             _check_unambiguous(values, model)
             return values
+        if not self.stated and values.dtype.name == model.input_dtype == "int8":
+            raise InputError("the inputs are int8 already: leave out --quantise, or give --scale 1 with it")
+        finish = quantiser or (np.asarray if model.input_dtype == "float32" else np.rint)
         mean, std = per_channel(self.mean, "mean", model), per_channel(self.std, "std", model)
         converted = np.empty(values.shape, np.float32)
         # Working in float64 makes a scale of 1/255 equal a division by 255, and chunks keep that cheap.
@@ -52,13 +57,21 @@ class Units:
         with np.errstate(over="ignore", invalid="ignore"):
             for start in range(0, len(values), rows):
                 chunk = (values[start : start + rows].astype(np.float64) * self.scale - mean) / std
-                converted[start : start + rows] = chunk if model.input_dtype == "float32" else np.rint(chunk)
+                converted[start : start + rows] = finish(chunk)
         if model.input_dtype != "float32":
-            _check_not_flattened(values, converted, model)
+            _check_not_flattened(values, converted, model, quantiser)
         return converted
 
 
 def _check_unambiguous(values: Array, model: ModelInfo) -> None:
+    floats_for_integers = values.dtype.kind == "f" and model.input_dtype != "float32"
+    if floats_for_integers and (fractions := np.floor(values) < values).any():
+        low, high = dtypes.integer_range(model.input_dtype)
+        raise InputError(
+            f"the model takes whole numbers from {low} to {high}, and an input holds "
+            f"{values.flat[fractions.argmax()]:g}: if these are the values that its float original took, "
+            "give --quantise"
+        )
     if values.dtype.kind not in "iu":
         return
     low, high = int(values.min()), int(values.max())
@@ -70,17 +83,26 @@ def _check_unambiguous(values: Array, model: ModelInfo) -> None:
     if model.input_dtype == "int8" and (values.dtype == np.uint8 or high > 127):
         raise InputError(
             f"the inputs are unsigned, from {low} to {high}, and the model takes int8: "
-            "shift them with --mean 128, or keep them with --scale 1"
+            "shift them with --mean 128, keep them with --scale 1, or give --quantise with the "
+            "scaling of its float original"
         )
 
 
-def _check_not_flattened(values: Array, rounded: Array, model: ModelInfo) -> None:
+def _check_not_flattened(
+    values: Array, rounded: Array, model: ModelInfo, quantiser: Quantiser | None
+) -> None:
     """A float model's scaling, given for its integer copy, would round the inputs to next to nothing."""
     low, high = float(rounded.min()), float(rounded.max())
     if high - low < _FEW_LEVELS and len(np.unique(values[:_SAMPLE])) > 2 * _FEW_LEVELS:
+        advice = (
+            f"scale them to the {quantiser.span} that its input holds"
+            if quantiser
+            else "add --quantise, or scale them to its stored integers, such as with --mean 128 alone for "
+            "pixels to int8"
+        )
         raise InputError(
             f"the scaled inputs all round to {low:g} to {high:g}, and the model takes {model.input_dtype}: "
-            "scale them to its stored integers, such as with --mean 128 alone for pixels to int8"
+            + advice
         )
 
 
