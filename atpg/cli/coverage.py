@@ -161,7 +161,7 @@ def _check_options(args: argparse.Namespace) -> None:
 
 def _open_other(args: argparse.Namespace, name: str) -> BaseSimulator:
     """The options that describe a model's file are MODEL's alone."""
-    own = {"model": name, "weights": None, "input_shape": None, "output": None}
+    own = {"model": name, "weights": None, "input_shape": None, "output": None, "tap": None}
     return options.open_simulator(argparse.Namespace(**vars(args) | own))
 
 

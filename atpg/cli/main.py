@@ -32,6 +32,8 @@ COMMANDS = {
     "export": "write a pattern set as tester or firmware files",
     "diagnose": "judge a device's responses, and rank the suspect faults",
     "safety": "assess a self-test against the dangerous faults, for a safety case",
+    "inject": "write a copy of a model with a weight fault, to prove a test bench",
+    "compare": "show what changed between two runs",
     "remote": "list and fetch a server's models, jobs and pattern sets",
 }
 

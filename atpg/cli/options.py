@@ -90,7 +90,16 @@ def add_model_options(parser: argparse.ArgumentParser, *, own_runtime: bool = Fa
         help="of an input without its batch axis, such as 3 32 32, for a torch factory or free axes; "
         "repeat it for each input",
     )
-    group.add_argument("--output", metavar="NAME", help="the one output to observe, if there are several")
+    group.add_argument(
+        "--output", metavar="NAME", help="the one output to observe, or an inner tensor in its place"
+    )
+    group.add_argument(
+        "--tap",
+        action="append",
+        metavar="TENSOR",
+        help="an inner tensor to observe too, such as the logits; repeat it for more. The results then hold "
+        "a TFLite or ONNX file that puts them out",
+    )
     group.add_argument(
         "--runtime",
         choices=None if own_runtime else RUNTIMES,
@@ -167,6 +176,7 @@ def open_model(args: argparse.Namespace) -> Model:
         example_input=example,
         weights=args.weights,
         output=args.output,
+        taps=args.tap or (),
         runtime=named_runtime(args),
     )
     return on_hardware(model, args.hardware)

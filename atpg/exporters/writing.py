@@ -22,9 +22,12 @@ from atpg.results.run_folder import check_writable
 from faultsim.detection import observation
 from faultsim.errors import InputError
 from faultsim.graph import Port
+from faultsim.importers.loading import suffix_of
+from faultsim.importers.taps import has_inner_outputs
 from faultsim.interface import BaseSimulator
 from faultsim.io.files import PathLike
 from faultsim.io.folders import tidy, write_together
+from faultsim.model import Model
 
 FORMATS = ("c", "stil", "bin", "csv", "onnx")
 MANIFEST = "manifest.json"
@@ -68,7 +71,11 @@ def export(
     contents = {
         name: part.encode() if isinstance(part, str) else part for name, part in files.contents.items()
     }
-    manifest = _manifest(shipment, format, files, contents, _warnings(simulator, patterns))
+    warnings, model = _warnings(simulator, patterns), simulator.model
+    if isinstance(model, Model) and has_inner_outputs(model):
+        contents[name := f"model{suffix_of(model.format)}"] = model.source
+        warnings.append(f"The device must run {name}: it puts out the inner tensors that the set observes.")
+    manifest = _manifest(shipment, format, files, contents, warnings)
     _replace(Path(folder), manifest, contents)
     return manifest
 
