@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from faultsim.engines.systolic.engine import SystolicEngine
     from faultsim.engines.tensor.engine import TensorEngine
 
-_FIRST_ROUND = 16  # patterns before faults are first dropped; each later round is as long as all before it
-
 
 class Simulator(BaseSimulator):
     """Simulates a model on this machine. Calls from several threads at once are safe.
@@ -70,38 +68,16 @@ class Simulator(BaseSimulator):
             return detect_by_signature(self, checked, faults, signature, drop, progress)
         report, hard = progress or (lambda done, total: None), self._in_hardware(faults)
         if not hard.any():
-            return self._detect_in_model(checked, faults, rule, drop, report)
+            return self._engine.detect(checked, faults, *rule, report, drop)
         bits = np.zeros((2, len(faults), -(-len(checked) // 8)), np.uint8)
         total, before = len(checked) * len(faults), len(checked) * int(hard.sum())
         part = self._systolic.detect(checked, faults[hard], *rule, lambda done, _: report(done, total), drop)
         bits[:, hard] = part.bits, part.nonfinite
         if not hard.all():
             rest = faults[~hard]
-            part = self._detect_in_model(checked, rest, rule, drop, lambda n, _: report(before + n, total))
+            part = self._engine.detect(checked, rest, *rule, lambda n, _: report(before + n, total), drop)
             bits[:, ~hard] = part.bits, part.nonfinite
         return DetectionMatrix(len(checked), bits[0], bits[1])
-
-    def _detect_in_model(
-        self, checked: Array, faults: FaultList, rule: tuple[bool, float], drop: int | None, report: Progress
-    ) -> DetectionMatrix:
-        if drop is None:
-            return self._engine.detect(checked, faults, *rule, report)
-        bits = np.zeros((2, len(faults), -(-len(checked) // 8)), np.uint8)
-        counts, start, total = np.zeros(len(faults), np.int64), 0, len(checked) * len(faults)
-        while start < len(checked) and len(left := np.flatnonzero(counts < drop)):
-            stop = max(2 * start, _FIRST_ROUND)
-            before = total - len(left) * (len(checked) - start)
-            part = self._engine.detect(
-                checked[start:stop],
-                faults[left] if start else faults,
-                *rule,
-                lambda done, _, before=before: report(before + done, total),  # type: ignore[misc]
-            )
-            bits[:, left, start // 8 : stop // 8] = part.bits, part.nonfinite
-            counts[left] += part.counts()
-            start = stop
-        report(total, total)
-        return DetectionMatrix(len(checked), bits[0], bits[1]).keep_first(drop)
 
     def responses(self, patterns: Patterns, faults: FaultList, *, scores: bool = False) -> Array:
         checked, name = self._checked(patterns, faults), self._observed(scores)

@@ -1,6 +1,6 @@
 """Turns faults into the events that kernels apply, with equivalent faults merged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ from faultsim.engines import edits
 from faultsim.engines.native import tables
 from faultsim.engines.native.kernels.records import ACTIVATION, EVENT, Op
 from faultsim.engines.native.program import ParamUse, Program
-from faultsim.faults.fault_list import FaultList, reaches, spread
+from faultsim.faults.fault_list import FaultList, reaches
 from faultsim.graph import Graph, Tensor
+from faultsim.model import Site
 
 _CHUNK_ELEMENTS = 2**18
+_PLACE_BITS = 28  # enough for a position in any tensor
 
 
 class Events(NamedTuple):
@@ -40,18 +42,20 @@ def chunks(faults: FaultList, most: int) -> Iterator[slice]:
 
 def compile_faults(graph: Graph, program: Program, faults: FaultList) -> Events:
     owners, parts = faults.owners(), []
-    for site, group in edits.by_site(faults):
-        rows = faults.rows[group]
+    on_weights = np.array([site.kind == "weight" for site in faults.sites])[faults.rows["site"]]
+    for site, group in edits.by_site(faults) if on_weights.any() else ():
         if site.kind == "weight":
-            changes = edits.weight_edits(graph.weights[site.name].values, rows, owners[group])
+            changes = edits.weight_edits(
+                graph.weights[site.name].values, faults.rows.take(group), owners[group]
+            )
             parts += [
                 (changes.fault, words)
                 for use in program.uses[site.name]
                 for words in _in_words(program, use, _weight_events(graph, program, use, changes))
             ]
-        else:
-            row, events = _activation_events(graph.tensors[site.name], program.places[site.name], rows)
-            parts.append((owners[group][row], events))
+    if len(group := np.flatnonzero(~on_weights)):
+        row, events = _activation_events(graph, program, faults.sites, faults.rows.take(group))
+        parts.append((owners[group][row], events))
     fault = np.concatenate([part[0] for part in parts])
     events = np.concatenate([part[1].view(np.int64) for part in parts]).view(EVENT)
     order = np.argsort(
@@ -64,6 +68,7 @@ def _weight_events(graph: Graph, program: Program, use: ParamUse, changes: edits
     position, values = changes.seen_by(graph, use.node, use.role)
     step, events = program.steps[use.step], np.zeros(len(position), EVENT)
     events["step"], events["channel"], events["start"] = use.step, position, use.offset + position
+    events["keep"] = position + (1 << _PLACE_BITS)
     if use.role == "weight":
         channel, tap = np.divmod(position, np.prod(use.node.params["weight"].shape[1:]))
         events["channel"], events["count"] = channel, tap
@@ -71,6 +76,12 @@ def _weight_events(graph: Graph, program: Program, use: ParamUse, changes: edits
     with np.errstate(over="ignore", invalid="ignore"):
         whole = step.op in (Op.requantize, Op.requantize_wide)
         events["toggle"] = values.astype(np.int64) if whole else values.astype(np.float32).view(np.int32)
+        if step.op == Op.conv:
+            # Changes of one size are screened at about the same step, so they make good company.
+            sizes = (values.astype(np.float32) - step.fields["params"][events["start"]]).view(
+                np.int32
+            ) >> 23 & 255
+            events["keep"] += np.clip(sizes - 102, 0, 30).astype(np.int64) << _PLACE_BITS
     return events
 
 
@@ -85,30 +96,45 @@ def _in_words(program: Program, use: ParamUse, events: Array) -> list[Array]:
     return [events, upper]
 
 
-def _activation_events(tensor: Tensor, step: int, rows: Array) -> tuple[Array, Array]:
-    """An event for each run of each row: (row, event)."""
-    row, start, count = _runs(tensor, rows)
-    events = np.zeros(len(row), EVENT)
-    events["step"], events["channel"], events["start"], events["count"] = step, ACTIVATION, start, count
-    events["keep"], events["toggle"] = (
-        mask[row].astype(np.int64) for mask in edits.masks(rows, tensor.dtype)
+def _activation_events(
+    graph: Graph, program: Program, sites: Sequence[Site], rows: Array
+) -> tuple[Array, Array]:
+    """An event for each run of neighbouring elements of each row, in row order: (row, event)."""
+    keys, kind = np.unique(rows["site"].astype(np.int64) << 16 | rows["stars"], return_inverse=True)
+    names = [sites[key >> 16].name for key in keys.tolist()]
+    tensors, origins = [graph.tensors[name] for name in names], rows["offset"].copy()
+    for number, tensor in enumerate(tensors):
+        if tensor.file_axes:
+            origins[kind == number] = edits.graph_positions(tensor, origins[kind == number])
+    masks = np.empty((2, len(rows)), np.int64)
+    for dtype in {tensor.dtype for tensor in tensors}:
+        mine = np.flatnonzero(np.array([tensor.dtype == dtype for tensor in tensors])[kind])
+        masks[:, mine] = edits.masks(rows.take(mine), dtype)
+    runs = [_runs(tensor, key & 0xFFFF) for tensor, key in zip(tensors, keys.tolist(), strict=True)]
+    counts = np.array([one.shape[1] for one in runs])
+    starts, lengths = np.concatenate(runs, axis=1)[:, ranges(offsets(counts)[kind], counts[kind])]
+    row = np.repeat(np.arange(len(rows)), counts[kind])
+    events = np.empty(len(row), EVENT)
+    events["step"], events["channel"] = (
+        np.array([program.places[name] for name in names])[kind[row]],
+        ACTIVATION,
     )
+    events["start"], events["count"] = origins[row] + starts, lengths
+    events["keep"], events["toggle"] = masks[:, row]
     return row, events
 
 
-def _runs(tensor: Tensor, rows: Array) -> Array:
-    """Each row as runs of neighbouring elements, in row order: (row, start, count)."""
-    origins, found = edits.graph_positions(tensor, rows["offset"]), []
-    if not rows["stars"].any():
-        return np.array([np.arange(len(rows)), origins, np.ones_like(origins)])
-    for stars in np.unique(rows["stars"]).tolist():
-        group = np.flatnonzero(rows["stars"] == stars)
-        reach = np.sort(edits.graph_positions(tensor, spread(tensor.file_shape, stars)))
-        firsts = np.flatnonzero(np.diff(reach, prepend=-2) > 1)
-        starts, lengths = origins[group, None] + reach[firsts], np.diff(firsts, append=len(reach))
-        found.append([np.repeat(group, len(firsts)), starts.ravel(), np.tile(lengths, len(group))])
-    runs = np.concatenate(found, axis=1)
-    return runs[:, np.argsort(runs[0], kind="stable")]
+def _runs(tensor: Tensor, stars: int) -> Array:
+    """What a row with these whole axes reaches: (starts, lengths), counted from the row's own element."""
+    whole = {axis for own, axis in enumerate(tensor.axes) if stars >> own & 1}
+    starts, length, stride = np.zeros(1, np.int64), 1, 1
+    for axis, size in reversed(list(enumerate(tensor.shape))):
+        if axis in whole and length == stride:
+            length *= size
+        elif axis in whole:
+            starts = (np.arange(size)[:, None] * stride + starts).ravel()
+        stride *= size
+    return np.array([starts, np.full_like(starts, length)])
 
 
 def _merged(events: Array, sizes: Array) -> Events:
@@ -119,9 +145,9 @@ def _merged(events: Array, sizes: Array) -> Events:
     starts, same_as = offsets(sizes), np.zeros(len(sizes), np.int64)
     singles = np.flatnonzero(sizes == 1)
     theirs = events.take(starts[singles])
-    place = (theirs["step"].astype(np.int64) << 44) + (theirs["start"].astype(np.int64) << 16)
-    mixed = (theirs["toggle"] * 31 + theirs["keep"] * 17 + theirs["count"]) % 65521
-    order = np.argsort(place + mixed)
+    place = np.where(theirs["channel"] == ACTIVATION, theirs["start"], theirs["keep"])
+    mixed = (theirs["toggle"] * 31 + theirs["keep"] * 17 + theirs["count"]) % 4093
+    order = np.argsort(((theirs["step"].astype(np.int64) << _PLACE_BITS + 5) + place << 12) + mixed)
     words = theirs.take(order).view(np.int64).reshape(-1, EVENT.itemsize // 8)
     fresh = np.ones(len(order), bool)
     fresh[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in words.T])

@@ -56,7 +56,7 @@ class _Lowering:
         with np.errstate(over="ignore"):
             values = self._graph.param(node, "value").astype(np.float32)
         place = self._add(Op.constant, (), self._shape, params=values.ravel())
-        self._steps[place].weights = values
+        self._steps[place].values = values
         return self._uses(node, place, value=0)
 
     def conv(self, node: Node, x: int) -> int:
@@ -120,6 +120,15 @@ class _Lowering:
         return self._add(Op.normalize, (x,), self._shape, length=length, p=node.attrs["eps"])
 
     def reshape(self, node: Node, x: int) -> int:
+        source, flat = self._steps[x], math.prod(self._shape[1:]) == 1
+        if (
+            flat
+            and source.shape != self._shape
+            and source.values is None
+            and node.output not in self._whole
+            and not source.whole
+        ):
+            return self._add(Op.flatten, (x,), self._shape)
         return self._move(x, self._index(x).reshape(self._shape))
 
     def transpose(self, node: Node, x: int) -> int:
@@ -157,7 +166,7 @@ class _Lowering:
         bias = (self._graph.param(node, "bias") if node.params else 0 * multiplier).astype(np.int64)
         fields = {key: attrs[key] for key in ("zero", "low", "high")}
         fields.update(params=bias.view(np.int32) if wide else bias.astype(np.int32), constants=constants)
-        shape = self._steps[parts[0]].shape
+        shape, fields["doubt"] = self._steps[parts[0]].shape, tables.scaling_doubt(fields)
         place = self._add(Op[node.op], parts, shape, fn=Rounding[attrs["rounding"]], **fields)
         self._uses(node, place, bias=0)
         return self._move(place, np.moveaxis(self._index(place), 0, axis))
@@ -168,6 +177,8 @@ class _Lowering:
         fields = dict(zip(("p", "q", "zero"), node.attrs["zeros"], strict=True))
         fields.update(low=node.attrs["low"], high=node.attrs["high"])
         constants = fixed_point.add_constants(node.attrs["scales"], self._dtype, node.attrs["rounding"])
+        widest = max((self._steps[one].dtype for one in (x, y)), key=dtypes.bit_width)
+        fields.update(tables.sum_in_floats(constants, widest))
         return self._add(Op.qadd, self._broadcast(x, y), self._shape, constants=constants, **fields)
 
     def qmul(self, node: Node, x: int, y: int) -> int:
@@ -197,14 +208,10 @@ class _Lowering:
     def _linear(self, node: Node, x: int, shape: Shape, attrs: Any) -> int:
         weight = self._graph.param(node, "weight").astype(np.float32)
         bias = self._graph.param(node, "bias") if "bias" in node.params else None
-        fields = tables.convolution_fields(self._steps[x], shape, weight, bias, attrs)
-        limits.check(
-            tables.packed_vectors(fields), limits.ACTIVATION_ELEMENTS, f"padded inputs of {node.output!r}"
-        )
-        place = self._add(Op.conv, (x,), shape, raw=self._graph.is_integer(node), **fields)
-        self._steps[place].weights = (
-            np.abs(weight).reshape(*weight.shape[:2], -1).sum(axis=2, dtype=np.float64)
-        )
+        fields = tables.convolution_fields(self._steps[x], weight, bias, attrs)
+        if raw := self._graph.is_integer(node):
+            fields |= tables.dot_fields(self._steps[x], weight, fields)
+        place = self._add(Op.integer_conv if raw else Op.conv, (x,), shape, raw=raw, **fields)
         return self._uses(node, place, weight=0, bias=fields["bias"])
 
     def _floats(self, x: int) -> int:
@@ -227,8 +234,8 @@ class _Lowering:
         if index.shape == source.shape and np.array_equal(index, self._index(x)):
             return x
         place = self._window(Op.window_sum, x, index[..., None], p=fill)
-        if source.op == Op.constant and source.weights is not None:
-            self._steps[place].weights = np.append(source.weights, fill)[index]
+        if source.op == Op.constant and source.values is not None:
+            self._steps[place].values = np.append(source.values, fill)[index]
         return place
 
     def _reduction(self, node: Node) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Step:
     fields: dict[str, Any] = field(default_factory=dict)
     dtype: str = "float32"
     whole: bool = False  # it holds faulty values, and not differences
-    weights: Array | None = None  # for bounds: a constant's values, or |weight| summed to [output, input]
+    values: Array | None = None  # for bounds: those of a constant
 
     @property
     def size(self) -> int:
@@ -36,6 +36,13 @@ class Step:
     @property
     def width(self) -> int:
         return self.shape[-1] if len(self.shape) > 2 else 1
+
+    @property
+    def work(self) -> int:
+        """About how many operations on vectors it takes when everything has changed."""
+        factors = ("group_inputs", "kernel_y", "kernel_x", "taps", "length")
+        terms = math.prod(self.fields.get(name, 1) for name in factors)
+        return int(self.size * (terms + 8))
 
 
 class ParamUse(NamedTuple):

@@ -1,13 +1,16 @@
 """Sound bounds on how far a difference inside the network can move what is observed.
 
-A channel's gain bounds the change in any one observed value, per unit of the summed |difference| over that
-channel. Gains are products of absolute weights and slopes, with room for rounding. They are infinite before
-an operator that has no largest slope, so nothing is screened there.
+Each channel has a gain in two norms, and either bound is enough to stop a fault. No observed value moves by
+more than the sum of gain * |difference| over a step, or than the root of the sum of their squares. The first
+gains are products of absolute weights, and are the tighter near the output. The second are products of
+spectral norms, which grow far more slowly with each layer. Both have room for rounding. They are infinite
+before an operator that has no largest slope, so nothing is screened there.
 """
 
 import numpy as np
 
 from faultsim.base.arrays import Array
+from faultsim.engines.native import spectra, tables
 from faultsim.engines.native.kernels.records import CHECKPOINT, Binary, Op, Unary
 from faultsim.engines.native.program import Program, Step
 from faultsim.graph.functions import BINARY, UNARY
@@ -17,19 +20,41 @@ _ROUNDING = 2.0**-22  # four times what one float32 operation can lose
 _VALUE_ERROR = 2.0**-18
 # Even a channel with no weight behind it must stay finite: zero times infinity is NaN.
 _LEAST_GAIN = 1e-12
+_UNDERFLOW = 2e-19  # a smaller difference has no square in float32
+_POWERS = np.array([[1], [2]])  # gains are [norm, channel]
+_PAYBACK = 20  # spectral norms are worked out once the jobs so far have had this many times their work
+
+
+class Screen:
+    """The bounds for one observed step, worked out when they are first needed."""
+
+    def __init__(self, program: Program, observed: int) -> None:
+        self._program, self._observed, self._work = program, observed, 0.0
+        self._spectral_work = sum(spectra.work(step) for step in program.steps if step.op == Op.conv)
+        self._known: dict[bool, Checkpoints] = {}
+        self.bounded = "int" not in program.steps[observed].dtype
+
+    def checkpoints(self, work: float) -> Array:
+        """For a job of at most this many operations on vectors."""
+        self._work += work
+        spectral = self._work >= _PAYBACK * self._spectral_work
+        if spectral not in self._known:
+            self._known.setdefault(spectral, Checkpoints(self._program, self._observed, spectral))
+        return self._known[spectral].records
 
 
 class Checkpoints:
     """`records` has a `CHECKPOINT` for each step up to the observed one, and empty ones after it."""
 
-    def __init__(self, program: Program, observed: int) -> None:
+    def __init__(self, program: Program, observed: int, spectral: bool) -> None:
         self.records = np.zeros(len(program.steps), CHECKPOINT)
         self._arrays: list[Array] = []
         steps = program.steps
-        gains = {observed: np.ones(steps[observed].channels)}  # of the steps that later ones still read
+        gains = {observed: np.ones((2, steps[observed].channels))}  # of the steps that later ones still read
         # The steps whose channels map one to one to observed values: there, only the largest counts.
-        direct, slack = {observed}, _VALUE_ERROR
+        direct, slack = {observed}, np.full(2, _VALUE_ERROR)
         with np.errstate(all="ignore"):
+            gains[observed][1] = 1 if spectral else np.inf
             for number in range(observed, -1, -1):
                 self._note(number, gains, steps, slack)
                 if (gain := gains.pop(number, None)) is None:
@@ -41,39 +66,64 @@ class Checkpoints:
                         direct.add(source)
                     else:
                         direct.discard(source)
-                    gains[source] = gains.get(source, 0) + np.maximum(passed, _LEAST_GAIN)
-                    slack += error * gain.sum() * step.plane if error else 0
+                    passed = np.maximum(np.where(np.isnan(passed), np.inf, passed), _LEAST_GAIN)
+                    gains[source] = _joined(gains[source], passed) if source in gains else passed
+                    slack = slack + error * _of_ones(gain, step) if error else slack
 
-    def _note(self, number: int, gains: dict[int, Array], steps: list[Step], slack: float) -> None:
+    def _note(self, number: int, gains: dict[int, Array], steps: list[Step], slack: Array) -> None:
         pairs = []
-        for source, gain in gains.items():
-            room = 1.001 + (steps[source].plane + steps[source].channels) * _ROUNDING
-            room = np.inf if steps[source].whole else room
-            self._arrays.append((gain * room).astype(np.float32))
+        for source, gain in sorted(gains.items(), reverse=True):  # the step itself comes first
+            step = steps[source]
+            room = np.inf if step.whole else 1.001 + (step.plane + step.channels) * _ROUNDING
+            self._arrays.append(np.ascontiguousarray(((gain * room) ** _POWERS).T, np.float32))
             pairs.append((source, self._arrays[-1].ctypes.data))
+            slack = slack + np.array([0, _UNDERFLOW * _of_ones(gain, step)[1]])
         self._arrays.append(np.array(pairs, np.int64))
-        self.records[number] = self._arrays[-1].ctypes.data, len(pairs), slack
+        self.records[number] = self._arrays[-1].ctypes.data, len(pairs), *slack
+
+
+def _of_ones(gain: Array, step: Step) -> Array:
+    """The two bounds for a difference of 1 in every element."""
+    return np.asarray(((gain**_POWERS).sum(axis=1) * step.plane) ** (1 / _POWERS[:, 0]))
+
+
+def _joined(one: Array, other: Array) -> Array:
+    """The gains of a step with two readers. The second norm's follow from the Cauchy-Schwarz inequality."""
+    sizes = np.linalg.norm([one[1], other[1]], axis=1)
+    squares = sizes.sum() * (one[1] ** 2 / sizes[0] + other[1] ** 2 / sizes[1])
+    return np.stack([one[0] + other[0], np.sqrt(np.where(np.isnan(squares), np.inf, squares))])
 
 
 def _backward(step: Step, slot: int, steps: list[Step], gain: Array, direct: bool) -> tuple[Array, float]:
     """The gains of one input, from those of the output, and the step's own error on each element."""
     fields, source = step.fields, steps[step.inputs[slot]]
-    unbounded = np.full(source.channels, np.inf), 0.0
+    unbounded = np.full((2, source.channels), np.inf), 0.0
     if "int" in step.dtype or source.whole:
         return unbounded
-    if step.op == Op.conv and step.weights is not None:
-        terms = (step.weights * gain[:, None]).reshape(fields["groups"], fields["group_outputs"], -1)
-        depth = fields["group_inputs"] * fields["kernel_y"] * fields["kernel_x"]
-        return (terms.max(axis=1) if direct else terms.sum(axis=1)).ravel() * (1 + depth * _ROUNDING), 0.0
+    if step.op == Op.conv:
+        weight = tables.unpacked(fields)
+        by_output = gain.reshape(2, *weight.shape[:2], 1)
+        terms = np.abs(weight).sum(axis=(3, 4), dtype=np.float64) * by_output[0]
+        error = weight[0, 0].size * _ROUNDING
+        first = (terms.max(axis=1) if direct else terms.sum(axis=1)).ravel() * (1 + error)
+        return np.stack([first, spectra.input_gains(step, weight, by_output[1], direct, error)]), 0.0
+    # Each of a window's elements counts in full towards a maximum. The square of a sum of n terms is at most
+    # n times the sum of their squares.
     if step.op == Op.pool:
         taps = fields["kernel_y"] * fields["kernel_x"]
-        share = 1 if fields["fn"] == Op.window_max else 1 / fields["divisors"].min()
-        return gain * _overlap(step) * share * (1 + taps * _ROUNDING), 0.0
+        shares = np.array([[1], [taps]]) / float(fields["divisors"].min()) ** _POWERS
+        shares = 1 if fields["fn"] == Op.window_max else shares
+        return gain * (_overlap(step) * shares) ** (1 / _POWERS) * (1 + taps * _ROUNDING), 0.0
     if step.op in (Op.window_sum, Op.window_max):
-        sources = fields["sources"].ravel()
-        shares = np.repeat(np.repeat(gain, step.plane) / fields.get("divisors", 1), fields["taps"])
-        totals = np.bincount(sources + 1, shares, source.size + 1)[1:]
-        return totals.reshape(source.channels, -1).max(axis=1) * (1 + fields["taps"] * _ROUNDING), 0.0
+        taps, sources = fields["taps"], fields["sources"].ravel() + 1
+        shares = (np.repeat(gain, step.plane, axis=1) / fields.get("divisors", 1)) ** _POWERS
+        shares[1] *= taps if step.op == Op.window_sum else 1
+        totals = np.array([np.bincount(sources, np.repeat(one, taps), source.size + 1)[1:] for one in shares])
+        return totals.reshape(2, source.channels, -1).max(axis=2) ** (1 / _POWERS) * (
+            1 + taps * _ROUNDING
+        ), 0.0
+    if step.op == Op.flatten:
+        return gain.reshape(2, source.channels, -1).max(axis=2), 0.0
     if step.op in (Op.copy, Op.add, Op.clip):
         return gain * (1 + _ROUNDING), 0.0
     if step.op == Op.batchnorm:
@@ -103,13 +153,9 @@ def _slope(step: Step, slot: int, steps: list[Step]) -> Array | float | None:
         return slope
     # Should the constant have a fault, its own gain is infinite, since the other factor is not constant.
     other, own = steps[step.inputs[1 - slot]], steps[step.inputs[slot]]
-    if not _is_constant(other) or _is_constant(own) or other.weights is None:
+    if other.values is None or own.values is not None:
         return None
-    sizes = np.abs(other.weights.astype(np.float64)).reshape(step.channels, -1)
+    sizes = np.abs(other.values.astype(np.float64)).reshape(step.channels, -1)
     if fields["fn"] == Binary.mul:
         return sizes.max(axis=1)
     return 1 / sizes.min(axis=1) if fields["fn"] == Binary.div and slot == 0 else None
-
-
-def _is_constant(step: Step) -> bool:
-    return step.op != Op.conv and step.weights is not None

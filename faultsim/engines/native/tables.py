@@ -1,17 +1,17 @@
-"""The arrays that convolution and window kernels read."""
+"""The arrays and constants that kernels read."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from faultsim.base.arrays import Array, Shape, offsets
-from faultsim.engines import geometry
-from faultsim.engines.native.kernels.lanes import VECTOR_BYTES
-from faultsim.engines.native.kernels.machine import TILE_CHANNELS
+from faultsim.base import dtypes
+from faultsim.base.arrays import Array, offsets
+from faultsim.engines.native.kernels.tiles import DOT_TERMS, TILE_CHANNELS
 from faultsim.engines.native.program import Step
 
-_BAND_BYTES = 2**18  # of packed input, to stay in the second-level cache beside the output
+_FLOAT_ERROR = 2.0**-21  # eight times what one float32 operation can lose
 POINTWISE = {"kernel": (1, 1), "strides": (1, 1), "dilations": (1, 1), "pads": (0, 0, 0, 0), "groups": 1}
 
 
@@ -21,13 +21,12 @@ def geometry_fields(attrs: Mapping[str, Any]) -> dict[str, int]:
 
 
 def convolution_fields(
-    source: Step, shape: Shape, weight: Array, bias: Array | None, attrs: Mapping[str, Any]
+    source: Step, weight: Array, bias: Array | None, attrs: Mapping[str, Any]
 ) -> dict[str, Any]:
     groups, (outputs, inputs) = attrs["groups"], weight.shape[:2]
     outputs //= groups
     block = TILE_CHANNELS if 3 * outputs > TILE_CHANNELS else 1
-    padded = np.pad(weight.reshape(groups, outputs, -1), ((0, 0), (0, -outputs % block), (0, 0)))
-    packed = padded.reshape(-1, block, padded.shape[2]).transpose(0, 2, 1).ravel()
+    packed = _in_blocks(weight.reshape(groups, outputs, -1), block)
     fields = {
         "params": np.concatenate([packed, [] if bias is None else bias], dtype=np.float32),
         "bias": 0 if bias is None else packed.size,
@@ -36,26 +35,53 @@ def convolution_fields(
         "group_outputs": outputs,
         "block": block,
         "zero": attrs["input_zero"],
+        "dense": source.plane == 1 and all(attrs[key] == value for key, value in POINTWISE.items()),
+        "fn": not np.isfinite(weight).all(),
     }
-    fields |= geometry_fields(attrs)
-    rows, width = geometry.plane(shape) if len(shape) > 1 else (1, 1)
-    fields["padded_width"] = (
-        (width - 1) * fields["stride_x"] + (fields["kernel_x"] - 1) * fields["dilation_x"] + 1
-    )
-    row_bytes = inputs * fields["padded_width"] * fields["stride_y"] * VECTOR_BYTES
-    dense = source.plane == 1 and all(attrs[key] == value for key, value in POINTWISE.items())
-    fields["band"] = 0 if dense else min(rows, max(_BAND_BYTES // row_bytes, 2 * fields["kernel_y"]))
-    return fields
+    return fields | geometry_fields(attrs)
 
 
-def packed_vectors(fields: Mapping[str, Any]) -> int:
-    """The scratch space that a convolution packs its input into."""
-    rows = (
-        (max(fields["band"], 1) - 1) * fields["stride_y"]
-        + (fields["kernel_y"] - 1) * fields["dilation_y"]
-        + 1
+def _in_blocks(weight: Array, block: int) -> Array:
+    """From [group, output, term], the order in which tiles read."""
+    padded = np.pad(weight, ((0, 0), (0, -weight.shape[1] % block), (0, 0)))
+    return padded.reshape(-1, block, padded.shape[2]).transpose(0, 2, 1).ravel()
+
+
+def unpacked(fields: Mapping[str, Any]) -> Array:
+    """A convolution's weights as [group, output, input, row, column]."""
+    kernel = fields["group_inputs"], fields["kernel_y"], fields["kernel_x"]
+    blocks = fields["params"][: fields["bias"] or None].reshape(-1, math.prod(kernel), fields["block"])
+    return np.asarray(
+        blocks.transpose(0, 2, 1).reshape(fields["groups"], -1, *kernel)[:, : fields["group_outputs"]]
     )
-    return int(fields["group_inputs"] * rows * fields["padded_width"])
+
+
+def dot_fields(source: Step, weight: Array, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """What an integer layer needs for the processor's dot products, or nothing if its numbers do not fit."""
+    if not DOT_TERMS or fields["groups"] > 1 or fields["block"] == 1 or dtypes.bit_width(source.dtype) > 8:
+        return {}
+    whole = weight.reshape(*weight.shape[:2], -1).astype(f"i{4 // DOT_TERMS}")
+    if not np.array_equal(whole.ravel(), weight.ravel()):
+        return {}
+    low = dtypes.integer_range(source.dtype)[0]
+    padded = np.pad(whole, ((0, 0), (0, -whole.shape[1] % DOT_TERMS), (0, 0)))
+    bundles = padded.reshape(len(whole), -1, DOT_TERMS, whole.shape[2]).transpose(0, 1, 3, 2)
+    words = np.ascontiguousarray(bundles).view(np.int32).reshape(1, len(whole), -1)
+    tap_sums = np.ascontiguousarray(whole.sum(axis=1, dtype=np.int64).T * (fields["zero"] - low))
+    return {"constants": _in_blocks(words, TILE_CHANNELS), "tap_sums": tap_sums.astype(np.int32), "low": low}
+
+
+def scaling_doubt(fields: Mapping[str, Any]) -> float:
+    """How far a product in floats can be from the true one, within the range of an integer result."""
+    return float(max(abs(fields[end] - fields["zero"]) for end in ("low", "high")) + 1) * _FLOAT_ERROR
+
+
+def sum_in_floats(constants: Array, dtype: str) -> dict[str, float]:
+    """The real factors that `fixed_point.add_constants` stand for, and what their roundings can add."""
+    first, second, last = constants[:3] * 2.0 ** (constants[3:6] - 31)
+    gain_a, gain_b = (one * last * 2.0 ** constants[6] for one in (first, second))
+    doubt = 3 * abs(last) + (abs(gain_a) + abs(gain_b)) * 2 ** dtypes.bit_width(dtype) * _FLOAT_ERROR
+    return {"gain_a": gain_a, "gain_b": gain_b, "doubt": doubt}
 
 
 def packed_positions(fields: Mapping[str, Any], channel: Array, tap: Array) -> Array:

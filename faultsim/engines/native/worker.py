@@ -4,16 +4,18 @@ import numpy as np
 
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array, offsets
-from faultsim.engines.native import tables
 from faultsim.engines.native.kernels.blocks import export, load_block
+from faultsim.engines.native.kernels.convolution import convolve
 from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES
-from faultsim.engines.native.kernels.machine import TILE_CHANNELS, TILE_POSITIONS
 from faultsim.engines.native.kernels.propagation import ROUTINES, propagate
-from faultsim.engines.native.kernels.records import STEP, WORKER, Op, Stored
+from faultsim.engines.native.kernels.records import MEMBER_BYTES, STEP, SWEEP, WORKER, Op, Stored
+from faultsim.engines.native.kernels.sweeps import multiply_dots, multiply_floats, sweep_rows
+from faultsim.engines.native.kernels.tiles import DOT_TERMS
 from faultsim.engines.native.kernels.verdict import judge, study_block
 from faultsim.engines.native.program import Program, Step
 
-_IN_PLACE = (Op.copy, Op.add, Op.batchnorm, Op.clip, Op.unary, Op.binary, Op.requantize, Op.qadd)
+_SAME_ELEMENTS = (Op.copy, Op.flatten)
+_IN_PLACE = (*_SAME_ELEMENTS, Op.add, Op.batchnorm, Op.clip, Op.unary, Op.binary, Op.requantize, Op.qadd)
 _SHARED_ROUTINES = {
     "propagate": propagate,
     "load": load_block,
@@ -21,6 +23,7 @@ _SHARED_ROUTINES = {
     "study": study_block,
     "judge": judge,
 }
+_CONVOLVING = {"convolve": convolve, "sweep_rows": sweep_rows, "multiply": multiply_floats}
 
 
 class Worker:
@@ -42,7 +45,10 @@ class Worker:
                     template[name][number] = value.ctypes.data if isinstance(value, np.ndarray) else value
         inputs = np.array([(*step.inputs, len(steps), len(steps))[:2] for step in steps])
 
-        good = self._memory(sizes.sum() * VECTOR_BYTES) + offsets(sizes)[:-1] * VECTOR_BYTES
+        own = sizes * [step.op not in _SAME_ELEMENTS for step in steps]
+        good = self._memory(own.sum() * VECTOR_BYTES) + offsets(own)[:-1] * VECTOR_BYTES
+        for number in np.flatnonzero(own == 0):
+            good[number] = good[inputs[number, 0]]
         places, extent = _shared_places(steps, last_uses)
         faulty = self._memory(extent * VECTOR_BYTES) + places * VECTOR_BYTES
         zeros = self._memory(sizes.max() * VECTOR_BYTES)
@@ -62,20 +68,28 @@ class Worker:
             if name == "difference":
                 table["whole"][:-1], table["base"][:-1] = whole, np.where(whole, zeros, base)
             table["changed"][:-1] = self._memory(4 * channels.sum()) + 4 * offsets(channels)[:-1]
-        convolutions = [step.fields for step in steps if step.op == Op.conv]
+        convolutions = [step for step in steps if step.op in (Op.conv, Op.integer_conv)]
+        dots = [steps[step.inputs[0]] for step in convolutions if "tap_sums" in step.fields]
         scratch = {
-            "packed": max(map(tables.packed_vectors, convolutions), default=0) * VECTOR_BYTES,
-            "table": 16
-            * max((f["group_inputs"] * f["kernel_y"] * f["kernel_x"] for f in convolutions), default=0),
-            "tile": max(TILE_CHANNELS * TILE_POSITIONS, LANES) * VECTOR_BYTES,
+            "packed": max((-(-a.channels // DOT_TERMS) * a.plane for a in dots), default=0) * VECTOR_BYTES,
+            "tile": LANES * VECTOR_BYTES,
             "patched": 4 * template["param_count"].max(),
-            **dict.fromkeys(("marks", "list_a", "list_b"), 4 * channels.max() + 8 * TILE_POSITIONS),
+            "members": LANES * MEMBER_BYTES,
+            "patterns": 8 * LANES,
+            **dict.fromkeys(("marks", "list_a", "list_b"), 4 * channels.max()),
             **dict.fromkeys(("top_class", "magnitude", "limit"), VECTOR_BYTES),
         }
+        self._arrays.append(sweep := np.zeros(1, SWEEP))
+        sweep["table"] = self._memory(
+            16 * (template["group_inputs"] * template["kernel_y"] * template["kernel_x"]).max()
+        )
+        sweep["places"] = self._memory(16 * max((step.plane for step in convolutions), default=0))
+        record["sweep"], record["zeros"] = sweep.ctypes.data, zeros
         for name, size in scratch.items():
             record[name] = self._memory(size)
         record["steps"], record["scores"], record["output"] = len(steps), program.scores, program.output
-        for name, routine in _SHARED_ROUTINES.items():
+        routines = _SHARED_ROUTINES | (_CONVOLVING if convolutions else {})
+        for name, routine in (routines | ({"multiply_dots": multiply_dots} if dots else {})).items():
             record[name] = routine.address
         self.address = record.ctypes.data
 

@@ -21,6 +21,7 @@ from faultsim.interface import Pullback
 ARITHMETICS = ("float16", "bfloat16", "tf32")
 _BATCH_ELEMENTS = {"cpu": 2**24, "cuda": 2**29}  # over all the tensors of one batch
 _THREADED_ELEMENTS = 2**20  # in a smaller batch, threads lose more by waiting than they gain
+_FIRST_ROUND = 16  # patterns before faults are first dropped; each later round is as long as all before it
 
 
 class TensorEngine:
@@ -75,6 +76,32 @@ class TensorEngine:
         return result
 
     def detect(
+        self,
+        patterns: Array,
+        faults: FaultList,
+        label: bool,
+        threshold: float,
+        progress: Progress,
+        drop: int | None = None,
+    ) -> DetectionMatrix:
+        if drop is None:
+            return self._detect_all(patterns, faults, label, threshold, progress)
+        bits = np.zeros((2, len(faults), -(-len(patterns) // 8)), np.uint8)
+        counts, start, total = np.zeros(len(faults), np.int64), 0, len(patterns) * len(faults)
+        while start < len(patterns) and len(left := np.flatnonzero(counts < drop)):
+            stop, before = max(2 * start, _FIRST_ROUND), total - len(left) * (len(patterns) - start)
+
+            def report(done: int, _: int, before: int = before) -> None:
+                progress(before + done, total)
+
+            part = self._detect_all(patterns[start:stop], faults[left], label, threshold, report)
+            bits[:, left, start // 8 : stop // 8] = part.bits, part.nonfinite
+            counts[left] += part.counts()
+            start = stop
+        progress(total, total)
+        return DetectionMatrix(len(patterns), bits[0], bits[1]).keep_first(drop)
+
+    def _detect_all(
         self, patterns: Array, faults: FaultList, label: bool, threshold: float, progress: Progress
     ) -> DetectionMatrix:
         bits = np.zeros((2, len(faults), -(-len(patterns) // 8)), np.uint8)

@@ -73,8 +73,24 @@ def test_no_result_depends_on_threads_shards_or_neighbours(seed):
     whole = one.detect(patterns, faults, observe=observe)
     shards = [many.detect(patterns, faults[start : start + 7], observe=observe) for start in range(0, 60, 7)]
     assert DetectionMatrix.join_faults(shards) == whole
-    for some in ([20], [17, 3, 2, 5]):
+    for some in ([20], [17, 3, 2, 5], list(range(1, 12))):
         assert many.detect(patterns[some], faults, observe=observe) == whole.select(some)
         np.testing.assert_array_equal(
             many.responses(patterns[some], faults), one.responses(patterns, faults)[:, some]
         )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_dropping_and_sorted_patterns_leave_the_cells_of_the_whole_matrix(seed):
+    model, patterns = (integer_network if seed > 5 else float_network)(seed)
+    patterns = np.concatenate([patterns, patterns[::-1, ::-1], patterns[..., ::-1]])
+    faults = faultsim.FaultList.join(
+        [random_faults(model, seed, 40), faultsim.make_faults(model, "weight-bits", sample=1200)]
+    )
+    simulator = Simulator(model, threads=2)
+    for observe in (Label(), Output(guard=1 if seed > 5 else 0.01)):
+        whole = simulator.detect(patterns, faults, observe=observe)
+        shards = [simulator.detect(patterns, faults[at : at + 620], observe=observe) for at in (0, 620)]
+        assert DetectionMatrix.join_faults(shards) == whole
+        for drop in (1, 3, 9):
+            assert simulator.detect(patterns, faults, observe=observe, drop=drop) == whole.keep_first(drop)

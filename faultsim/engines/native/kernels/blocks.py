@@ -8,22 +8,24 @@ from faultsim.engines.native.kernels.records import STEP_BYTES, Job, Worker, ste
 
 
 @Routine
-def load_block(job: Job, table: int, block: int) -> None:
-    """Spare lanes repeat the last pattern, and so cost nothing extra."""
-    step = step_at(table)
-    size, last = step.channels * step.plane, job.pattern_count - 1 - block * LANES
-    patterns, whole = job.patterns + 4 * size * block * LANES, size - size % LANES
+def load_block(worker: Worker, job: Job, table: int) -> None:
+    step, patterns = step_at(table), longs(worker.patterns)
+    size, data = step.channels * step.plane, step.data
+    whole = size - size % LANES
     for start in range(0, whole, LANES):
-        transpose(patterns + 4 * start, 4 * size, last, step.data + start * VECTOR_BYTES)
+        square = data + start * VECTOR_BYTES
+        for lane in range(LANES):
+            store(square, lane, load(job.patterns + 4 * (patterns[lane] * size + start), 0))
+        transpose(square)
     for index in range(whole, size):
         for lane in range(LANES):
-            floats(step.data)[index * LANES + lane] = floats(patterns)[min(lane, last) * size + index]
+            floats(data)[index * LANES + lane] = floats(job.patterns)[patterns[lane] * size + index]
     mark_all(step)
 
 
 @Routine
 def export(worker: Worker, job: Job, table: int, first_row: int, lanes: int) -> None:
-    """Copy the wanted steps of these lanes to their arrays."""
+    """Copy the wanted steps of these lanes to their arrays, where pattern 0 has `first_row`."""
     wanted, square = longs(job.exports), worker.tile
     for number in range(job.export_count):
         step = step_at(table + wanted[2 * number] * STEP_BYTES)
@@ -35,9 +37,9 @@ def export(worker: Worker, job: Job, table: int, first_row: int, lanes: int) -> 
             for n in range(count):
                 index = start + n
                 store(square, n, to_f32(as_i32(load(step.data, index))) if step.raw else value(step, index))
-            transpose(square, VECTOR_BYTES, LANES, square)
+            transpose(square)
             for lane in range(LANES):
-                target = rows + 4 * (lane * size + start)
+                target = rows + 4 * (longs(worker.patterns)[lane] * size + start)
                 if lanes >> lane & 1 and count == LANES:
                     store(target, 0, load(square, lane))
                 elif lanes >> lane & 1:

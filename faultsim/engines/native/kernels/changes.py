@@ -81,9 +81,8 @@ def begin(step: Step, top: int, bottom: int) -> None:
 @inlined
 def keep(step: Step, channel: int, differs: int) -> None:
     """Leaving out a channel whose difference is zero is what stops a masked fault."""
-    if differs | step.plain | step.whole:
-        ints(step.changed)[step.count] = channel
-        step.count += 1
+    ints(step.changed)[step.count] = channel
+    step.count += differs | step.plain | step.whole != 0
 
 
 @helper
@@ -122,10 +121,15 @@ def widen(step: Step, channels: int, count: int, top: int, bottom: int) -> None:
 
 @helper
 def widen_range(step: Step, worker: Worker, first: int, stop: int, top: int, bottom: int) -> None:
-    wanted = ints(worker.list_a)
+    wanted = ints(worker.list_a if step.count else step.changed)
     for n in range(stop - first):
         wanted[n] = first + n
-    widen(step, worker.list_a, stop - first, top, bottom)
+    if step.count:
+        widen(step, worker.list_a, stop - first, top, bottom)
+        return
+    step.count, step.top, step.bottom = stop - first, top, bottom
+    for channel in range(first, stop):
+        _unchanged(step, channel * step.plane + top * step.width, channel * step.plane + bottom * step.width)
 
 
 @inlined

@@ -1,65 +1,38 @@
-"""One thread's share of a job. Threads take whole blocks of patterns, and then help with unfinished ones."""
+"""One thread's share of a job. Threads take whole blocks of patterns, and then help with unfinished ones.
 
-from faultsim.engines.native.kernels.compiler import Routine, inlined
+A block of 8 patterns or fewer is repeated across the lanes, and each copy gets a fault of its own.
+"""
+
+from faultsim.engines.native.kernels.bounds import harmless_weight
+from faultsim.engines.native.kernels.compiler import Routine, helper, inlined
 from faultsim.engines.native.kernels.lanes import LANES
 from faultsim.engines.native.kernels.machine import (
     FLUSH_TO_ZERO,
     fetch_add,
     invoke,
     longs,
+    lowest_bit,
     peek,
-    shorts,
+    set_bits,
     swap_float_mode,
 )
-from faultsim.engines.native.kernels.records import COUNTER_BYTES, EVENT_BYTES, Job, Task, Worker
+from faultsim.engines.native.kernels.propagation import is_linear
+from faultsim.engines.native.kernels.records import (
+    ACTIVATION,
+    COUNTER_BYTES,
+    EVENT_BYTES,
+    MEMBER_BYTES,
+    STEP_BYTES,
+    Job,
+    Member,
+    Task,
+    Worker,
+    event_at,
+    member_at,
+    step_at,
+)
 
-
-@inlined
-def _simulate(worker: Worker, job: Job, table: int, block: int, fault: int, lanes: int) -> int:
-    """Gives the lanes that are settled. The others need a plain pass."""
-    starts, worker.blurred = longs(job.starts), 0
-    first, end = job.events + starts[fault] * EVENT_BYTES, job.events + starts[fault + 1] * EVENT_BYTES
-    reached = invoke(worker.propagate, worker, table, first, end, job.checkpoints, lanes)
-    lanes &= ~worker.blurred
-    if job.task == Task.responses:
-        invoke(worker.export, worker, job, table, fault * job.pattern_count + block * LANES, lanes)
-    elif reached:
-        verdict, results = invoke(worker.judge, worker, job, table), shorts(job.results)
-        results[block * job.faults + fault] |= verdict & lanes
-        if verdict >> LANES & lanes:
-            results[(job.blocks + block) * job.faults + fault] |= verdict >> LANES & lanes
-    return lanes
-
-
-@inlined
-def _work_on(worker: Worker, job: Job, block: int) -> None:
-    lanes = (1 << min(LANES, job.pattern_count - block * LANES)) - 1
-    invoke(worker.load, job, worker.good, block)
-    invoke(worker.propagate, worker, worker.good, 0, 0, 0, lanes)
-    if job.task == Task.activations:
-        invoke(worker.export, worker, job, worker.good, block * LANES, lanes)
-        return
-    invoke(worker.study, worker, job)
-    if job.task != Task.responses:
-        lanes &= worker.usable
-    while True:
-        first = fetch_add(_next_fault(job, block), job.batch)
-        for fault in range(first, min(first + job.batch, job.faults)):
-            if peek(job.counters):
-                return
-            left = lanes
-            if lanes & ~worker.wild:
-                left &= ~_simulate(worker, job, worker.difference, block, fault, lanes & ~worker.wild)
-            if left:
-                invoke(worker.load, job, worker.plain, block)
-                _simulate(worker, job, worker.plain, block, fault, left)
-        if first >= job.faults:
-            return
-
-
-@inlined
-def _next_fault(job: Job, block: int) -> int:
-    return job.counters + (2 + block) * COUNTER_BYTES
+_ALONE = -1
 
 
 @Routine
@@ -73,3 +46,126 @@ def work(worker: Worker, job: Job) -> None:
                 continue
         _work_on(worker, job, block)
     swap_float_mode(mode)
+
+
+@inlined
+def _next_fault(job: Job, block: int) -> int:
+    return job.counters + (2 + block) * COUNTER_BYTES
+
+
+@inlined
+def _work_on(worker: Worker, job: Job, block: int) -> None:
+    start = longs(job.bounds)[block]
+    size = longs(job.bounds)[block + 1] - start
+    for lane in range(LANES):
+        longs(worker.patterns)[lane] = longs(job.order)[start + lane % size]
+    invoke(worker.load, worker, job, worker.good)
+    invoke(worker.propagate, worker, worker.good, 0, 0, 0, 0)
+    if job.task == Task.activations:
+        invoke(worker.export, worker, job, worker.good, 0, (1 << size) - 1)
+        return
+    invoke(worker.study, worker, job)
+    batch = job.batch * (LANES // size)
+    while True:
+        fault = fetch_add(_next_fault(job, block), batch)
+        stop = min(fault + batch, job.faults)
+        if fault >= stop:
+            return
+        while fault < stop:
+            if peek(job.counters):
+                return
+            fault, count = _fill_pack(worker, job, fault, stop, size)
+            if count:
+                _settle(worker, job, worker.members + count * MEMBER_BYTES, (1 << count * size) - 1)
+
+
+@inlined
+def _fill_pack(worker: Worker, job: Job, next_one: int, stop: int, size: int) -> tuple[int, int]:
+    """Take as many faults as can run side by side. Gives the position of the next, and how many they are."""
+    starts, count, company, lanes = longs(job.starts), 0, _ALONE, (1 << size) - 1
+    screened = job.checkpoints != 0 and lanes & worker.usable & worker.wild == 0
+    while next_one < stop and (count + 1) * size <= LANES:
+        fault = longs(job.active)[next_one]
+        first, end = job.events + starts[fault] * EVENT_BYTES, job.events + starts[fault + 1] * EVENT_BYTES
+        one_weight = screened and end == first + EVENT_BYTES and event_at(first).channel != ACTIVATION
+        if one_weight and harmless_weight(worker, job.checkpoints, event_at(first), lanes & worker.usable):
+            next_one += 1
+            continue
+        member = member_at(worker.members + count * MEMBER_BYTES)
+        member.fault, member.first_event, member.end = fault, first, end
+        member.lanes = member.reach = lanes << count * size
+        own = _company(worker, member) if 2 * size <= LANES else _ALONE
+        if count and own != company:
+            break
+        next_one, count, company = next_one + 1, count + 1, own
+        if own == _ALONE:
+            break
+    if count:  # the last fault also takes the spare lanes, so that they hold no channel open
+        member_at(worker.members + (count - 1) * MEMBER_BYTES).reach = -1 << (count - 1) * size
+    return next_one, count
+
+
+@helper
+def _company(worker: Worker, member: Member) -> int:
+    """Faults on activations go together, and so do those on the weights of a layer whose input is good."""
+    company = 0
+    for address in range(member.first_event, member.end, EVENT_BYTES):
+        event = event_at(address)
+        if event.channel != ACTIVATION:
+            linear = is_linear(step_at(worker.good + event.step * STEP_BYTES))
+            if not linear or event.step != event_at(member.first_event).step:
+                return _ALONE
+            company = event.step + 1
+    return company
+
+
+@inlined
+def _settle(worker: Worker, job: Job, end: int, lanes: int) -> None:
+    if job.task != Task.responses:
+        lanes &= worker.usable
+    if lanes & ~worker.wild:
+        lanes &= ~_simulate(worker, job, worker.difference, worker.members, end, lanes & ~worker.wild)
+    for address in range(worker.members, end if lanes else 0, MEMBER_BYTES):
+        if lanes & member_at(address).lanes:
+            invoke(worker.load, worker, job, worker.plain)
+            _simulate(
+                worker, job, worker.plain, address, address + MEMBER_BYTES, lanes & member_at(address).lanes
+            )
+
+
+@helper
+def _simulate(worker: Worker, job: Job, table: int, members: int, end: int, lanes: int) -> int:
+    """Gives the lanes that are settled. The others need a plain pass."""
+    worker.blurred = 0
+    reached = invoke(worker.propagate, worker, table, members, end, job.checkpoints, lanes)
+    if table == worker.difference:
+        lanes &= ~worker.blurred
+    if job.task == Task.responses:
+        for address in range(members, end, MEMBER_BYTES):
+            member = member_at(address)
+            invoke(worker.export, worker, job, table, member.fault * job.pattern_count, lanes & member.lanes)
+    elif reached:
+        verdict = invoke(worker.judge, worker, job, table)
+        for address in range(members, end if verdict & lanes else 0, MEMBER_BYTES):
+            member = member_at(address)
+            row, mine = member.fault * job.row_bytes, lanes & member.lanes
+            found = _record(worker, job.detections + row, verdict & mine)
+            _record(worker, job.nonfinite + row, verdict >> LANES & mine)
+            if job.counts:
+                fetch_add(job.counts + 8 * member.fault, found)
+    return lanes
+
+
+@inlined
+def _record(worker: Worker, row: int, lanes: int) -> int:
+    """Set the bits of these lanes' patterns in a row of the matrix. Gives their number."""
+    patterns, byte, bits, count = longs(worker.patterns), 0, 0, 0
+    while lanes:
+        pattern = patterns[lowest_bit(lanes)]
+        if bits and pattern >> 3 != byte:
+            set_bits(row + byte, bits)
+            bits = 0
+        byte, bits, count, lanes = pattern >> 3, bits | 1 << (pattern & 7), count + 1, lanes & lanes - 1
+    if bits:
+        set_bits(row + byte, bits)
+    return count

@@ -1,5 +1,7 @@
 """Operators whose output changes only where their input has."""
 
+import math
+
 import numpy as np
 
 from faultsim.engines.native.kernels import functions
@@ -88,17 +90,28 @@ def clip(step: Step, worker: Worker, params: int) -> None:
     """Shifts the limits, not the difference, so that rounding can never make the difference larger."""
     a = step_at(step.a)
     base, source, data = a.base, a.data, step.data
-    low, high, share = splat(step.p), splat(step.q), splat(1 - step.plain)
-    begin(step, a.top, a.bottom)
+    low, high, rectifier = splat(step.p), splat(step.q), step.p == 0 and step.q == math.inf
+    changed, kept, count, plain = ints(a.changed), ints(step.changed), 0, step.plain
+    plane, start, stop = a.plane, a.top * a.width, a.bottom * a.width
     for n in range(a.count):
-        channel, seen = ints(a.changed)[n], as_i32(splat(0))
-        for index in span(a, channel):
-            good = load(base, index)
-            clipped = clamp(good, low, high) * share
-            difference = clamp(good - clipped + load(source, index), low - clipped, high - clipped)
+        channel, seen = changed[n], as_i32(splat(0))
+        for index in range(channel * plane + start, channel * plane + stop):
+            if plain:
+                difference = clamp(load(source, index) + 0, low, high)
+            elif rectifier:
+                good = load(base, index)
+                clipped = where(good < 0, 0, good)
+                difference, least = good - clipped + load(source, index), 0 - clipped
+                difference = where(difference < least, least, difference)
+            else:
+                good = load(base, index)
+                clipped = clamp(good, low, high)
+                difference = clamp(good - clipped + load(source, index), low - clipped, high - clipped)
             store(data, index, difference)
             seen |= as_i32(difference)
-        keep(step, channel, bitmask(seen << 1 != 0))
+        kept[count] = channel
+        count += bitmask(seen << 1 != 0) | plain != 0
+    step.count, step.top, step.bottom = count, a.top, a.bottom
 
 
 @Routine

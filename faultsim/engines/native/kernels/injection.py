@@ -1,6 +1,6 @@
 """Faults on activations, in the bits of the type that the model stores them in."""
 
-from faultsim.engines.native.kernels.changes import put, value, widen_range
+from faultsim.engines.native.kernels.changes import value, widen_range
 from faultsim.engines.native.kernels.compiler import helper, inlined
 from faultsim.engines.native.kernels.lanes import (
     Lanes,
@@ -10,9 +10,11 @@ from faultsim.engines.native.kernels.lanes import (
     as_i32,
     as_i64,
     bitmask,
+    lanes_of,
     load,
     rint,
     splat,
+    store,
     to_f32,
     to_f64,
     to_i32,
@@ -23,8 +25,8 @@ from faultsim.engines.native.kernels.records import EVENT_BYTES, Event, Step, St
 
 
 @helper
-def inject(step: Step, worker: Worker, address: int, end: int) -> int:
-    """Apply an event, with those that follow it on the same elements. Gives the address of the next."""
+def inject(step: Step, worker: Worker, address: int, end: int, lanes: int) -> int:
+    """Apply an event to these lanes, with those that follow it on the same elements. Gives the next one."""
     event = event_at(address)
     keep, toggle, address = event.keep, event.toggle, address + EVENT_BYTES
     while address < end and _same_elements(event, event_at(address)):
@@ -39,13 +41,12 @@ def inject(step: Step, worker: Worker, address: int, end: int) -> int:
         widen_range(
             step, worker, first, last + 1, top * (first == last), bottom if first == last else step.rows
         )
-    if keep:
-        for index in range(start, stop):
-            put(step, index, _decode(step, _encode(step, _stored(step, worker, index)) & keep ^ toggle))
-    else:
-        stuck = _decode(step, to_i64(as_i32(splat(0))) + toggle)
-        for index in range(start, stop):
-            put(step, index, stuck)
+    mine, base, data = lanes_of(lanes), step.base, step.data
+    faulty = _decode(step, to_i64(as_i32(splat(0))) + toggle)
+    for index in range(start, stop):
+        if keep:
+            faulty = _decode(step, _encode(step, _stored(step, worker, index, lanes)) & keep ^ toggle)
+        store(data, index, where(mine, faulty - load(base, index), load(data, index)))
     return address
 
 
@@ -55,13 +56,13 @@ def _same_elements(one: Event, other: Event) -> bool:
 
 
 @inlined
-def _stored(step: Step, worker: Worker, index: int) -> Lanes:
+def _stored(step: Step, worker: Worker, index: int, lanes: int) -> Lanes:
     """An element, to the last bit. A float that has changed already is known so well only to a plain pass."""
     if step.exact:
         return value(step, index)
     if step.plain | step.whole:
         return load(step.data, index)
-    worker.blurred |= bitmask(load(step.data, index) != 0)
+    worker.blurred |= bitmask(load(step.data, index) != 0) & lanes
     return load(step.base, index)
 
 

@@ -79,16 +79,36 @@ def _scaled(step: Step, channel: int, total: Lanes) -> Lanes:
 
 @Routine
 def requantize(step: Step, worker: Worker, params: int) -> None:
-    """`params` is the int32 biases."""
+    """`params` is the int32 biases. Floats give the result too, except close to a half: see `_nearest`."""
     a = step_at(step.a)
+    source, data, base, zero = a.data, step.data, step.base, splat(step.zero)
+    low, high, whole_sums = step.low - zero, step.high - zero, a.raw and a.plain | a.whole
     begin(step, a.top, a.bottom)
     for n in range(a.count):
-        channel, differs = ints(a.changed)[n], 0
-        bias = ints(params)[channel]
+        channel, seen = ints(a.changed)[n], as_i32(splat(0))
+        bias, shift = ints(params)[channel], longs(step.constants)[3 * channel + 1]
+        multiplier = splat(doubles(step.constants)[3 * channel + 2])
+        # Rounding twice moves each half towards zero, by half a step of the first rounding.
+        nudge = as_i32(splat(0.5 / (1 << -shift) if step.fn == Rounding.double and shift < 0 else 0))
+        sure = splat(0.5 - step.doubt if shift <= 0 else 0)
         for index in span(a, channel):
-            steps = _scaled(step, channel, _sums(a, index) + bias)
-            differs |= bitmask(put(step, index, _saturated(step, steps)) != 0)
-        keep(step, channel, differs)
+            total = (as_i32(load(source, index)) if whole_sums else _sums(a, index)) + bias
+            real = to_f32(total) * multiplier
+            steps, doubtful = _nearest(real + as_f32(as_i32(real) & -(2**31) | nudge), low, high, sure)
+            if doubtful:
+                steps = clamp(_scaled(step, channel, total), low, high)
+            difference = steps + zero - load(base, index)
+            store(data, index, difference)
+            seen |= as_i32(difference)
+        keep(step, channel, bitmask(seen << 1 != 0))
+
+
+@inlined
+def _nearest(real: Lanes, low: Lanes, high: Lanes, sure: Lanes) -> tuple[Lanes, int]:
+    """The nearest whole numbers in a range, and the lanes that are too close to a half to be sure of."""
+    real = clamp(real, low, high)
+    steps = rint(real)
+    return steps, bitmask(absolute(real - steps) >= sure)
 
 
 @Routine
@@ -119,17 +139,28 @@ def qadd(step: Step, worker: Worker, params: int) -> None:
     """`constants` is from `fixed_point.add_constants`. p and q are zero points."""
     a, b, constants = step_at(step.a), step_at(step.b), longs(step.constants)
     widen_both(a, b)
+    a_base, a_data, b_base, b_data, base, data = a.base, a.data, b.base, b.data, step.base, step.data
+    p, q, zero, gain_a, gain_b = step.p, step.q, splat(step.zero), step.gain_a, step.gain_b
+    low, high, sure = step.low - zero, step.high - zero, splat(0.5 - step.doubt)
     begin(step, a.top, a.bottom)
     for n in range(a.count):
-        channel, differs = ints(a.changed)[n], 0
+        channel, seen = ints(a.changed)[n], as_i32(splat(0))
         for index in span(a, channel):
-            x = to_i64(to_i32(value(a, index) - step.p)) << constants[6]
-            y = to_i64(to_i32(value(b, index) - step.q)) << constants[6]
-            total = fixed_point.scale_twice_rounded(x, constants[0], constants[3])
-            total += fixed_point.scale_twice_rounded(y, constants[1], constants[4])
-            steps = to_f32(fixed_point.scale_twice_rounded(total, constants[2], constants[5]))
-            differs |= bitmask(put(step, index, _saturated(step, steps)) != 0)
-        keep(step, channel, differs)
+            x, y = (
+                load(a_base, index) + load(a_data, index) - p,
+                load(b_base, index) + load(b_data, index) - q,
+            )
+            steps, doubtful = _nearest(x * gain_a + y * gain_b, low, high, sure)
+            if doubtful:
+                left, right = to_i64(to_i32(x)) << constants[6], to_i64(to_i32(y)) << constants[6]
+                total = fixed_point.scale_twice_rounded(left, constants[0], constants[3])
+                total += fixed_point.scale_twice_rounded(right, constants[1], constants[4])
+                steps = to_f32(fixed_point.scale_twice_rounded(total, constants[2], constants[5]))
+                steps = clamp(steps, low, high)
+            difference = steps + zero - load(base, index)
+            store(data, index, difference)
+            seen |= as_i32(difference)
+        keep(step, channel, bitmask(seen << 1 != 0))
 
 
 @Routine

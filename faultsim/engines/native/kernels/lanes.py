@@ -132,26 +132,22 @@ def store(typer: Any, address: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def transpose(typer: Any, source: Any, stride: Any, last: Any, target: Any) -> Any:
-    """Turn a square of vectors. Its rows lie `stride` bytes apart, and those past row `last` repeat it."""
+def transpose(typer: Any, square: Any) -> Any:
+    """Turn a square of vectors, in place."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        source, stride, last, target = values
-        rows, half = [], LANES // 2
-        for number in map(last.type, range(LANES)):
-            row = builder.select(builder.icmp_signed("<", number, last), number, last)
-            slot = _slot(builder, builder.add(source, builder.mul(row, stride)), last.type(0))
-            rows.append(builder.load(slot, align=4, typ=FLOAT_VECTOR))
+        slots, half = [_slot(builder, values[0], values[0].type(n)) for n in range(LANES)], LANES // 2
+        rows = [builder.load(slot, align=4, typ=FLOAT_VECTOR) for slot in slots]
         zips = [
             ir.VectorType(ir.IntType(32), LANES)([start + n // 2 + n % 2 * LANES for n in range(LANES)])
             for start in (0, half)
         ]
         for _ in range(half.bit_length()):
             rows = [builder.shuffle_vector(rows[n], rows[n + half], one) for n in range(half) for one in zips]
-        for number, row in enumerate(rows):
-            builder.store(row, _slot(builder, target, last.type(number)), align=4)
+        for slot, row in zip(slots, rows, strict=True):
+            builder.store(row, slot, align=4)
 
-    return types.void(*[types.int64] * 4), emit
+    return types.void(types.int64), emit
 
 
 @intrinsic
@@ -175,6 +171,18 @@ def bitmask(typer: Any, mask: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(LANES)), ir.IntType(64))
 
     return types.int64(_MASK), emit
+
+
+@intrinsic
+def lanes_of(typer: Any, bits: Any) -> Any:
+    """The inverse of `bitmask`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(
+            builder.trunc(values[0], ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES)
+        )
+
+    return _MASK(types.int64), emit
 
 
 def _function(name: str) -> Any:

@@ -1,9 +1,11 @@
-"""Carries one fault through the steps of a network."""
+"""Carries a pack of faults, each in its own lanes, through the steps of a network."""
 
 from faultsim.engines.native.kernels import axes, elementwise, integers
+from faultsim.engines.native.kernels.bounds import harmless
 from faultsim.engines.native.kernels.changes import widen_range
 from faultsim.engines.native.kernels.compiler import Routine, inlined
 from faultsim.engines.native.kernels.convolution import convolve, replace_term
+from faultsim.engines.native.kernels.dot_products import convolve_integers
 from faultsim.engines.native.kernels.injection import inject
 from faultsim.engines.native.kernels.machine import ints, invoke
 from faultsim.engines.native.kernels.pooling import pool
@@ -11,16 +13,17 @@ from faultsim.engines.native.kernels.records import (
     ACTIVATION,
     CHECKPOINT_BYTES,
     EVENT_BYTES,
+    MEMBER_BYTES,
     STEP_BYTES,
     Op,
     Step,
     Worker,
     checkpoint_at,
     event_at,
+    member_at,
     step_at,
 )
-from faultsim.engines.native.kernels.verdict import harmless
-from faultsim.engines.native.kernels.windows import window
+from faultsim.engines.native.kernels.windows import flatten, window
 
 ROUTINES = {
     Op.constant: elementwise.constant,
@@ -31,6 +34,8 @@ ROUTINES = {
     Op.unary: elementwise.unary,
     Op.binary: elementwise.binary,
     Op.conv: convolve,
+    Op.integer_conv: convolve_integers,
+    Op.flatten: flatten,
     **dict.fromkeys((Op.window_sum, Op.window_max, Op.window_rounded_mean), window),
     Op.pool: pool,
     Op.softmax: axes.softmax,
@@ -47,39 +52,42 @@ ROUTINES = {
 
 
 @Routine
-def propagate(worker: Worker, table: int, event: int, end: int, checkpoints: int, lanes: int) -> int:
-    """Run the events from `event` to `end` on a table of steps. Gives 0 when there is nothing left to judge.
+def propagate(worker: Worker, table: int, members: int, end: int, checkpoints: int, lanes: int) -> int:
+    """Run the faults from `members` to `end` on a table of steps. Gives 0 when nothing is left to judge.
 
     A plain table runs every step, on the input that it holds. With `checkpoints`, a difference pass stops
-    as soon as bounds show that none of `lanes` can detect the fault.
+    as soon as bounds show that none of `lanes` can detect its fault.
     """
-    plain, number, horizon = step_at(table).plain, 0, -1
+    plain, steps, number, horizon = step_at(table).plain, worker.steps, 0, -1
+    for address in range(members, end, MEMBER_BYTES):
+        member_at(address).event = member_at(address).first_event
+    due = _next_step(members, end, steps)
     if not plain:
-        for other in range(worker.steps):
+        for other in range(steps):
             step_at(table + other * STEP_BYTES).count = 0
-        if event == end:
+        if due == steps:
             return 0
-        number = event_at(event).step + 0
-    while number < worker.steps:
-        step, weights = step_at(table + number * STEP_BYTES), event
-        while event < end and event_at(event).step == number and event_at(event).channel != ACTIVATION:
-            event += EVENT_BYTES
-        if event > weights:
-            _run_faulty(step, worker, weights, event)
-        elif (plain and number) or step_at(step.a).count or step_at(step.b).count:
+        number = due
+    while number < steps:
+        step, faulty = step_at(table + number * STEP_BYTES), number == due
+        ran = faulty and _apply_weights(step, worker, number, members, end)
+        if not ran and (step_at(step.a).count | step_at(step.b).count | plain * number):
             invoke(step.run, step, worker, step.params)
-        while event < end and event_at(event).step == number:
-            event = inject(step, worker, event, end)
+        if faulty:
+            for address in range(members, end, MEMBER_BYTES):
+                member = member_at(address)
+                while member.event < member.end and event_at(member.event).step == number:
+                    member.event = inject(step, worker, member.event, member.end, member.reach)
             if not lanes & ~worker.blurred and not plain:
                 return 0
+            due = _next_step(members, end, steps)
         if step.count:
             horizon = max(horizon, step.last_use)
-        if event == end and not plain:
+        if due == steps and not plain:
             if horizon <= number:
                 return 0
             # Bounds are worth their cost straight after the fault, and before each multiplication.
-            worthwhile = event > weights or step_at(table + (number + 1) * STEP_BYTES).op == Op.conv
-            if checkpoints and worthwhile:
+            if checkpoints and (faulty or step_at(table + (number + 1) * STEP_BYTES).op == Op.conv):
                 checkpoint = checkpoint_at(checkpoints + number * CHECKPOINT_BYTES)
                 if checkpoint.count and harmless(worker, checkpoint, lanes):
                     return 0
@@ -88,9 +96,39 @@ def propagate(worker: Worker, table: int, event: int, end: int, checkpoints: int
 
 
 @inlined
-def _run_faulty(step: Step, worker: Worker, first: int, end: int) -> None:
-    """A step with faulty parameters."""
-    a, by_terms = step_at(step.a), step.op == Op.conv and not step.plain
+def _next_step(members: int, end: int, steps: int) -> int:
+    """The first step at which an event is still to be applied."""
+    for address in range(members, end, MEMBER_BYTES):
+        member = member_at(address)
+        if member.event < member.end:
+            steps = min(steps, event_at(member.event).step)
+    return steps
+
+
+@inlined
+def _apply_weights(step: Step, worker: Worker, number: int, members: int, end: int) -> bool:
+    """Run the step if it has faulty parameters. Gives whether it had."""
+    found = False
+    for address in range(members, end, MEMBER_BYTES):
+        member = member_at(address)
+        first = event = member.event
+        while event < member.end and event_at(event).step == number and event_at(event).channel != ACTIVATION:
+            event += EVENT_BYTES
+        if event > first:
+            _run_faulty(step, worker, first, event, member.reach)
+            member.event, found = event, True
+    return found
+
+
+@inlined
+def is_linear(step: Step) -> bool:
+    return (step.op == Op.conv) | (step.op == Op.integer_conv)
+
+
+@inlined
+def _run_faulty(step: Step, worker: Worker, first: int, end: int, lanes: int) -> None:
+    """Patched parameters reach every lane, so a fault that needs them has no company."""
+    a, by_terms = step_at(step.a), is_linear(step) and not step.plain
     if a.count or not by_terms:
         params = ints(worker.patched)
         for index in range(step.param_count):
@@ -103,5 +141,5 @@ def _run_faulty(step: Step, worker: Worker, first: int, end: int) -> None:
         invoke(step.run, step, worker, worker.patched)
     if by_terms:
         while first < end:
-            replace_term(step, worker, event_at(first))
+            replace_term(step, worker, event_at(first), lanes)
             first += EVENT_BYTES

@@ -17,9 +17,8 @@ from faultsim.graph.functions import BINARY, UNARY
 
 Op = IntEnum(
     "Op",
-    "input constant copy conv batchnorm clip unary add binary window_sum window_max window_rounded_mean "
-    "pool "
-    "softmax normalize matmul from_raw quantize dequantize requantize "
+    "input constant copy conv batchnorm clip unary add binary flatten window_sum window_max "
+    "window_rounded_mean pool softmax normalize matmul from_raw quantize dequantize integer_conv requantize "
     "requantize_wide qadd qmul qsoftmax lookup",
 )
 _numbered: Any = IntEnum  # for members that mypy cannot list
@@ -41,49 +40,67 @@ STEP = _record(
     "run op fn a b last_use channels rows width plane stored bits exact by_values "
     # raw: the data are int32 sums, not floats. params: all that weight faults can change, 32 bits each.
     "raw params param_count constants "
-    # Convolutions. band: the output rows whose padded input is packed at a time.
-    "groups group_inputs group_outputs block bias band padded_width "
+    # Convolutions. dense: the input has one element in each channel, and the kernel too.
+    "groups group_inputs group_outputs block bias dense tap_sums "
     "kernel_y kernel_x stride_y stride_x dilation_y dilation_x pad_y pad_x "
     # Pools share the fields of that geometry.
     # Windows: `taps` sources for each element, the input rows that each row reads, and channel maps.
     "taps sources divisors row_sources feeds needs "
     # Operators along an axis of `length` elements that lie `inner` apart.
     "length inner",
-    "p q zero low high",
+    # gain_a, gain_b, doubt: an integer sum in floats, and how far that can be from the truth.
+    "p q zero low high gain_a gain_b doubt",
 )
 
 # A weight event puts the bits `toggle` at `params[start]`, which is tap `count` of output `channel`.
+# Its `keep` only sorts it among the others.
 # An activation event turns the bits of `count` elements from `start` on into `bits & keep ^ toggle`.
 EVENT = np.dtype(
     [*((name, "i4") for name in ("step", "channel", "start", "count")), ("keep", "i8"), ("toggle", "i8")]
 )
 ACTIVATION = -1  # an activation event's `channel`
 
-# What screening needs after a step: `count` (step, address of its gains) pairs at `live`.
-CHECKPOINT = _record("live count", "slack")
+# What screening needs after a step: `count` (step, address of its pairs of gains) pairs at `live`.
+CHECKPOINT = _record("live count", "slack square_slack")
+
+# One fault of a pack. `event` is its next one. It is judged in `lanes`, and applied to those of `reach`.
+MEMBER = _record("fault first_event event end lanes reach")
+
+# A convolution under way. It reads `count` of the `channels` of `source`, on the rows `top` to `bottom`.
+# For now it is at `positions` of its `places`, whose windows have the taps `first` to `stop` inside.
+SWEEP = _record(
+    "multiply source channels count top bottom weights group_inputs addends "
+    "table places positions first_y stop_y first_x stop_x"
+)
 
 # One thread's memory: routines' addresses, three tables of steps, scratch space, and facts of its block.
 WORKER = _record(
-    "propagate load export study judge good difference plain steps scores output "
-    "packed table tile patched marks list_a list_b "
-    "top_class magnitude limit usable wild decided blurred"
+    "propagate load export study judge convolve sweep_rows multiply multiply_dots "
+    "good difference plain steps scores output "
+    "zeros sweep packed tile patched marks list_a list_b members "
+    "patterns top_class magnitude limit usable wild decided blurred"
 )
 
 Task = IntEnum("Task", "label output responses activations")
 
 JOB = _record(
-    "task patterns pattern_count blocks events starts faults batch checkpoints "
+    # Block n has the patterns `order[bounds[n] : bounds[n + 1]]`. `active` has the numbers of the `faults`.
+    "task patterns pattern_count order bounds blocks events starts active faults batch checkpoints "
     # counters: the cancel flag, the next block, and then each block's next fault, a cache line apart.
-    "counters results exports export_count",
+    # counts: each fault's detections, where they are wanted.
+    "counters detections nonfinite row_bytes counts exports export_count",
     "threshold",
 )
 COUNTER_BYTES = 64
 
 step_at, event_at, checkpoint_at, worker_at, job_at = map(record_at, (STEP, EVENT, CHECKPOINT, WORKER, JOB))
+member_at, sweep_at, MEMBER_BYTES = record_at(MEMBER), record_at(SWEEP), MEMBER.itemsize
 STEP_BYTES, EVENT_BYTES, CHECKPOINT_BYTES = STEP.itemsize, EVENT.itemsize, CHECKPOINT.itemsize
 
 Step = Annotated[Any, STEP]
 Event = Annotated[Any, EVENT]
 Checkpoint = Annotated[Any, CHECKPOINT]
+Member = Annotated[Any, MEMBER]
+Sweep = Annotated[Any, SWEEP]
 Worker = Annotated[Any, WORKER]
 Job = Annotated[Any, JOB]

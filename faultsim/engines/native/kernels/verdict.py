@@ -1,9 +1,9 @@
-"""Decides, for the 16 patterns of a block, whether a fault is detected, or cannot be any more."""
+"""Decides, for the 16 patterns of a block, whether a fault is detected."""
 
 import math
 
 from faultsim.engines.native.kernels.changes import TAME, span, value, widen_all
-from faultsim.engines.native.kernels.compiler import Routine, helper, inlined
+from faultsim.engines.native.kernels.compiler import Routine, inlined
 from faultsim.engines.native.kernels.lanes import (
     LANES,
     Lanes,
@@ -16,11 +16,11 @@ from faultsim.engines.native.kernels.lanes import (
     store,
     where,
 )
-from faultsim.engines.native.kernels.machine import floats, ints, longs
+from faultsim.engines.native.kernels.machine import ints
 from faultsim.engines.native.kernels.records import (
     STEP_BYTES,
-    Checkpoint,
     Job,
+    Op,
     Step,
     Task,
     Worker,
@@ -41,7 +41,7 @@ def study_block(worker: Worker, job: Job) -> None:
     largest = as_i32(splat(0))
     for number in range(worker.steps):
         step = step_at(worker.good + number * STEP_BYTES)
-        if not step.exact:
+        if not step.exact and step.op != Op.flatten and step.op != Op.copy:
             data = step.data
             for index in range(step.channels * step.plane):
                 size = as_i32(absolute(load(data, index)))  # as integers, NaN is the largest
@@ -98,21 +98,3 @@ def judge(worker: Worker, job: Job, table: int) -> int:
             best, mine = where(score > best, score, best), where(top == number, score, mine)
         differs = bitmask((best - mine >= job.threshold) & (best > mine)) & worker.decided
     return differs | nonfinite | nonfinite << LANES
-
-
-@helper
-def harmless(worker: Worker, checkpoint: Checkpoint, lanes: int) -> bool:
-    """Whether the differences so far are too small to be detected in these lanes, whatever follows."""
-    room, pairs = load(worker.limit, 0) - checkpoint.slack * load(worker.magnitude, 0), longs(checkpoint.live)
-    bound = splat(0)
-    for pair in range(checkpoint.count):
-        step, gains = step_at(worker.difference + pairs[2 * pair] * STEP_BYTES), floats(pairs[2 * pair + 1])
-        data = step.data
-        for n in range(step.count):
-            channel, total = ints(step.changed)[n], splat(0)
-            for index in span(step, channel):
-                total += absolute(load(data, index))
-            bound += total * gains[channel]
-            if lanes & ~bitmask(bound < room):
-                return False
-    return True

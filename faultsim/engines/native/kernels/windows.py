@@ -32,9 +32,24 @@ def window(step: Step, worker: Worker, params: int) -> None:
         keep(step, channel, differs)
 
 
+@Routine
+def flatten(step: Step, worker: Worker, params: int) -> None:
+    """The same elements in the same order, each as a channel of its own."""
+    a, changed, count = step_at(step.a), ints(step.changed), 0
+    source, data, plain = a.data, step.data, step.plain
+    if plain and source == data:
+        mark_all(step)
+        return
+    for n in range(a.count):
+        for index in span(a, ints(a.changed)[n]):
+            element, changed[count] = load(source, index), index
+            store(data, index, element)
+            count += bitmask(element != 0) | plain != 0
+    step.count, step.top, step.bottom = count, 0, 1
+
+
 @inlined
 def _move(step: Step) -> None:
-    """A flattened image has a channel for each element, too many to keep track of one by one."""
     source, data, sources, fill = step_at(step.a).data, step.data, ints(step.sources), splat(step.p)
     for index in range(step.channels * step.plane):
         store(data, index, load(source, sources[index]) if sources[index] >= 0 else fill)

@@ -1,0 +1,74 @@
+"""Applies the bounds of screening.py: whether a difference is too small to be detected, whatever follows."""
+
+import numpy as np
+
+from faultsim.engines.native.kernels.changes import span
+from faultsim.engines.native.kernels.compiler import helper, inlined
+from faultsim.engines.native.kernels.lanes import Lanes, absolute, as_f32, as_i32, bitmask, load, splat, sqrt
+from faultsim.engines.native.kernels.machine import floats, ints, longs
+from faultsim.engines.native.kernels.records import (
+    CHECKPOINT_BYTES,
+    STEP_BYTES,
+    Checkpoint,
+    Event,
+    Op,
+    Worker,
+    checkpoint_at,
+    step_at,
+)
+
+_PRODUCT_ERROR = 2.0**-22
+
+
+@helper
+def harmless(worker: Worker, checkpoint: Checkpoint, lanes: int) -> bool:
+    """Whether that holds of the differences so far, in these lanes."""
+    (room, root_room), pairs = _rooms(worker, checkpoint), longs(checkpoint.live)
+    for pair in range(checkpoint.count):
+        step, gains = step_at(worker.difference + pairs[2 * pair] * STEP_BYTES), floats(pairs[2 * pair + 1])
+        data, bound, squared, squared_room = step.data, splat(0), splat(0), root_room * absolute(root_room)
+        for n in range(step.count):
+            channel = ints(step.changed)[n]
+            total, squares = _norms(data, span(step, channel))
+            bound, squared = bound + total * gains[2 * channel], squared + squares * gains[2 * channel + 1]
+            if lanes & ~bitmask((bound < room) | (squared < squared_room)):
+                return False
+        if pair + 1 < checkpoint.count:
+            room, root_room = room - bound, root_room - sqrt(squared)
+    return True
+
+
+@inlined
+def harmless_weight(worker: Worker, checkpoints: int, event: Event, lanes: int) -> bool:
+    """The same for a fault on one weight, before it is applied: from its size and its input's."""
+    step = step_at(worker.good + event.step * STEP_BYTES)
+    checkpoint = checkpoint_at(checkpoints + event.step * CHECKPOINT_BYTES)
+    pairs, channel, source = longs(checkpoint.live), np.int64(event.channel), np.int64(event.count)
+    if step.op != Op.conv or 0 < step.bias <= event.start or not checkpoint.count or pairs[0] != event.step:
+        return False
+    if not step.dense:
+        source = source // (step.kernel_y * step.kernel_x) + channel // step.group_outputs * step.group_inputs
+    a, gains = step_at(step.a), floats(pairs[1])
+    good, faulty = splat(floats(step.params)[event.start]), as_f32(as_i32(splat(0)) + event.toggle)
+    size = absolute(faulty - good) + (absolute(faulty) + absolute(good)) * _PRODUCT_ERROR
+    total, squares = _norms(a.data, range(source * a.plane, (source + 1) * a.plane))
+    room, root_room = _rooms(worker, checkpoint)
+    small = size * total * gains[2 * channel] < room
+    # A huge weight would magnify an input that has no square in float32.
+    squared = size * (squares + a.plane * 1e-37) * size * gains[2 * channel + 1]
+    return lanes & ~bitmask(small | (squared < root_room * absolute(root_room))) == 0
+
+
+@inlined
+def _rooms(worker: Worker, checkpoint: Checkpoint) -> tuple[Lanes, Lanes]:
+    limit, magnitude = load(worker.limit, 0), load(worker.magnitude, 0)
+    return limit - checkpoint.slack * magnitude, limit - checkpoint.square_slack * magnitude
+
+
+@inlined
+def _norms(data: int, elements: range) -> tuple[Lanes, Lanes]:
+    total = squares = splat(0)
+    for index in elements:
+        element = load(data, index)
+        total, squares = total + absolute(element), squares + element * element
+    return total, squares

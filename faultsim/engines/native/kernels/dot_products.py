@@ -1,0 +1,75 @@
+"""Integer convolutions and dense layers.
+
+A difference of two bytes needs nine bits. So where few input channels have changed, their differences are
+multiplied as floats, which is exact. Where many have, whole values go through the processor's integer dot
+products, several channels to a lane, and the step then holds whole sums.
+"""
+
+from faultsim.engines.native.kernels.changes import begin, output_rows, widen_range
+from faultsim.engines.native.kernels.compiler import Routine, inlined
+from faultsim.engines.native.kernels.convolution import keep_channels
+from faultsim.engines.native.kernels.lanes import as_f32, as_i32, bitmask, load, splat, store, to_i32
+from faultsim.engines.native.kernels.machine import ints, invoke
+from faultsim.engines.native.kernels.records import Step, Worker, step_at, sweep_at
+from faultsim.engines.native.kernels.tiles import DOT_TERMS
+
+_TERMS = max(DOT_TERMS, 1)
+
+
+@Routine
+def convolve_integers(step: Step, worker: Worker, params: int) -> None:
+    """`constants` is the weights for dot products, if they fit. `low` is the input type's least value."""
+    a = step_at(step.a)
+    worthwhile = step.constants != 0 and params == step.params and a.count * _TERMS > a.channels
+    if worthwhile and _by_dots(step, a, worker):
+        step.whole, step.base = 1, worker.zeros
+        return
+    step.whole, step.base = 0, step.good
+    _shift(a, -step.zero * step.plain)
+    invoke(worker.convolve, step, worker, params)
+    _shift(a, step.zero * step.plain)
+
+
+@inlined
+def _shift(a: Step, amount: float) -> None:
+    data = a.data
+    for index in range(a.channels * a.plane if amount else 0):
+        store(data, index, load(data, index) + amount)
+
+
+@inlined
+def _by_dots(step: Step, a: Step, worker: Worker) -> bool:
+    top, bottom = output_rows(step)
+    begin(step, top, bottom)
+    if top >= bottom:
+        return True
+    reach = (step.kernel_y - 1) * step.dilation_y + 1
+    first = min(max(top * step.stride_y - step.pad_y, 0), a.rows)
+    stop = max(min((bottom - 1) * step.stride_y - step.pad_y + reach, a.rows), first)
+    widen_range(a, worker, 0, a.channels, first, stop)
+    bundles, sweep = (a.channels + _TERMS - 1) // _TERMS, sweep_at(worker.sweep)
+    if not _pack(a, worker.packed, bundles, first * a.width, stop * a.width, step.low):
+        return False
+    for bundle in range(bundles):
+        ints(worker.list_a)[bundle] = bundle
+    sweep.source, sweep.channels, sweep.count = worker.packed, worker.list_a, bundles
+    sweep.top, sweep.bottom, sweep.weights, sweep.group_inputs = 0, a.rows, step.constants, bundles
+    sweep.multiply, sweep.addends = worker.multiply_dots, worker.list_b
+    invoke(worker.sweep_rows, step, sweep)
+    keep_channels(step, 0, step.channels)
+    return True
+
+
+@inlined
+def _pack(a: Step, target: int, bundles: int, start: int, stop: int, low: float) -> bool:
+    """Put the values of neighbouring channels, counted from `low`, into one lane. Gives whether all fit."""
+    base, data, plane, last, seen = a.base, a.data, a.plane, a.channels - 1, as_i32(splat(0))
+    for bundle in range(bundles):
+        for index in range(start, stop):
+            packed = as_i32(splat(0))
+            for term in range(_TERMS):
+                source = min(bundle * _TERMS + term, last) * plane + index  # a repeat has weights of zero
+                byte = to_i32(load(base, source) + load(data, source) - low)
+                packed, seen = packed | byte << term * (32 // _TERMS), seen | byte
+            store(target, bundle * plane + index, as_f32(packed))
+    return bitmask(seen >> 8 != 0) == 0

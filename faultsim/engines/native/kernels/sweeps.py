@@ -1,0 +1,167 @@
+"""Takes the tiles over a convolution's output.
+
+Taps that fall in the padding, or on rows that have not changed, would add zero, and are left out. So the
+output is cut into rectangles whose windows have the same taps inside.
+"""
+
+from faultsim.engines.native.kernels.compiler import Routine, helper, inlined
+from faultsim.engines.native.kernels.lanes import VECTOR_BYTES
+from faultsim.engines.native.kernels.machine import ints, invoke, longs
+from faultsim.engines.native.kernels.records import Step, Sweep, step_at
+from faultsim.engines.native.kernels.tiles import (
+    ADD_INTEGERS,
+    AS_INTEGERS,
+    TILE_CHANNELS,
+    TILE_POSITIONS,
+    WITH_ADDEND,
+    dot_tile,
+    float_tile,
+)
+
+_wide, _wide_single = float_tile(TILE_CHANNELS, TILE_POSITIONS), float_tile(TILE_CHANNELS, 1)
+_narrow, _narrow_single = float_tile(1, TILE_POSITIONS), float_tile(1, 1)
+_dots, _dots_single = dot_tile(TILE_POSITIONS), dot_tile(1)
+
+EXACT_DEPTH = 256  # float32 holds any sum of this many products of 8-bit numbers exactly
+
+
+@Routine
+def sweep_rows(step: Step, sweep: Sweep) -> None:
+    """Write the changed rows of every group that has one of the sweep's input channels."""
+    a, row = step_at(step.a), step.top
+    while row < step.bottom:
+        start = row * step.stride_y - step.pad_y
+        sweep.first_y, sweep.stop_y, rows = _run(
+            start, step.stride_y, step.kernel_y, step.dilation_y, sweep.top, sweep.bottom, step.bottom - row
+        )
+        column = 0
+        while column < step.width:
+            start = column * step.stride_x - step.pad_x
+            sweep.first_x, sweep.stop_x, columns = _run(
+                start, step.stride_x, step.kernel_x, step.dilation_x, 0, a.width, step.width - column
+            )
+            places, count = longs(sweep.places), 0
+            for y in range(row, row + rows):
+                origin = (y * step.stride_y - step.pad_y) * a.width - step.pad_x
+                for x in range(column, column + columns):
+                    places[2 * count] = (origin + x * step.stride_x) * VECTOR_BYTES
+                    places[2 * count + 1] = (y * step.width + x) * VECTOR_BYTES
+                    count += 1
+            sweep.positions = count
+            _groups(step, sweep)
+            column += columns
+        row += rows
+
+
+@helper
+def _run(
+    start: int, stride: int, taps: int, dilation: int, low: int, high: int, most: int
+) -> tuple[int, ...]:
+    """The taps of the window at `start` that lie from `low` to `high`, and how many windows share them."""
+    first, stop = taps_inside(start, taps, dilation, low, high)
+    count = 1
+    while count < most and taps_inside(start + count * stride, taps, dilation, low, high) == (first, stop):
+        count += 1
+    return first, stop, count
+
+
+@inlined
+def taps_inside(start: int, taps: int, dilation: int, low: int, high: int) -> tuple[int, int]:
+    first, stop = low - start, high - start
+    if dilation > 1:
+        first, stop = -(-first // dilation), -(-stop // dilation)
+    return min(max(first, 0), taps), min(max(stop, 0), taps)
+
+
+@inlined
+def _groups(step: Step, sweep: Sweep) -> None:
+    a, channels, table = step_at(step.a), ints(sweep.channels), longs(sweep.table)
+    inputs, weight_bytes, taps = sweep.group_inputs, 4 * step.block, step.kernel_y * step.kernel_x
+    group_bytes = 4 * (step.group_outputs + step.block - 1 & -step.block) * inputs * taps
+    row_bytes, column_bytes = step.dilation_y * a.width * VECTOR_BYTES, step.dilation_x * VECTOR_BYTES
+    first_y, stop_y, first_x, stop_x, n = sweep.first_y, sweep.stop_y, sweep.first_x, sweep.stop_x, 0
+    while n < sweep.count:
+        group, depth = channels[n] // inputs, 0
+        while n < sweep.count and channels[n] < (group + 1) * inputs:
+            origin, tap = channels[n] * a.plane * VECTOR_BYTES, (channels[n] - group * inputs) * taps
+            for y in range(first_y, stop_y):
+                weights = (tap + y * step.kernel_x) * weight_bytes
+                for x in range(first_x, stop_x):
+                    table[2 * depth] = origin + y * row_bytes + x * column_bytes
+                    table[2 * depth + 1] = weights + x * weight_bytes
+                    depth += 1
+            n += 1
+        invoke(
+            sweep.multiply,
+            step,
+            sweep,
+            depth,
+            sweep.weights + group * group_bytes,
+            group * step.group_outputs,
+        )
+
+
+@Routine
+def multiply_floats(step: Step, sweep: Sweep, depth: int, weights: int, channel: int) -> None:
+    """One group's output channels, from `channel` on, at the sweep's places."""
+    block, outputs, stride = step.block, step.group_outputs, step.plane * VECTOR_BYTES
+    weight_bytes, part = 4 * step.group_inputs * step.kernel_y * step.kernel_x, depth
+    source, data, addends, start = sweep.source, step.data, sweep.addends, WITH_ADDEND
+    if step.raw:
+        part, start = EXACT_DEPTH, AS_INTEGERS
+    places, left = sweep.places, sweep.positions
+    while left:
+        positions, first = TILE_POSITIONS if left >= TILE_POSITIONS else 1, 0
+        while first < outputs:
+            done, mode, at = 0, start, channel + first
+            while True:
+                reads = (
+                    sweep.table + 16 * done,
+                    min(part, depth - done),
+                    weights + first * weight_bytes,
+                    places,
+                )
+                writes = source, data + at * stride, stride, outputs - first, addends + 4 * at, mode
+                if block > 1 and positions > 1:
+                    _wide(reads + writes)
+                elif block > 1:
+                    _wide_single(reads + writes)
+                elif positions > 1:
+                    _narrow(reads + writes)
+                else:
+                    _narrow_single(reads + writes)
+                done, mode = done + part, ADD_INTEGERS
+                if done >= depth:
+                    break
+            first += block
+        places, left = places + 16 * positions, left - positions
+
+
+@Routine
+def multiply_dots(step: Step, sweep: Sweep, depth: int, weights: int, channel: int) -> None:
+    """The same for packed bytes. `tap_sums` has what each tap takes off for the input's zero point."""
+    outputs, stride, taps = step.channels, step.plane * VECTOR_BYTES, step.kernel_y * step.kernel_x
+    addends, tap_sums, weight_bytes = ints(sweep.addends), ints(step.tap_sums), 4 * sweep.group_inputs * taps
+    for out in range(outputs):
+        addends[out] = 0
+    for y in range(sweep.first_y, sweep.stop_y):
+        for tap in range(y * step.kernel_x + sweep.first_x, y * step.kernel_x + sweep.stop_x):
+            for out in range(outputs):
+                addends[out] -= tap_sums[tap * outputs + out]
+    places, left = sweep.places, sweep.positions
+    while left:
+        positions = TILE_POSITIONS if left >= TILE_POSITIONS else 1
+        for first in range(0, outputs, TILE_CHANNELS):
+            reads = sweep.table, depth, weights + first * weight_bytes, places, sweep.source
+            writes = (
+                step.data + first * stride,
+                stride,
+                outputs - first,
+                sweep.addends + 4 * first,
+                WITH_ADDEND,
+            )
+            if positions > 1:
+                _dots(reads + writes)
+            else:
+                _dots_single(reads + writes)
+        places, left = places + 16 * positions, left - positions
