@@ -1,12 +1,18 @@
-"""Our simulator beside the usual ways to inject faults, on one thread each.
+"""Our simulator beside the fastest runtimes, and beside the usual ways to inject faults with torch.
 
-Ours builds the whole matrix. The others get a few seconds for faults drawn at random from the same list,
-and their cells must equal ours. Each method runs in a process of its own, for its peak memory.
+A ratio is our pattern-fault pairs a second over the other's inferences a second. Each has one thread and is
+warm, and CPU time is counted. We build the whole matrix, by label. ONNX Runtime, or XNNPACK for int8, runs
+the good network at its best batch size, and pays nothing for injecting a fault. The torch methods run faults
+drawn from our list, and their cells must equal ours.
 """
 
 import argparse
 import importlib.util
+import os
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,54 +20,119 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import faultsim
-from benchmarks.common import in_own_process, load_data, reference
+from benchmarks.common import as_int8, in_own_process, load_data, reference
 from faultsim.base.arrays import Array
 
+INT8 = "mlperf_resnet8_int8"
 GUARD = 0.01
 ROUNDING = 1e-4  # cells this close to the guard may differ
+BATCHES = (1, 4, 16, 64, 256, 1024)
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+lzcnt,+popcnt"}
 
 
 class Row(NamedTuple):
-    """flips: how many weight bits are drawn, or 0 for the stuck-at list. target: over the forward passes."""
+    """flips: how many weight bits are drawn, or 0 for the stuck-at list. target: over the runtime."""
 
     network: str
     patterns: int
     flips: int
-    target: int
+    target: float
+
+    @property
+    def path(self) -> Path:
+        name = f"wild/{INT8}.tflite" if self.network == INT8 else f"bench/{self.network}.onnx"
+        return reference() / "models" / name
+
+    def images(self, count: int) -> Array:
+        images = load_data(self.network.removeprefix("mlperf_"), "test", count)[0]
+        return as_int8(images) if self.network == INT8 else images
 
     def load(self) -> tuple[faultsim.Model, Array, faultsim.FaultList]:
-        model = faultsim.load_model(reference() / "models" / "bench" / f"{self.network}.onnx")
+        model = faultsim.load_model(self.path)
         if self.flips:
             faults = faultsim.make_faults(model, "weight-bits", sample=self.flips)
+        elif self.network == INT8:
+            faults = faultsim.make_faults(model, "stuck-at")
         else:
             faults = faultsim.read_faults(reference() / "faults" / f"{self.network}.stuck.csv", model)
-        return model, load_data(self.network, "test", self.patterns)[0], faults
+        return model, self.images(self.patterns), faults
+
+    def __str__(self) -> str:
+        return f"{self.network}, {self.patterns:,} patterns, {'flips' if self.flips else 'stuck-at'}"
 
 
 ROWS = [
     Row("mlp-relu", 2000, 0, 20),
-    Row("lenet5", 256, 0, 100),
-    Row("lenet5", 256, 20_000, 2000),
-    Row("cnn-relu", 64, 0, 15),
+    Row("lenet5", 256, 0, 160),
+    Row("lenet5", 256, 20_000, 3000),
+    Row("lenet5", 3, 0, 30),
+    Row("cnn-relu", 64, 0, 12),
     Row("cnn-relu", 64, 5000, 200),
-    Row("resnet20", 32, 0, 6),
-    Row("resnet20", 32, 2000, 12),
+    Row("cnn-relu", 3, 0, 6),
+    Row("resnet20", 32, 0, 4.5),
+    Row("resnet20", 32, 2000, 25),
+    Row("resnet20", 3, 0, 2.5),
+    Row(INT8, 16, 0, 3),
+    Row(INT8, 16, 2000, 8),
 ]
 
 
+def least_time(work: Callable[[], object], seconds: float) -> float:
+    """The CPU time of the quickest call, of as many as fit in `seconds`."""
+    times = list[float]()
+    while sum(times) < seconds:
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def inferences(row: Row) -> Iterator[tuple[int, Callable[[], object]]]:
+    """For each batch size, a call of the runtime."""
+    images = row.images(max(BATCHES))
+    if row.network == INT8:
+        from ai_edge_litert.interpreter import Interpreter
+
+        for batch in BATCHES:
+            interpreter = Interpreter(str(row.path), num_threads=1)  # XNNPACK is its default
+            port = interpreter.get_input_details()[0]["index"]
+            interpreter.resize_tensor_input(port, images[:batch].shape)
+            interpreter.allocate_tensors()
+            interpreter.set_tensor(port, images[:batch])
+            yield batch, interpreter.invoke
+        return
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(row.path, options, providers=["CPUExecutionProvider"])
+    for batch in BATCHES:
+        yield batch, partial(session.run, None, {session.get_inputs()[0].name: images[:batch]})
+
+
+def runtime_rate(row: Row, seconds: float) -> tuple[float, int]:
+    """The most inferences a second, and the batch size that gives them."""
+    rates = []
+    for batch, infer in inferences(row):
+        infer()
+        rates.append((batch / least_time(infer, seconds / 4), batch))
+        if batch / rates[-1][0] > seconds / 40:  # the cost of a call is long lost in the work
+            break
+    return max(rates)
+
+
 def ours(row: Row, seconds: float) -> tuple[float, Array]:
-    """Pairs per second, and the matrix [pattern, fault]."""
+    """Pairs a second, and the matrix [pattern, fault]."""
     model, patterns, faults = row.load()
-    simulator, observe = faultsim.Simulator(model, threads=1), faultsim.Label(guard=GUARD)
-    simulator.detect(patterns, faults[:1], observe=observe)
-    start, repeats = time.process_time(), 0
-    while time.process_time() - start < seconds or not repeats:
-        matrix, repeats = simulator.detect(patterns, faults, observe=observe), repeats + 1
-    return repeats * len(patterns) * len(faults) / (time.process_time() - start), matrix.to_numpy()
+    observe = faultsim.Label() if row.network == INT8 else faultsim.Label(guard=GUARD)
+    detect = partial(faultsim.Simulator(model, threads=1).detect, patterns, faults, observe=observe)
+    with threadpool_limits(1):
+        matrix = detect().to_numpy()
+        return matrix.size / least_time(detect, seconds), matrix
 
 
-def theirs(row: Row, method: str, seconds: float, matrix: Array) -> tuple[float, int, int]:
-    """Pairs per second, the cells compared with ours, and those that differ."""
+def by_torch(row: Row, seconds: float, matrix: Array) -> tuple[dict[str, float], int, int]:
+    """Each method's pairs a second, the cells compared with ours, and those that differ."""
     import torch
 
     from benchmarks import plain_torch
@@ -69,74 +140,53 @@ def theirs(row: Row, method: str, seconds: float, matrix: Array) -> tuple[float,
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     _, patterns, faults = row.load()
-    network = plain_torch.Network(reference() / "models" / "bench" / f"{row.network}.onnx")
-    x = torch.from_numpy(patterns)
-    good, run = network(x), getattr(plain_torch, method)(network, x)
-    spent, cells, different = 0.0, 0, 0
-    for turn, number in enumerate(np.random.default_rng(0).permutation(len(faults))):
-        site, offset, stars, _, value = faults.rows[number].tolist()
-        index = np.unravel_index(offset, faults.sites[site].shape)
-        entries = tuple(slice(None) if stars >> axis & 1 else int(at) for axis, at in enumerate(index))
-        start = time.process_time()
-        faulty = run(plain_torch.Fault(faults.sites[site].name, entries, value))
-        if turn:  # the first is the warm-up
-            spent, cells = spent + time.process_time() - start, cells + len(x)
-            margins = plain_torch.margins(good, faulty, GUARD)
-            different += (((margins >= 0) != matrix[:, number]) & (np.abs(margins) > ROUNDING)).sum()
-        if spent > seconds:
-            break
-    return cells / spent, cells, different
-
-
-def dense_share(network: str) -> float:
-    """Our rate of multiply-adds under faults that change everything, over the best on large matrices."""
-    import torch
-
-    torch.set_num_threads(1)
-    square, times = torch.rand(1536, 1536), []
-    with threadpool_limits(1):
-        for matrix in (square, square.numpy()) * 5:  # their BLAS libraries favour different processors
+    network, x = plain_torch.Network(row.path), torch.from_numpy(patterns)
+    good, rates, compared, different = network(x), {}, 0, 0
+    methods = ["forward_passes", "resumed", *(["pytorchfi"] if importlib.util.find_spec("pytorchfi") else [])]
+    for seed, method in enumerate(methods):
+        run, spent, cells = getattr(plain_torch, method)(network, x), 0.0, 0
+        for turn, number in enumerate(np.random.default_rng(seed).permutation(len(faults))):
+            site, offset, stars, _, value = faults.rows[number].tolist()
+            index = np.unravel_index(offset, faults.sites[site].shape)
+            entries = tuple(slice(None) if stars >> axis & 1 else int(at) for axis, at in enumerate(index))
             start = time.process_time()
-            matrix @ matrix
-            times.append(time.process_time() - start)
-    model, patterns, _ = Row(network, 64, 0, 0).load()
-    graph, simulator = model.graph, faultsim.Simulator(model, threads=1)
-    products = sum(
-        graph.tensors[node.output].size * np.prod(node.params["weight"].shape[1:])
-        for node in graph.nodes
-        if "weight" in node.params
-    )
-    faults = faultsim.FaultList.of(model, [(graph.input, [None] * 3, "flip", bit) for bit in range(3, 23)])
-    simulator.responses(patterns, faults[:1])
-    start = time.process_time()
-    simulator.responses(patterns, faults)
-    rate = (len(faults) + 1) * len(patterns) * products / (time.process_time() - start)
-    return rate / (len(square) ** 3 / min(times))
+            faulty = run(plain_torch.Fault(faults.sites[site].name, entries, value))
+            if turn:  # the first is the warm-up
+                spent, cells = spent + time.process_time() - start, cells + len(x)
+                margins = plain_torch.margins(good, faulty, GUARD)
+                different += (((margins >= 0) != matrix[:, number]) & (np.abs(margins) > ROUNDING)).sum()
+            if spent > seconds:
+                break
+        rates[method], compared = cells / spent, compared + cells
+    return rates, compared, different
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", help="default: all")
-    parser.add_argument("--seconds", type=float, default=3, help="for each method on each row")
+    parser.add_argument("--seconds", type=float, default=1, help="for each method on each row")
+    parser.add_argument("--no-torch", action="store_true", help="compare with the runtimes alone")
+    parser.add_argument(
+        "--avx2", action="store_true", help="hold our kernels to AVX2. The runtimes use all that there is"
+    )
     args = parser.parse_args()
-    methods = ["forward_passes", "resumed", *(["pytorchfi"] if importlib.util.find_spec("pytorchfi") else [])]
-    lines, wrong = [], 0
+    os.environ.update(AVX2 if args.avx2 else {})  # numba reads it in each new process
+    lines, wrong, runtimes = [], 0, {}
     for row in (row for row in ROWS if row.network in args.networks or not args.networks):
+        if row.network not in runtimes:
+            runtimes[row.network] = runtime_rate(row, args.seconds)
         (rate, matrix), memory = in_own_process(ours, row, args.seconds)
-        line = {"network": row.network, "faults": "flips" if row.flips else "stuck-at", "target": row.target}
-        line |= {"our pairs/s": round(rate), "our MB": memory}
-        for method in methods:
-            (other, cells, different), memory = in_own_process(theirs, row, method, args.seconds, matrix)
-            line |= {f"over {method}": round(rate / other, 1), f"{method} MB": memory}
-            print(
-                f"{row.network} {line['faults']}, {method}: {different} of {cells:,} cells differ from ours"
-            )
+        other, batch = runtimes[row.network]
+        line = {"job": str(row), "faults": matrix.shape[1], "pairs/s": round(rate), "MB": memory}
+        line |= {"runtime/s": round(other), "batch": batch}
+        line |= {"ratio": round(rate / other, 1), "target": row.target, "met": rate / other >= row.target}
+        if row.network != INT8 and not args.no_torch:
+            rates, cells, different = in_own_process(by_torch, row, args.seconds, matrix)[0]
+            line |= {f"over {method}": round(rate / one, 1) for method, one in rates.items()}
+            print(f"{row}: {different} of {cells:,} cells differ from torch's", flush=True)
             wrong += different
         lines.append(line)
-    print(pd.DataFrame(lines).to_string(index=False))
-    for network in ("cnn-relu", "resnet20"):
-        share = in_own_process(dense_share, network)[0]
-        print(f"{network}: {share:.0%} of the matrix-multiply rate, with every layer changed in full")
+    print(pd.DataFrame(lines).to_string(index=False, na_rep=""))
     raise SystemExit(1 if wrong else 0)
 
 
