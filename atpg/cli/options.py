@@ -196,6 +196,8 @@ def allow_user_code(name: str | None) -> None:
 def open_simulator(args: argparse.Namespace) -> BaseSimulator:
     """The local simulator of MODEL or, with --server, the remote one."""
     if args.server and not loading.is_model_source(args.model):
+        if args.tap:
+            raise InputError("--tap writes a new model file, so it needs the model's file")
         return client_for(args).simulator(args.model, runtime=named_runtime(args), hardware=args.hardware)
     return simulator_for(args, open_model(args))
 
