@@ -38,6 +38,8 @@ def test_calls_lists_and_variants_keep_to_their_device(client, works, device):
     for remote in client.simulator(model), by_name:
         assert remote.detect(work.patterns, work.faults, observe=EXACT) == work.matrix(observe=EXACT)
         assert np.array_equal(remote.outputs(work.patterns), local.outputs(work.patterns))
+    signed = faultsim.Exact(signature=8)
+    assert by_name.detect(work.patterns, work.faults, observe=signed) == work.matrix(observe=signed)
     back = client.fault_lists.fetch(client.fault_lists.register(model, work.faults))
     assert back.sites == work.faults.sites and np.array_equal(back.rows, work.faults.rows)
     variant = client.variants.create(model, work.faults[5])

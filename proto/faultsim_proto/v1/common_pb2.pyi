@@ -74,7 +74,7 @@ class Tensor(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data_type: _Optional[_Union[DataType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("mode", "guard", "tolerance")
+    __slots__ = ("mode", "guard", "tolerance", "signature")
     class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         MODE_UNSPECIFIED: _ClassVar[Observation.Mode]
@@ -88,10 +88,12 @@ class Observation(_message.Message):
     MODE_FIELD_NUMBER: _ClassVar[int]
     GUARD_FIELD_NUMBER: _ClassVar[int]
     TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     mode: Observation.Mode
     guard: float
     tolerance: float
-    def __init__(self, mode: _Optional[_Union[Observation.Mode, str]] = ..., guard: _Optional[float] = ..., tolerance: _Optional[float] = ...) -> None: ...
+    signature: int
+    def __init__(self, mode: _Optional[_Union[Observation.Mode, str]] = ..., guard: _Optional[float] = ..., tolerance: _Optional[float] = ..., signature: _Optional[int] = ...) -> None: ...
 
 class InputSpace(_message.Message):
     __slots__ = ("low", "high", "levels", "channels", "stride")
