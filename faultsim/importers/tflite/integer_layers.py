@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import tflite
 
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array
@@ -53,7 +54,7 @@ def _linear(lay_out: Callable[[Step], layers.Linear], step: Step) -> Value:
     require(sums in (usual, "int32"), f"its bias must be {usual}")
     multiplier = weight.scales.astype(np.float64) * x.scale / output.scale
     odd_axis = weight.dtype == "uint8" and weight.scaled_axis
-    xnnpack = step.xnnpack and step.operator.kind != "TRANSPOSE_CONV" and not odd_axis
+    xnnpack = step.xnnpack and not odd_axis and not _leaves_gaps(step)
     if xnnpack:
         multiplier = weight.scales * np.float32(x.scale) / np.float32(output.scale)
         rounding = "float32"
@@ -64,6 +65,14 @@ def _linear(lay_out: Callable[[Step], layers.Linear], step: Step) -> Value:
     step.approximate(step.optimised and not xnnpack and sums == "int32")
     bias = step.param(position) if step.has(position) else None
     return weighted_sums(step, lay_out(step), x, multiplier, rounding, bias, layers.fused_clip(step))
+
+
+def _leaves_gaps(step: Step) -> bool:
+    """Whether it is a transposed convolution whose padding would be negative, which XNNPACK does not take."""
+    if step.operator.kind != "TRANSPOSE_CONV" or step.options.Padding() != tflite.Padding.SAME:
+        return False
+    _, height, width, _ = step.input(1).shape
+    return step.options.StrideH() > height or step.options.StrideW() > width
 
 
 def _matmul(step: Step) -> Value:

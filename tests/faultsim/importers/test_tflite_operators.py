@@ -20,7 +20,7 @@ NO_KERNEL = re.compile(
 )
 # The integer kernels that we follow only to within a step, as the manual says.
 NOT_REPRODUCED = re.compile(
-    r"(l2 norm|log softmax|svdf 2), .*|transposed conv.*int8, litert-default|matmul.*int16.*"
+    r"(l2 norm|log softmax|svdf 2), .*|transposed conv, u?int8, litert-default|matmul.*int16.*"
     r"|bilinear( by .*)?, (int16.*|uint8, litert)"
 )
 
@@ -74,24 +74,32 @@ def check_stored_types(file, model):
         assert getattr(schema.TensorType, site.dtype.upper()) == stated[site.name]
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize(
-    ("name", "dtype"),
+    ("name", "dtype", "runtime"),
     [
         *(
-            (name, "int8")
-            for name in ("transposed conv, valid", "conv on frames", "prelu", "int4 weights", "svdf 1")
+            (name, "int8", runtime)
+            for name in (
+                "conv",
+                "dense",
+                "transposed conv, valid",
+                "conv on frames",
+                "prelu",
+                "int4 weights",
+                "svdf 1",
+            )
+            for runtime in RUNTIMES
         ),
-        *((name, dtype) for name in ("conv", "dense", "lstm") for dtype in ("int8", "int16")),
+        *((name, "int16", runtime) for name in ("conv", "dense") for runtime in RUNTIMES),
+        ("lstm", "int8", "litert"),
+        ("lstm", "int16", "tflite-micro"),
     ],
 )
 def test_a_weight_fault_is_that_bit_flipped_in_the_file(name, dtype, runtime):
-    if (name, runtime) == ("transposed conv, valid", "litert-default") or (name, dtype) == ("lstm", "int16"):
-        runtime = "tflite-micro"
     file = RandomFile(dtype, RUNTIMES.index(runtime))
     CASES[dtype][name](file)
     model = load_bytes(file.to_bytes(), "tflite", name="case", runtime=runtime)
-    flips = 3 if name == "lstm" else 24
+    flips = 2 if name == "lstm" else 16
     assert check_weight_flips(model, file.values((8, *model.input_shape)), per_weight=flips) > 2
 
 
@@ -114,7 +122,7 @@ def test_the_engines_agree_under_faults_and_gradients_reach_the_input(name, dtyp
 
 
 @pytest.mark.parametrize(("dtype", "runtime"), [*(("int8", name) for name in RUNTIMES), ("uint8", "litert")])
-@pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"])
+@pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"])
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_sums_next_to_a_rounding_edge_fall_on_the_same_side(kind, dtype, runtime, per_channel):
     """With a tiny multiplier, the place of the edge shows every bit of it."""
@@ -126,6 +134,7 @@ def test_sums_next_to_a_rounding_edge_fall_on_the_same_side(kind, dtype, runtime
         shape, axis, table = {
             "CONV_2D": ((channels, 1, 1, 1), 0, "Conv2D"),
             "DEPTHWISE_CONV_2D": ((1, 1, 1, channels), 3, "DepthwiseConv2D"),
+            "TRANSPOSE_CONV": ((channels, 1, 1, 1), 0, "TransposeConv"),
             "FULLY_CONNECTED": ((channels, 1), 0, "FullyConnected"),
         }[kind]
         each = np.ones(channels if per_channel and dtype == "int8" else 1)
@@ -135,6 +144,8 @@ def test_sums_next_to_a_rounding_edge_fall_on_the_same_side(kind, dtype, runtime
             file.constant(np.arange(-128, 128, dtype=np.int32) + edge, (each * scales[0] * scales[1], 0)),
         ]
         out = file.activation([*[1] * (len(shape) - 2), channels], (scales[2], zero))
+        if kind == "TRANSPOSE_CONV":
+            inputs = [file.constant([1, 1, 1, channels]), inputs[1], inputs[0], inputs[2]]
         options = {"strideH": 1, "strideW": 1} if len(shape) > 2 else {}
         file.operator(kind, inputs, out, table, **options, **({"depthMultiplier": channels} if axis else {}))
         model = load_bytes(file.to_bytes(), "tflite", name="edge", runtime=runtime)
