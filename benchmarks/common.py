@@ -43,5 +43,9 @@ def in_own_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, 
 
 
 def _measured(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
-    result, unit = function(*arguments), 1 if sys.platform == "darwin" else 1024
-    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit // 10**6
+    return function(*arguments), peak_megabytes()
+
+
+def peak_megabytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit // 10**6

@@ -10,7 +10,7 @@ import argparse
 import importlib.util
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -20,13 +20,14 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import faultsim
-from benchmarks.common import as_int8, in_own_process, load_data, reference
+from benchmarks.common import as_int8, in_own_process, load_data, peak_megabytes, reference
 from faultsim.base.arrays import Array
 
 INT8 = "mlperf_resnet8_int8"
 GUARD = 0.01
 ROUNDING = 1e-4  # cells this close to the guard may differ
 BATCHES = (1, 4, 16, 64, 256, 1024)
+TURN = 0.1  # seconds
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+lzcnt,+popcnt"}
 
 
@@ -77,58 +78,64 @@ ROWS = [
 ]
 
 
-def least_time(work: Callable[[], object], seconds: float) -> float:
-    """The CPU time of the quickest call, of as many as fit in `seconds`."""
-    times = list[float]()
-    while sum(times) < seconds:
-        start = time.process_time()
+def mean_time(work: Callable[[], object], seconds: float) -> float:
+    """The CPU time of a call, over as many as start within `seconds`."""
+    start, calls = time.process_time(), 0
+    while not calls or time.process_time() - start < seconds:
         work()
-        times.append(time.process_time() - start)
-    return min(times)
+        calls += 1
+    return (time.process_time() - start) / calls
 
 
-def inferences(row: Row) -> Iterator[tuple[int, Callable[[], object]]]:
-    """For each batch size, a call of the runtime."""
-    images = row.images(max(BATCHES))
+def inference(row: Row, images: Array) -> Callable[[], object]:
+    """A warm call of the runtime on these images."""
+    infer: Callable[[], object]
     if row.network == INT8:
         from ai_edge_litert.interpreter import Interpreter
 
-        for batch in BATCHES:
-            interpreter = Interpreter(str(row.path), num_threads=1)  # XNNPACK is its default
-            port = interpreter.get_input_details()[0]["index"]
-            interpreter.resize_tensor_input(port, images[:batch].shape)
-            interpreter.allocate_tensors()
-            interpreter.set_tensor(port, images[:batch])
-            yield batch, interpreter.invoke
-        return
-    import onnxruntime
+        interpreter = Interpreter(str(row.path), num_threads=1)  # XNNPACK is its default
+        port = interpreter.get_input_details()[0]["index"]
+        interpreter.resize_tensor_input(port, images.shape)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(port, images)
+        infer = interpreter.invoke
+    else:
+        import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(row.path, options, providers=["CPUExecutionProvider"])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        session = onnxruntime.InferenceSession(row.path, options, providers=["CPUExecutionProvider"])
+        infer = partial(session.run, None, {session.get_inputs()[0].name: images})
+    infer()
+    return infer
+
+
+def best_batch(row: Row) -> int:
+    images, calls = row.images(max(BATCHES)), {}
     for batch in BATCHES:
-        yield batch, partial(session.run, None, {session.get_inputs()[0].name: images[:batch]})
-
-
-def runtime_rate(row: Row, seconds: float) -> tuple[float, int]:
-    """The most inferences a second, and the batch size that gives them."""
-    rates = []
-    for batch, infer in inferences(row):
-        infer()
-        rates.append((batch / least_time(infer, seconds / 4), batch))
-        if batch / rates[-1][0] > seconds / 40:  # the cost of a call is long lost in the work
+        calls[batch] = inference(row, images[:batch])
+        if mean_time(calls[batch], 0) > TURN / 4:  # the cost of a call is long lost in the work
             break
-    return max(rates)
+    times = [[mean_time(infer, TURN / 4) / batch for batch, infer in calls.items()] for _ in range(5)]
+    return BATCHES[np.median(times, axis=0).argmin()]
 
 
-def ours(row: Row, seconds: float) -> tuple[float, Array]:
-    """Pairs a second, and the matrix [pattern, fault]."""
+def race(row: Row, batch: int, seconds: float) -> tuple[float, float, int, Array]:
+    """Our pairs a second, the runtime's inferences a second, our peak MB, and the matrix [pattern, fault].
+
+    The two take turns, so that a busy machine slows both alike.
+    """
     model, patterns, faults = row.load()
     observe = faultsim.Label() if row.network == INT8 else faultsim.Label(guard=GUARD)
     detect = partial(faultsim.Simulator(model, threads=1).detect, patterns, faults, observe=observe)
     with threadpool_limits(1):
-        matrix = detect().to_numpy()
-        return matrix.size / least_time(detect, seconds), matrix
+        matrix, memory = detect().to_numpy(), peak_megabytes()
+        infer, start = inference(row, row.images(batch)), time.process_time()
+        ours, theirs = list[float](), [mean_time(infer, TURN)]
+        while not ours or time.process_time() - start < seconds:
+            ours.append(mean_time(detect, TURN))
+            theirs.append(mean_time(infer, min(max(ours[-1], TURN), seconds)))
+    return matrix.size / float(np.median(ours)), batch / float(np.median(theirs)), memory, matrix
 
 
 def by_torch(row: Row, seconds: float, matrix: Array) -> tuple[dict[str, float], int, int]:
@@ -171,12 +178,10 @@ def main() -> None:
     )
     args = parser.parse_args()
     os.environ.update(AVX2 if args.avx2 else {})  # numba reads it in each new process
-    lines, wrong, runtimes = [], 0, {}
+    lines, wrong, batches = [], 0, dict[str, int]()
     for row in (row for row in ROWS if row.network in args.networks or not args.networks):
-        if row.network not in runtimes:
-            runtimes[row.network] = runtime_rate(row, args.seconds)
-        (rate, matrix), memory = in_own_process(ours, row, args.seconds)
-        other, batch = runtimes[row.network]
+        batch = batches[row.network] = batches.get(row.network) or best_batch(row)
+        rate, other, memory, matrix = in_own_process(race, row, batch, 2 * args.seconds)[0]
         line = {"job": str(row), "faults": matrix.shape[1], "pairs/s": round(rate), "MB": memory}
         line |= {"runtime/s": round(other), "batch": batch}
         line |= {"ratio": round(rate / other, 1), "target": row.target, "met": rate / other >= row.target}
