@@ -1,5 +1,6 @@
 """Reads a project file: TOML, with options for every command at its top, and a table for each command."""
 
+import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ def read_document(path: Path) -> dict[str, Any]:
         hint = " Write a path with / or in 'single quotes'." * ("scape" in str(error) or "hex" in str(error))
         raise InputError(f"it is not a TOML file in UTF-8: {error}.{hint}") from None
     version = document.pop(next((key for key in document if plain(key) == "format_version"), ""), 1)
+    version = int(version) if isinstance(version, str) and re.fullmatch("[0-9]{1,9}", version) else version
     if type(version) is not int or version < 1:
         raise InputError(f"format_version must be a whole number such as {FORMAT_VERSION}, not {version!r}")
     if version > FORMAT_VERSION:

@@ -81,7 +81,9 @@ class Key:
         if isinstance(value, str):
             if "\0" in value or (self.is_path and not value):
                 raise InputError(f"{value!r} is not a name")
-            return value
+            if self.is_path:
+                _check_spellable(value)
+            return value.lower() if value.lower() in (self.action.choices or ()) else value
         if self.action.type is None:
             raise InputError(f"it must be text in quotes, not {_kind(value)}")
         if type(value) not in (int, float):
@@ -138,6 +140,13 @@ def is_encoded(value: Any) -> bool:
 
 def each_word(words: Words, change: Callable[[str], Any]) -> Any:
     return [each_word(one, change) for one in words] if isinstance(words, list) else change(words)
+
+
+def _check_spellable(path: str) -> None:
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        raise InputError(f"this system's locale cannot spell {path!a}: use one with UTF-8") from None
 
 
 def _kind(value: Any) -> str:

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -59,7 +60,8 @@ def _edited(model: Model, data: bytes, name: str, weights: Mapping[str, Array]) 
     elif model.format == "onnx":
         from faultsim.importers.onnx import editing as onnx_editing
 
-        yield onnx_editing.with_weight(data, name, weights[name], weights)
+        weight = replace(model.graph.weights[name], values=weights[name])
+        yield onnx_editing.with_weight(data, name, weight, weights)
     elif data.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             files = {one: archive.read(one) for one in archive.namelist()}
@@ -99,9 +101,13 @@ def _holds(model: Model, data: bytes, weights: Mapping[str, Array]) -> bool:
         raise
     # One of two weights that were stored once may come back under the name of its own copy.
     renamed = {weight.values.tobytes() for name, weight in found.items() if name not in weights}
-    return all(
-        found[name].values.tobytes() == values.tobytes()
-        if name in found
-        else name in broken or values.tobytes() in renamed
-        for name, values in weights.items()
-    )
+
+    def holds(name: str, values: Array) -> bool:
+        if name not in found:
+            return name in broken or values.tobytes() in renamed
+        good = model.graph.weights[name]
+        as_reals = good.quant is not None and found[name].quant is None
+        wanted = good.decode(values).astype(np.float32) if as_reals else values
+        return found[name].values.tobytes() == wanted.tobytes()
+
+    return all(holds(name, values) for name, values in weights.items())

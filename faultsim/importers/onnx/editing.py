@@ -1,14 +1,16 @@
 """Edits an ONNX file: more outputs, or other values in a weight."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 
 import onnx
 from onnx import helper, numpy_helper
 
-from faultsim.base.arrays import Array
 from faultsim.errors import ModelError, suggestion
+from faultsim.graph import Weight
+from faultsim.importers.onnx import qonnx
 from faultsim.importers.onnx.proto import parse
-from faultsim.importers.onnx.quantized import DEQUANTIZE
+from faultsim.importers.onnx.quantized import DEQUANTIZE, QUANTIZE
 from faultsim.importers.onnx.wiring import subgraphs
 
 _MARK = "inner_outputs"
@@ -20,7 +22,17 @@ def with_taps(data: bytes, names: Sequence[str]) -> bytes:
     known = [name for node in model.graph.node for name in node.output if name]
     if not (new := [name for name in names if all(name != one.name for one in model.graph.output)]):
         return data
-    typed = {one.name: one for one in onnx.shape_inference.infer_shapes(model).graph.value_info}
+    typed = {}
+    with suppress(onnx.shape_inference.InferenceError):  # as for QONNX's operators
+        typed = {one.name: one for one in onnx.shape_inference.infer_shapes(model).graph.value_info}
+    makers = {node.output[0]: node for node in model.graph.node if node.output}
+    last = makers.get(model.graph.output[0].name)
+    if last and last.op_type == DEQUANTIZE:
+        for name in (name for name in new if name in makers and makers[name].op_type == QUANTIZE):
+            raise ModelError(
+                f"the outputs must have one type, and {name!r} holds integers: put out the model's own "
+                f"integers too, with --output {last.input[0]!r}"
+            )
     for name in new:
         if name not in known:
             hint = suggestion(name, known) or " `atpg inspect` lists its sites."
@@ -38,10 +50,10 @@ def has_inner_outputs(data: bytes) -> bool:
     return untyped or any(entry.key == _MARK for entry in model.metadata_props)
 
 
-def with_weight(data: bytes, name: str, values: Array, sites: Collection[str]) -> bytes:
+def with_weight(data: bytes, name: str, weight: Weight, sites: Collection[str]) -> bytes:
     """The file with other values in one weight. sites: the names of all the weights, which stay apart."""
     model = parse(data)
-    graphs = list(_graphs(model.graph))
+    graphs, values = list(_graphs(model.graph)), weight.values
     stored = {tensor.name: (graph, tensor) for graph in graphs for tensor in graph.initializer}
     makers = {output: (graph, node) for graph in graphs for node in graph.node for output in node.output}
 
@@ -70,6 +82,8 @@ def with_weight(data: bytes, name: str, values: Array, sites: Collection[str]) -
         node.input[0] = tensor.name
         constant(makers[name][0], tensor)
     elif name in makers and len(makers[name][1].output) == 1:
+        if makers[name][1].op_type in qonnx.QUANTIZERS:  # it puts out the reals that its integers stand for
+            values = weight.decode(values).astype("float32")
         makers[name][1].CopyFrom(helper.make_node("Constant", [], [name], value=like(name, name)))
     else:
         raise ModelError(f"the file does not store {name!r} as it is")

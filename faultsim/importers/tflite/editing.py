@@ -38,11 +38,17 @@ def with_outputs(data: bytes, names: Sequence[str]) -> bytes:
             hint = suggestion(name, known) or " `atpg inspect` lists its sites."
             raise ModelError(f"no operator of the model puts out {name!r}.{hint}")
     types = {known[name].dtype: name for name in names}
-    require(
-        len(types) == 1,
-        f"the outputs must have one type, and {' and '.join(f'{n!r} is {t}' for t, n in types.items())}: "
-        "put an inner tensor in the place of the model's own output, with --output",
-    )
+    if len(types) > 1:
+        last = (
+            one
+            for one in parse(data)[0].operators
+            if one.kind == "DEQUANTIZE" and one.outputs[0].name in names
+        )
+        source = next((f" {tensor.name!r}" for one in last if (tensor := one.inputs[0])), "")
+        raise ModelError(
+            f"the outputs must have one type, and {' and '.join(f'{n!r} is {t}' for t, n in types.items())}: "
+            f"put an inner tensor in the place of the model's own output, with --output{source}"
+        )
     with refusing("the TFLite file"):
         edited = bytearray(data) + bytes(-len(data) % 4) + _MARK
         model = tflite.Model.GetRootAs(data)

@@ -1,15 +1,20 @@
 """From float data and a TFLite file to a set on its logits, and to a faulty copy that the set rejects."""
 
+import ctypes
 import json
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from atpg.cli.main import main
-from faultsim.runtimes import LiteRT
+from faultsim.runtimes import RUNTIMES, LiteRT, TFLiteMicro
 from tests.support.tflite_files import small_classifier
+
+PASS, FAIL = 1, 2
 
 
 def atpg(line):
@@ -54,6 +59,30 @@ def test_the_faulty_copy_fails_as_foretold(capsys):
             (np.concatenate(list(outputs.values()), axis=1) != file["expected"]).any(axis=1)
         )
     assert f"must FAIL it, on {len(failing)} of 4" in printed and f"pattern {failing[0]}:" in printed
+
+
+@pytest.mark.skipif(
+    not shutil.which("gcc") or not RUNTIMES["tflite-micro"].installed, reason="needs gcc and TFLM"
+)
+def test_the_self_test_passes_the_tapped_model_and_fails_its_copy_on_tflite_micro():
+    assert atpg("grade --config p.toml --runtime tflite-micro --out micro") == 0
+    assert atpg("export micro --format c --out c") == atpg("inject micro --out c/bad.tflite") == 0
+    subprocess.run(["gcc", "-shared", "-fPIC", "c/selftest.c", "-o", "c/selftest.so"], check=True)
+    library = ctypes.CDLL(str(Path("c/selftest.so").absolute()))
+
+    def status(name):
+        device, state = TFLiteMicro(Path("c", name).read_bytes()), ctypes.create_string_buffer(4096)
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+        def infer(_, source, target):
+            image = np.frombuffer(ctypes.string_at(source, 60), np.int8).reshape(1, 6, 5, 2)
+            outputs = np.concatenate(list(device.run([image]).values()), axis=1)
+            ctypes.memmove(target, outputs.astype(np.int8).tobytes(), 6)
+            return 0
+
+        return library.selftest_run(state, infer, None)
+
+    assert (status("model.tflite"), status("bad.tflite")) == (PASS, FAIL)
 
 
 def test_a_fault_is_named_by_its_row_or_its_id(capsys):

@@ -115,6 +115,7 @@ def test_flags_win_over_a_table_and_a_table_over_the_top():
     args = parsed(text + "input_shape = [3, 8]\ncriteria = ['nbc', 'snac']", "run --effort 1 --input-shape 5")
     assert (args.seed, args.guard, args.effort, args.input_shape) == (2, 1.0, 1.0, [[(5,)]])
     assert args.criteria == ["nbc", "snac"]
+    assert parsed("Format-Version = '1'\n" + text + "Observe = 'Label'", "run").observe == "label"
     args = parsed(text + "[verify]\ndrop = true", "verify --replace")
     assert (args.folder, args.out, args.seed, args.drop, args.replace) == ("o", None, 1, False, True)
     text = (

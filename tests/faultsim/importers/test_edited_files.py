@@ -85,7 +85,7 @@ def test_taps_that_cannot_work_are_refused(tmp_path):
     file = small_classifier("int8")
     file.operator("DEQUANTIZE", file.graph.outputs, file.tensor([1, 3], name="real"))
     (path := tmp_path / "net.tflite").write_bytes(file.to_bytes())
-    for taps, message in [(["logit"], "Did you mean 'logits'"), (["logits"], "one type.*--output")]:
+    for taps, message in [(["logit"], "Did you mean 'logits'"), (["logits"], "one type.*--output 'softmax'")]:
         with pytest.raises(ModelError, match=message):
             faultsim.load_model(path, taps=taps)
     file.model.metadata = [plan := schema.MetadataT()]
@@ -158,3 +158,20 @@ def test_a_weight_may_become_infinite_but_must_change(tmp_path):
         copy("w1", [7, 0], "stuck", -1)
     with pytest.raises(FaultError, match="no weight"):
         copy("act", [0], "stuck", 0)
+
+
+def test_quantised_onnx_files_from_the_wild(reference):
+    path = reference / "models/wild/cifar_resnet_2b_qdq.onnx"
+    inner = [name for name, site in faultsim.load_model(path).sites.items() if site.kind == "activation"]
+    with pytest.raises(ModelError, match=f"--output {inner[-2]!r}"):
+        faultsim.load_model(path, taps=[inner[2]])
+    assert faultsim.load_model(path, taps=[inner[2]], output=inner[-2]).output_step == 1
+
+    path = reference / "models/wild/mnist_qonnx_tfc_2w2a.onnx"
+    inner = [name for name, site in faultsim.load_model(path).sites.items() if site.kind == "activation"]
+    model = faultsim.load_model(path, taps=[inner[-2]])
+    site = next(site for site in model.sites.values() if site.role == "kernel")
+    fault = faultsim.FaultList.of(model, [(site.name, [None, None], "flip", 1)])
+    patterns = RNG.random((2, *model.input_shape), np.float32)
+    found = runtime_responses(faulty_copy(model, fault), model, patterns)
+    np.testing.assert_allclose(found, faultsim.Simulator(model).responses(patterns, fault)[0], atol=1e-4)
