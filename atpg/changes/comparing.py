@@ -53,7 +53,7 @@ def _side(folder: RunFolder) -> dict[str, Any]:
     """Only what the first release wrote is relied on."""
     summary, patterns = folder.summary(), folder.patterns()
     try:
-        delivered = (one for one in summary.get("sets", ()) if one["name"] == summary["delivered"])
+        layers = [one["by_layer"] for one in summary.get("sets", ()) if one["name"] == summary["delivered"]]
         return {
             "folder": as_text(str(folder.path)),
             "model": {key: str(summary["model"][key]) for key in ("name", "id", "format")},
@@ -62,7 +62,7 @@ def _side(folder: RunFolder) -> dict[str, Any]:
             "conditions": _conditions(summary, patterns),
             "by_layer": {
                 layer: _figures(counts, FIGURES[2:])
-                for layer, counts in next(delivered, {}).get("by_layer", {}).items()
+                for layer, counts in (layers[0] if layers else {}).items()
             },
         }
     except (KeyError, TypeError, ValueError, AttributeError) as error:
