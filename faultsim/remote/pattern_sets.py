@@ -53,6 +53,10 @@ class FetchedSet(PlainSet):
         return terms_in_words(self.source)
 
 
+Delivery = FetchedSet
+"""Its name in the API's messages, which programs also import."""
+
+
 class PatternSets(Collection[pb.PatternSet]):
     def __init__(self, connection: Connection, models: Models) -> None:
         super().__init__(connection, PatternSetsStub(connection.channel), pb, "PatternSet")
