@@ -153,15 +153,15 @@ def _write_set(
     summary: dict[str, Any],
     writers: Mapping[str, run_folder.Writer],
 ) -> None:
-    """With all that an export needs, so that it can be made with no server."""
-    source, responses = fetched.source, client.pattern_sets.good_responses(fetched)
+    """With all that an export needs, if the server is recent enough to give it."""
+    source = fetched.source
+    if client.info.revision:
+        responses = client.pattern_sets.good_responses(fetched)
+        model, writers = responses.model, {**writers, run_folder.GOOD_RESPONSES: responses.save}
+    else:
+        model = client.models.describe(source.model)
     origin = {"id": source.id, "deployment": source.deployment, "positions": list(fetched.positions)}
-    _write(
-        responses.model,
-        out,
-        summary | {ORIGIN: origin},
-        {**writers, run_folder.GOOD_RESPONSES: responses.save},
-    )
+    _write(model, out, summary | {ORIGIN: origin}, writers)
     print(f"{coverage_in_words(fetched.coverage)}: {out}")
     print(f"That is on {fetched.terms}.")
     if checks := decode_checks(fetched.verification):

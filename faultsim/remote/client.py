@@ -53,6 +53,7 @@ class Client:
         self.info: ServerInfo = connection.look_up(
             ServerStub(connection.channel).GetServerInfo, GetServerInfoRequest()
         )
+        connection.revision = self.info.revision
         self.models = Models(connection, self.info.limits)
         self.fault_lists = FaultLists(connection, self.models)
         self.variants = Variants(connection, self.models, self.simulator)

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from faultsim.errors import InputError, LimitError
 from faultsim.io.files import PathLike
 from faultsim.remote.errors import DeadlineError, ServerError
 from faultsim.remote.wire import transport
 from faultsim.remote.wire.reasons import REASON_KEY, error_for
+from faultsim.remote.wire.revisions import REVISION, unknown_fields
 from faultsim.remote.wire.tensors import Outgoing
 
 T = TypeVar("T")
@@ -64,6 +66,7 @@ class Connection:
         if token is not None:
             transport.check_token(token)
         self.address, self.channel = address, channel
+        self.revision = REVISION  # of the server's API, once it has said
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._deadline, self._retry_for = deadline, retry_for
 
@@ -103,6 +106,11 @@ class Connection:
         return self._retrying(attempt, deadline, outages)
 
     def _start(self, method: Any, request: Any, timeout: float | None) -> Any:
+        first = request.first if isinstance(request, Outgoing) else request
+        if isinstance(first, Message) and (unknown := ", ".join(unknown_fields(first, self.revision))):
+            raise ServerError(
+                f"the server at {self.address} would ignore {unknown}: upgrade it", "UNIMPLEMENTED"
+            )
         messages = iter(request) if isinstance(request, Outgoing) else request
         return method(
             messages() if callable(messages) else messages, timeout=timeout, metadata=self._metadata

@@ -10,14 +10,16 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class ServerInfo(_message.Message):
-    __slots__ = ("version", "limits", "read_only")
+    __slots__ = ("version", "limits", "read_only", "revision")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     version: str
     limits: Limits
     read_only: bool
-    def __init__(self, version: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., read_only: _Optional[bool] = ...) -> None: ...
+    revision: int
+    def __init__(self, version: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., read_only: _Optional[bool] = ..., revision: _Optional[int] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("model_bytes", "tensor_elements", "fault_rows", "tensor_bytes", "patterns", "matrix_cells", "queued_jobs", "memory_bytes", "proof_seconds")

@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from faultsim.remote.wire.revisions import REVISION
 from faultsim_proto.v1 import server_pb2 as pb
 from faultsim_server.backend import Backend
 from faultsim_server.transport.access import Role
@@ -13,4 +14,6 @@ class Server:
         self._limits, self._version = backend.limits, version("dnn-atpg")
 
     def GetServerInfo(self, request: pb.GetServerInfoRequest, call: Call) -> pb.ServerInfo:
-        return pb.ServerInfo(version=self._version, limits=self._limits, read_only=call.role == Role.READER)
+        return pb.ServerInfo(
+            version=self._version, limits=self._limits, read_only=call.role == Role.READER, revision=REVISION
+        )
