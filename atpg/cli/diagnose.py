@@ -10,6 +10,7 @@ from atpg.cli.folder_options import (
     add_folder_options,
     add_new_pattern_options,
     check_new_folder,
+    fault_file,
     open_folder,
     open_plan,
 )
@@ -18,7 +19,7 @@ from atpg.diagnosis import Diagnosis, diagnose
 from atpg.diagnosis.responses import read_responses
 from atpg.pages.numbers import count_of
 from atpg.patterns.checking import Checker
-from atpg.results.run_folder import FAULTS, RunFolder
+from atpg.results.run_folder import RunFolder
 from faultsim.errors import InputError
 from faultsim.faults.csv_file import read_faults
 from faultsim.faults.describe import describe
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     responses = read_responses(args.responses, Checker.of(simulator, patterns))
     if args.separate:
         check_new_folder(args, "--separate")
-    faults = read_faults(args.faults or folder.path / FAULTS, model)
+    faults = read_faults(args.faults or fault_file(folder), model)
     with options.progress_bar("ranking suspects") as progress:
         found = diagnose(
             simulator,

@@ -1,6 +1,7 @@
 """The options of the commands that start from a run's folder."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atpg.cli import options
@@ -45,6 +46,16 @@ def open_folder(args: argparse.Namespace) -> tuple[RunFolder, BaseSimulator]:
     return folder, options.simulator_for(args, folder.model())
 
 
+def fault_file(folder: RunFolder) -> Path:
+    path = folder.path / FAULTS
+    if not path.exists() and fetched.ORIGIN in folder.summary():
+        raise InputError(
+            f"{folder.path} came from a server without its fault list: `atpg remote check` diagnoses a device "
+            "there, and `atpg remote fetch set` gets the whole set with its list"
+        )
+    return path
+
+
 def check_new_folder(args: argparse.Namespace, option: str) -> None:
     if not args.out:
         raise InputError(f"{option} writes a new set: give its folder with --out")
@@ -64,7 +75,7 @@ def open_plan(
     from atpg.flow.regrading import reopen
 
     data = read_inputs(args, args.data, simulator.model) if args.data else None
-    listed, sample = read_sample(faults or folder.path / FAULTS, simulator.model)
+    listed, sample = read_sample(faults or fault_file(folder), simulator.model)
     return reopen(
         folder, simulator, goals=goals, faults=sample or listed, data=data, seed=args.seed, progress=progress
     )

@@ -210,10 +210,6 @@ def run_stage(args: argparse.Namespace, function: Callable[..., "Result"], **fix
     simulator = options.open_simulator(args)
     patterns = [read_patterns(args, args.patterns, simulator.model)] if "patterns" in args else []
     stated = keywords(args, function, simulator.model, *patterns)
-    own = own_set(simulator.model, patterns[0] if patterns else stated.get("start"))
-    if args.server and own is not None and own.runtime and not args.runtime:
-        args.runtime = own.runtime
-        simulator = options.open_simulator(args)
     options.allow_user_code(args.runtime)
     with options.progress_bars() as progress:
         return function(simulator, *patterns, progress=progress, **stated | fixed)

@@ -155,6 +155,7 @@ def test_a_tester_exports_offline_and_has_verdicts_kept(with_tokens, keys, tmp_p
     fault = int(net.detects(fetched.inputs).sum(axis=0).argmax())
     np.save("good.npy", net.scores(fetched.inputs))
     np.save("bad.npy", net.scores(fetched.inputs, fault // 2, 3 * (fault % 2)))
+    assert "`atpg remote check` diagnoses" in run("diagnose two --responses bad.npy")[1]
     faultsim.write_faults("list.csv", net.stuck_at(model))
     status, printed = run("diagnose two --responses bad.npy --faults list.csv")
     assert status == 2 and "--server" in printed

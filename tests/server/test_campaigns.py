@@ -62,7 +62,10 @@ def saved_tiles(server):
     return [Tile(*map(event.get, Tile._fields)) for event in server.events("shard saved")]
 
 
-@pytest.mark.parametrize("drop", [None, 2])
+# The test of a killed worker has the whole matrix on Dask.
+@pytest.mark.parametrize(
+    ("either", "drop"), [("server", None), ("server", 2), ("cluster", 2)], indirect=["either"]
+)
 def test_a_campaign_equals_a_local_simulation(either, expected, drop):
     client, seen = either.connect(), []
     job = client.jobs.wait(submit(client, large(), drop=drop), watch=seen.append)
