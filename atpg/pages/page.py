@@ -1,13 +1,14 @@
 """One HTML page that needs no network, made of sections. Whatever is not `Markup` is escaped."""
 
 import base64
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from atpg.pages.numbers import Share as Share
 from atpg.pages.numbers import cell_text, shortened
@@ -53,7 +54,12 @@ def page(
     conditions: what a newcomer needs to read the verdict, as a sentence or two under each name.
     record: what it takes to repeat the run, by name. It closes the page.
     """
-    context = {"title": title, "verdict": verdict, "sections": list(sections), "warnings": warnings}
+    context = {
+        "title": title,
+        "verdict": verdict,
+        "sections": list(sections),
+        "warnings": list(map(with_commands, warnings)),
+    }
     extras = {"figures": figures or {}, "conditions": conditions or {}, "record": record or {}}
     return str(render("pages/templates/page.html", context | extras | {"version": version("dnn-atpg")}))
 
@@ -69,6 +75,11 @@ def section(title: str, *parts: Markup | str) -> Section:
         part if isinstance(part, Markup) else Markup("<p>{}</p>").format(part) for part in parts if part
     )
     return Section(title, Markup("\n").join(blocks))
+
+
+def with_commands(text: str) -> Markup:
+    """A sentence that the terminal shows too, with each `atpg command` in it set as code."""
+    return Markup(re.sub(r"`(atpg [^`]*)`", r"<code>\1</code>", escape(text)))
 
 
 def table(

@@ -2,6 +2,7 @@
 
 import shutil
 import textwrap
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -16,13 +17,13 @@ _WIDEST, _NARROWEST = 98, 40
 def terminal_text(summary: Summary, *, verbose: bool = False) -> str:
     """The verdict, its conditions and one short table. `verbose` puts every table, whole, before them."""
     verdict = [wording.verdict(summary), *(f"Warning: {text}" for text in wording.warnings(summary))]
-    opening = ["\n".join(verdict), _conditions(summary)]
+    opening = ["\n".join(verdict), named_lines(wording.conditions(summary))]
     blocks = [*_all_tables(summary), *opening] if verbose else [*opening, _weakest_layers(summary)]
     return "\n\n".join(filter(None, blocks))
 
 
-def _conditions(summary: Summary) -> str:
-    conditions = wording.conditions(summary)
+def named_lines(conditions: Mapping[str, str]) -> str:
+    """Each text beside its name, wrapped to the terminal."""
     width = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST), _NARROWEST)
     indent = " " * (max(map(len, conditions)) + 2)
     return "\n".join(

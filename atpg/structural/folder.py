@@ -21,6 +21,7 @@ from faultsim.base.arrays import Array
 from faultsim.detection import observation
 from faultsim.io.files import PathLike
 from faultsim.io.folders import set_aside, tidy, write_together
+from faultsim.model import ModelInfo
 
 REPORT, REDUCED = "report.html", "reduced.npy"
 _HEADLINES = 6
@@ -157,6 +158,7 @@ class Findings:
         if self.grade:
             kinds = kind_counts(self.grade.faults)
             conditions["Faults"] = f"{kinds_in_words(kinds)}. {meanings(kinds)}"
+            conditions["Detected"] = _detection_in_words(self.grade, self.main.model)
         return conditions
 
     def _record(self) -> dict[str, str]:
@@ -173,6 +175,17 @@ class Findings:
             rule = observation.to_dict(grade.observe)
             record |= {"Observation" if key == "mode" else key.capitalize(): str(rule[key]) for key in rule}
         return {**record, "Seed": "none: no choice is random", "Command": self.command}
+
+
+def _detection_in_words(grade: FaultGrade, model: ModelInfo) -> str:
+    rule, unit = observation.to_dict(grade.observe), " output steps" * (model.score_step is not None)
+    how = {
+        "label": "changes the label, with a guard of {guard:g}{unit} for rounding",
+        "output": "moves an output by more than {tolerance:g}{unit}, plus a guard of {guard:g} for rounding",
+        "exact": "changes any output at all",
+    }[rule["mode"]].format(**rule, unit=unit)
+    runtime = f" The network computes as {model.runtime} does." * bool(model.runtime)
+    return f"A fault counts if, on some input, it {how}.{runtime} Nothing is proved here, so undetected faults may be untestable."
 
 
 def _own_files(folder: Path) -> tuple[str, ...]:

@@ -97,13 +97,16 @@ def test_the_outcomes_are_those_of_onnx_runtime(capsys):
     assert f"changes the label in {counts[:, 2].mean() / len(DATA):.2%} of" in capsys.readouterr().out
 
 
-def test_a_sample_brackets_the_shares_of_the_whole_list():
-    assert atpg(f"{CAMPAIGN} --margin 1e-6") == 0
+def test_a_sample_brackets_the_shares_of_the_whole_list(capsys):
+    assert atpg(f"{CAMPAIGN} --margin 1e-6 -v") == 0
+    assert "\n31 (sign)" in capsys.readouterr().out
     truth = shares()["changed_label"]
     assert truth["30"] > 0.1 and truth["0"] == 0
     assert atpg("faults net.onnx --preset weight-bits --margin 4% --out list.csv") == 0
+    capsys.readouterr()
     assert atpg(f"{CAMPAIGN} --faults list.csv") == 0
-    found = shares()
+    found, printed = shares(), capsys.readouterr().out
+    assert printed.startswith("One weight bit flip") and "\n31 (sign)" not in printed
     assert found.loc["all", "faults"] < 700
     assert truth.between(found["changed_label_low"], found["changed_label_high"]).all()
     assert "95% intervals" in Path("out/vulnerability.html").read_text()

@@ -105,6 +105,7 @@ def test_warnings_fresh_faults_and_a_long_list_of_misses(open_page, pages):
     page = open_page(pages["sampled"], PHONE)
     assert in_sight(page, ".warning:has-text('Requirement not met')")
     assert "fresh faults" in page.inner_text(".conditions")
+    assert page.inner_text("#verification code") == "atpg verify" and "`" not in page.inner_text("body")
     assert "95% interval" in page.inner_text("section:has(h2:text-is('Fresh faults')) thead")
     missed = page.locator("section:has(h2:text-is('Missed faults'))")
     assert re.search(r"These are 200 of \d{3}\..*200 rows, and scrolls", missed.inner_text(), re.S)
@@ -130,6 +131,7 @@ def test_the_coverage_page_names_its_sets_and_gives_differences_in_points(open_p
     many, few = ((net.hidden(x) > 0).any(axis=0).mean() for x in (net.data[:40], 0 * net.data[:1]))
     assert few < many
     assert f"nc\t{100 * (few - many):+.1f}" in page.inner_text("main")
+    assert in_sight(page, ".conditions div:has-text('changes the label, with a guard of 0.01')")
     assert "normalised" not in page.inner_text("main")
     assert page.locator("select.set option").all_inner_texts() == ["many.npy", "few.npy"]
 
