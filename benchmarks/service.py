@@ -1,6 +1,7 @@
 """What the service costs: `python -m benchmarks.service [overhead] [clients] [cancel] [--repeats N]`.
 
 overhead: campaigns of 5 seconds or more, locally and through a server. The target is 10% more at most.
+    Each repeat takes about a minute.
 clients: 32 clients at once, whose answers are checked, and the server's peak memory.
 cancel: the time from a cancel until the server is idle. The target is 2 seconds.
 """
@@ -33,6 +34,7 @@ CAMPAIGNS = (
     ("resnet20", "stuck-at", 500, 10_000),
 )
 LEAST_SECONDS, SECONDS = 5.0, 6.0
+_FEWEST, _TRIAL_SECONDS = 32, 1.0
 CLIENTS, ROUNDS, MEMORY = 32, 3, "512M"
 
 
@@ -52,54 +54,64 @@ def as_job(client: Client, model: faultsim.Model, *work: object) -> faultsim.Det
     return client.jobs.matrix(client.jobs.wait(client.jobs.submit_campaign(model, *work)))
 
 
-def overhead(threads: int, repeats: int) -> None:
+def overhead(threads: int, repeats: int, dask: bool) -> None:
     """Remote times run from the first byte of the patterns and faults to the last byte of the matrix."""
-    roomy = "--max-tensor-bytes", "1G"
-    with serving(threads, *roomy) as plain, serving(threads, *roomy, "--dask-workers", threads) as cluster:
+    options = "--max-tensor-bytes", "1G", *(("--dask-workers", threads) if dask else ())
+    with serving(threads, *options) as server:
+        client = server.connect()
         for network, preset, *sizes in CAMPAIGNS:
             model, images, faults = campaign(network, preset, *sizes)
             ways: dict[str, Detect] = {
                 "local": faultsim.Simulator(model, threads=threads).detect,
-                "call": plain.connect().simulator(model).detect,
-                "job": partial(as_job, plain.connect(), model),
-                "job on Dask": partial(as_job, cluster.connect(), model),
+                "call": client.simulator(model).detect,
+                "job on Dask" if dask else "job": partial(as_job, client, model),
             }
             for detect in ways.values():
                 detect(images[: 16 * threads], faults[:64])
             images = _enough(ways["local"], images, faults)
             size = f"{len(images):,} patterns ({images.nbytes >> 20} MiB)"
             print(f"{network}, {len(faults):,} of {preset}, {size}")
-            _compare(ways, images, faults, repeats)
+            _compare(ways, images, faults, repeats, lambda: time.process_time() + server.cpu_seconds())
 
 
-def _compare(ways: dict[str, Detect], images: Array, faults: faultsim.FaultList, repeats: int) -> None:
-    seconds, equal = dict.fromkeys(ways, np.inf), dict.fromkeys(ways, True)
-    for repeat in range(repeats):
-        fresh = faults[: len(faults) - repeat]  # a list that the server has seen would not be sent again
-        for name, detect in ways.items():
-            started = time.perf_counter()
-            matrix = detect(images, fresh)
-            seconds[name] = min(seconds[name], time.perf_counter() - started)
-            if name == "local":
-                local = matrix
-            equal[name] &= matrix == local
-    for name, taken in seconds.items():
-        more, verdict = taken / seconds["local"] - 1, "equal" if equal[name] else "DIFFERENT"
-        print(f"  {name:12} {taken:6.2f} s  {more:+6.1%}  {verdict}", flush=True)
-    if seconds["local"] < LEAST_SECONDS:
+def _compare(
+    ways: dict[str, Detect], images: Array, faults: faultsim.FaultList, repeats: int, cpu: Callable[[], float]
+) -> None:
+    """cpu: the processor time of the client and the server together."""
+    best, equal = {name: np.full(2, np.inf) for name in ways}, dict.fromkeys(ways, True)
+    for number, (name, detect) in enumerate([*ways.items()] * repeats):
+        fresh = faults[: len(faults) - number]  # a list that the server has seen would not be stored again
+        started = np.array([time.perf_counter(), cpu()])
+        matrix = detect(images, fresh)
+        best[name] = np.minimum(best[name], np.array([time.perf_counter(), cpu()]) - started)
+        if name == "local":
+            local = matrix
+        equal[name] &= np.array_equal(matrix.bits, local.bits[: len(fresh)])
+    for name, taken in best.items():
+        (more, more_cpu), verdict = taken / best["local"] - 1, "equal" if equal[name] else "DIFFERENT"
+        print(f"  {name:12} {taken[0]:6.2f} s  {more:+6.1%}  CPU {more_cpu:+6.1%}  {verdict}", flush=True)
+    if best["local"][0] < LEAST_SECONDS:
         print(f"  The target does not apply: this took under {LEAST_SECONDS:g} s locally.")
 
 
 def _enough(detect: Detect, images: Array, faults: faultsim.FaultList) -> Array:
-    """As many images as keep `detect` busy for SECONDS, going round them again if need be."""
-    count = 32
-    while True:
+    """As many images as keep `detect` busy for about SECONDS, going round them again if need be.
+
+    Two trials give the time for each further image, apart from what preparing the faults takes.
+    """
+
+    def taken(count: int) -> float:
         some, started = np.resize(images, (count, *images.shape[1:])), time.perf_counter()
         detect(some, faults)
-        taken = time.perf_counter() - started
-        if taken > (LEAST_SECONDS + SECONDS) / 2 and (taken < 1.5 * SECONDS or count == 32):
-            return some
-        count = 16 * max(int(np.ceil(count * min(SECONDS / taken, 64) / 16)), 2)
+        return time.perf_counter() - started
+
+    count, first = _FEWEST, taken(_FEWEST)
+    last = first
+    while last - first < _TRIAL_SECONDS and last < LEAST_SECONDS:
+        last = taken(count := 4 * count)
+    if last < LEAST_SECONDS:
+        count += 16 * int((SECONDS - last) * (count - _FEWEST) / (last - first) / 16)
+    return np.resize(images, (count, *images.shape[1:]))
 
 
 def clients(threads: int) -> None:
@@ -154,9 +166,10 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all three")
     parser.add_argument("--threads", type=int, default=available_cores(), help="default: every core")
     parser.add_argument("--repeats", type=int, default=1, help="take the best of so many times (default: 1)")
+    parser.add_argument("--dask", action="store_true", help="for overhead: run the jobs on Dask")
     args = parser.parse_args()
     parts: dict[str, Callable[[int], None]] = {
-        "overhead": partial(overhead, repeats=args.repeats),
+        "overhead": partial(overhead, repeats=args.repeats, dask=args.dask),
         "clients": clients,
         "cancel": cancel,
     }
