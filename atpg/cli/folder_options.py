@@ -50,8 +50,8 @@ def fault_file(folder: RunFolder) -> Path:
     path = folder.path / FAULTS
     if not path.exists() and fetched.ORIGIN in folder.summary():
         raise InputError(
-            f"{folder.path} came from a server without its fault list: `atpg remote check` diagnoses a device "
-            "there, and `atpg remote fetch set` gets the whole set with its list"
+            f"{folder.path} came from a server without its fault list: `atpg remote check` diagnoses a "
+            "device there, and `atpg remote fetch set` gets the whole set with its list"
         )
     return path
 

@@ -185,7 +185,10 @@ def _detection_in_words(grade: FaultGrade, model: ModelInfo) -> str:
         "exact": "changes any output at all",
     }[rule["mode"]].format(**rule, unit=unit)
     runtime = f" The network computes as {model.runtime} does." * bool(model.runtime)
-    return f"A fault counts if, on some input, it {how}.{runtime} Nothing is proved here, so undetected faults may be untestable."
+    return (
+        f"A fault counts if, on some input, it {how}.{runtime} "
+        "Nothing is proved here, so an undetected fault may be untestable."
+    )
 
 
 def _own_files(folder: Path) -> tuple[str, ...]:

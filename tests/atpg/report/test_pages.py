@@ -81,6 +81,7 @@ def test_a_phone_shows_charts_at_their_own_size_and_keeps_the_names_of_rows(open
 @pytest.mark.parametrize("size", [DESK, PHONE])
 def test_the_first_screen_says_which_faults_and_what_a_guard_is(open_page, pages, size):
     page = open_page(pages["plain"], size)
+    assert page.inner_text("#verification code") == "atpg verify"
     for words in (
         "16 neuron stuck-at faults",
         "holds a value fixed",
@@ -105,7 +106,7 @@ def test_warnings_fresh_faults_and_a_long_list_of_misses(open_page, pages):
     page = open_page(pages["sampled"], PHONE)
     assert in_sight(page, ".warning:has-text('Requirement not met')")
     assert "fresh faults" in page.inner_text(".conditions")
-    assert page.inner_text("#verification code") == "atpg verify" and "`" not in page.inner_text("body")
+    assert "`" not in page.inner_text("body")
     assert "95% interval" in page.inner_text("section:has(h2:text-is('Fresh faults')) thead")
     missed = page.locator("section:has(h2:text-is('Missed faults'))")
     assert re.search(r"These are 200 of \d{3}\..*200 rows, and scrolls", missed.inner_text(), re.S)
