@@ -79,7 +79,7 @@ def section(title: str, *parts: Markup | str) -> Section:
 
 def with_commands(text: str) -> Markup:
     """A sentence that the terminal shows too, with each `atpg command` in it set as code."""
-    return Markup(re.sub(r"`(atpg [^`]*)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`(atpg [^`]*)`", r"<code>\1</code>", str(escape(text))))
 
 
 def table(
