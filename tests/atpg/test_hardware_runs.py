@@ -1,0 +1,89 @@
+"""A set for an accelerator, from its folder: the report, the export and the diagnosis."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import atpg
+import faultsim
+from atpg.cli.main import main
+from atpg.results.run_folder import RunFolder
+from faultsim.hardware.description import WEIGHT_STATIONARY, Hardware
+from faultsim.hardware.example import example_mac
+from faultsim.importers.loading import load_bytes
+from tests.support.tflite_files import small_classifier
+
+SAMPLE = Path(__file__).parents[1] / "fixtures" / "hardware-v1"
+
+
+@pytest.fixture(scope="module")
+def graded(tmp_path_factory):
+    folder, hardware = tmp_path_factory.mktemp("hardware"), Hardware(3, 5, WEIGHT_STATIONARY, example_mac())
+    model = load_bytes(small_classifier("int8").to_bytes(), "tflite", name="small", hardware=hardware)
+    faults = faultsim.FaultList.join(
+        [faultsim.make_faults(model, "pe-registers"), faultsim.make_faults(model, layers=["HA", "INV"])]
+    )
+    patterns = np.random.default_rng(0).integers(-128, 128, (12, 6, 5, 2))
+    options = {"observe": faultsim.Exact(), "criteria": (), "compare": False, "proof_time": 600}
+    result = atpg.grade(model, patterns, faults=faults, input_range=(-128, 127), **options)
+    result.save(folder)
+    return result, folder
+
+
+def test_the_folder_alone_serves_later_commands(graded, tmp_path):
+    result, folder = graded
+    assert RunFolder(folder).model().hardware == result.model.hardware
+    assert main(["export", str(folder), "--format", "bin", "--out", str(tmp_path / "bin")]) == 0
+    again = ["grade", str(folder / "model.tflite"), "--patterns", str(folder), "--proof-time", "0"]
+    assert main([*again, "--no-compare", "--criteria", "none", "--out", str(tmp_path / "again")]) == 0
+    assert np.array_equal(RunFolder(tmp_path / "again").matrix().bits, result.matrix.bits)
+
+
+def test_the_report_has_the_array_its_registers_and_its_cell_types(graded):
+    result, folder = graded
+    page, table = (folder / "report.html").read_text(), result.fault_table()
+    part = page[page.index("The network runs on this hardware") :].split("</section>")[0]
+    assert "The array, shaded by the test coverage of each PE" in part
+    assert all(f"<td>{name}</td>" in part for name in ("pe.input", "pe.sum", "HA", "INV"))
+    assert "not coverage of a chip" not in page
+    idle = result.faults.rows["offset"] % 5 == 4
+    assert set(table["reason"][idle]) == {"no layer uses this PE"}
+
+
+def test_diagnosis_finds_what_the_whole_dictionary_would(graded, tmp_path):
+    result, _ = graded
+    simulator, faults = faultsim.Simulator(result.model, threads=1), result.faults
+    whole, first = simulator.responses(result.patterns.inputs, faults), 0
+    injected = np.random.default_rng(0).choice(np.flatnonzero(result.matrix.detected()), 20)
+    for fault in injected:
+        found = atpg.diagnose(simulator, result.patterns, faults, whole[fault], dictionary=tmp_path / "d")
+        alike = np.flatnonzero((whole == whole[fault]).all(axis=(1, 2)))
+        counts, best = np.bincount(faults.rows["offset"][alike]), found.elements[0]
+        assert sorted(found.explaining) == alike.tolist()
+        assert counts[5 * best.row + best.column] == best.faults == counts.max()
+        assert best.share == best.faults / len(alike)
+        assert faults.rows["offset"][found.groups[0].positions[0]] == 5 * best.row + best.column
+        first += faults.rows["offset"][fault] == 5 * best.row + best.column
+    assert first >= 12
+
+
+def test_a_fault_that_is_not_listed_still_has_suspects(graded):
+    result, _ = graded
+    simulator = faultsim.Simulator(result.model, threads=1)
+    outputs = simulator.outputs(result.patterns.inputs)[:, ::-1]
+    found = atpg.diagnose(simulator, result.patterns, result.faults, outputs)
+    assert not found.explained
+    assert [one.explains for one in found.elements] == [False] * 10
+
+
+def test_a_folder_and_a_dictionary_of_version_1_give_their_diagnosis(tmp_path, monkeypatch, capsys):
+    folder = shutil.copytree(SAMPLE, tmp_path / "run")
+    monkeypatch.setattr(faultsim.Simulator, "responses", None)
+    files = {"responses": "responses.npy", "dictionary": "dictionary.npz", "json": "new.json"}
+    assert main(["diagnose", str(folder), *(f"--{key}={folder / name}" for key, name in files.items())]) == 1
+    old, new = (json.loads((folder / name).read_text()) for name in ("diagnosis.json", "new.json"))
+    assert {key: new[key] for key in old} == old
+    assert "likeliest first:\n   row 1, column 0: " in capsys.readouterr().out
