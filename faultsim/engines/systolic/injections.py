@@ -47,10 +47,12 @@ class Injections:
     def order(self, hardware: Hardware) -> Array:
         """The faults, so that those which share a block of lanes ask for the same work."""
         first = np.append(self.pes, np.zeros(1, PE))[self.pe_starts[:-1]]
-        place = ("row", "column") if hardware.weight_stationary else ("column", "row")
-        return np.lexsort(
-            (*(first[key] for key in place), first["end_pin"] > first["first_pin"], np.diff(self.pe_starts))
-        )
+        pin = np.append(self.pins, -1)[
+            np.where(first["end_pin"] > first["first_pin"], first["first_pin"], -1)
+        ]
+        row, column = first["row"], first["column"]
+        place = (row, pin, column) if hardware.weight_stationary else (pin, column, row)
+        return np.lexsort((*place, pin >= 0, np.diff(self.pe_starts)))
 
     def _fill_pes(self, hardware: Hardware, faults: FaultList) -> None:
         registers, pins = _site_numbers(hardware, faults)
@@ -120,7 +122,8 @@ def _site_numbers(hardware: Hardware, faults: FaultList) -> tuple[Array, Array]:
 def _tensor_edits(model: Model, faults: FaultList) -> dict[str, TensorEdits]:
     """A bit of the buffer is an edit of each tensor that lies on it."""
     parts: dict[str, list[tuple[Array, Array]]] = {}
-    for site, numbers in edits.by_site(faults):
+    stored = np.array([site.kind in ("activation", "buffer") for site in faults.sites])
+    for site, numbers in edits.by_site(faults) if stored[faults.rows["site"]].any() else ():
         if site.kind == "activation":
             parts.setdefault(site.name, []).append((numbers, faults.rows[numbers]))
         for name, start in model.buffer.items() if site.kind == "buffer" else ():

@@ -44,6 +44,7 @@ class ArrayLayer:
             "outputs": outputs,
             "depth": depth,
             "positions": product.positions,
+            "rounds": rounds,
             "taps": sources.shape[1],
             "input_vectors": self.source.vectors,
             "input_quads": self.source.quads,

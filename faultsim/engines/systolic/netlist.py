@@ -1,84 +1,128 @@
-"""A MAC's cells as two-input steps, on few enough slots to stay in the first-level cache."""
+"""Compiles a MAC's cells to machine code, in which nets stay in registers and any pin can be stuck.
 
-from collections import Counter
+Each group of cells is there twice: as it is, and with masks on all its pins. A flag for each group chooses,
+so that one function serves every fault and pays only for the groups that hold one.
+"""
+
+import threading
 from functools import lru_cache
-from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
+import llvmlite.binding as llvm
+import numba
+from llvmlite import ir
 
 from faultsim.base.arrays import Array
-from faultsim.engines.systolic.kernels.element import NET_BYTES
-from faultsim.engines.systolic.kernels.records import FIRST_FREE_SLOT, SUM_OUT_SLOT, WIRED_STEP, Gate
-from faultsim.hardware.logic import Op, decompose
-from faultsim.hardware.mac import FIRST_DRIVEN, CellType, Mac
+from faultsim.engines.native.kernels.lanes import LANES
+from faultsim.engines.systolic.kernels.records import SUM_PLANE
+from faultsim.engines.systolic.kernels.words import FEATURES
+from faultsim.hardware.mac import FIRST_DRIVEN, INPUT, Mac
 
-_Gates = dict[int, tuple[int, int, int]]  # by the signal that each makes, in an order in which they can run
+_GROUP = 12  # cells
+_MOST_OPTIMISED = 3000  # cells: beyond that, LLVM takes too long to place the nets in registers
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_WORDS = ir.VectorType(_I32, LANES)
+_COMPILING = threading.Lock()
 
 
 class Netlist(NamedTuple):
-    """steps: `WIRED_STEP` records. An operand that is no pin has the number `pins`."""
+    """address: of a C function of three addresses, which lives as long as `engine`.
 
-    steps: Array
-    slots: int
-    pins: int
+    The first has a vector for each bit of the ports, and the result takes the place of the incoming sum.
+    The second has two vectors for each pin: the bits to clear, and then the bits to set.
+    The third has an int32 for each group, which is 0 if all its pins' masks are. `pin_groups` is int32 [pin].
+    """
+
+    address: int
+    pin_groups: Array
+    engine: Any
+
+
+class _Net(NamedTuple):
+    builder: Any
+    value: Any
+
+    def __and__(self, other: "_Net") -> "_Net":
+        return _Net(self.builder, self.builder.and_(self.value, other.value))
+
+    def __or__(self, other: "_Net") -> "_Net":
+        return _Net(self.builder, self.builder.or_(self.value, other.value))
+
+    def __xor__(self, other: "_Net") -> "_Net":
+        return _Net(self.builder, self.builder.xor(self.value, other.value))
+
+
+def compile_netlist(mac: Mac) -> Netlist:
+    with _COMPILING:
+        return _compiled(mac)
 
 
 @lru_cache(maxsize=4)
-def compile_netlist(mac: Mac | None) -> Netlist:
-    if mac is None:
-        return Netlist(np.zeros(0, WIRED_STEP), FIRST_FREE_SLOT, 0)
-    pins, inner, steps = len(mac.pin_names), count(mac.net_count), []
-    kinds, pin_nets = [_cell_gates(kind) for kind in mac.types], mac.pin_nets.tolist()
-    for cell, first in zip(mac.cells, mac.pin_starts.tolist(), strict=False):
-        gates, outputs = kinds[cell.type]
-        # The pin of each of the cell's signals that has one, and the net of every signal.
-        pin_of = {signal: first + n for n, signal in enumerate([*range(2, 2 + len(cell.nets)), *outputs])}
-        nets = {signal: next(inner) for signal in gates} | {0: 0, 1: 1}
-        nets |= {signal: pin_nets[pin] for signal, pin in pin_of.items()}
-        for out, (gate, x, y) in gates.items():
-            steps.append([gate, *(nets[n] for n in (x, y, out)), *(pin_of.get(n, pins) for n in (x, y, out))])
-    results = {}
-    for bit, net in enumerate(mac.sum_out):
-        if net < FIRST_DRIVEN or net in results:
-            steps.append([Gate.AND, net, 1, net := next(inner), pins, pins, pins])
-        results[net] = SUM_OUT_SLOT + bit
-    slots = _place(steps, results)
-    table = np.array(steps, np.int32)
-    table[:, 1:4] *= NET_BYTES
-    return Netlist(table.view(WIRED_STEP).ravel(), slots, pins)
+def _compiled(mac: Mac) -> Netlist:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=numba.config.CPU_NAME or llvm.get_host_cpu_name(),
+        features=FEATURES,
+        opt=int(len(mac.cells) <= _MOST_OPTIMISED),
+        jit=True,
+    )
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(_Writer(mac).module)), machine)
+    engine.finalize_object()
+    return Netlist(engine.get_function_address("mac"), (mac.pin_cells // _GROUP).astype("int32"), engine)
 
 
-def _cell_gates(kind: CellType) -> tuple[_Gates, list[int]]:
-    """A cell's gates, with inverters folded in. Each output is a gate's own result, which no other reads."""
-    parts, wanted = decompose(len(kind.inputs), kind.tables)
-    readers = Counter([*wanted, *(x for _, x, _ in parts), *(y for op, _, y in parts if op != Op.NOT)])
-    gates: _Gates = {}
-    for signal, (op, x, y) in enumerate(parts, 2 + len(kind.inputs)):
-        if op == Op.NOT and x in gates and readers[x] == 1:
-            gate, x, y = gates.pop(x)
-            gates[signal] = gate ^ 1, x, y
-        elif op == Op.XOR and y in gates and readers[y] == 1 and gates[y][::2] == (Gate.NAND, 1):
-            gates[signal] = Gate.XNOR, x, gates.pop(y)[1]
-        else:
-            gates[signal] = (Gate.NAND, x, 1) if op == Op.NOT else (Gate[Op(op).name], x, y)
-    outputs = list(wanted)
-    for n, signal in enumerate(wanted):
-        if signal not in gates or readers[signal] > 1:
-            outputs[n] = -1 - n
-            gates[-1 - n] = Gate.AND, signal, 1
-    return gates, outputs
+class _Writer:
+    def __init__(self, mac: Mac) -> None:
+        self._mac, self.module = mac, ir.Module()
+        kind = ir.FunctionType(ir.VoidType(), [_WORDS.as_pointer()] * 2 + [_I32.as_pointer()])
+        function = ir.Function(self.module, kind, "mac")
+        self._builder = builder = ir.IRBuilder(function.append_basic_block())
+        self._ports, self._masks, self._flags = function.args
+        self._nets = {net: _Net(builder, _WORDS([-net] * LANES)) for net in (0, 1)}
+        last_reader = {net: number for number, cell in enumerate(mac.cells) for net in cell.nets}
+        last_reader |= dict.fromkeys(mac.sum_out, len(mac.cells))
+        for first in range(0, len(mac.cells), _GROUP):
+            cells = range(first, min(first + _GROUP, len(mac.cells)))
+            made = (net for cell in cells for net in mac.cell_outputs[cell])
+            self._group(cells, [net for net in made if last_reader.get(net, 0) >= cells.stop])
+        for plane, net in enumerate([self._read(net, self._nets) for net in mac.sum_out], SUM_PLANE):
+            builder.store(net.value, builder.gep(self._ports, [_I64(plane)]), align=4)
+        builder.ret_void()
 
+    def _group(self, cells: range, wanted: list[int]) -> None:
+        builder, ways = self._builder, []
+        flag = builder.load(builder.gep(self._flags, [_I64(cells.start // _GROUP)]))
+        with builder.if_else(builder.icmp_signed("!=", flag, _I32(0)), likely=False) as branches:
+            for branch, masked in zip(branches, (True, False), strict=True):
+                with branch:
+                    ways.append((self._cells(cells, masked=masked), builder.block))
+        for net in wanted:
+            self._nets[net] = _Net(builder, joined := builder.phi(_WORDS))
+            for nets, block in ways:
+                joined.add_incoming(nets[net].value, block)
 
-def _place(steps: list[list[int]], results: dict[int, int]) -> int:
-    """Turn the steps' nets into slots, each free again after its last reader. Gives how many there are."""
-    last = {net: number for number, step in enumerate(steps) for net in step[1:4]}
-    slots, fresh = {net: net for net in range(FIRST_DRIVEN)} | results, count(FIRST_FREE_SLOT)
-    free: list[int] = []
-    for number, step in enumerate(steps):
-        x, y, out = step[1:4]
-        free += [slots[net] for net in {x, y} if last[net] == number and net > 1 and net not in results]
-        if out not in slots:
-            slots[out] = free.pop() if free else next(fresh)
-        step[1:4] = slots[x], slots[y], slots[out]
-    return next(fresh)
+    def _cells(self, cells: range, *, masked: bool) -> dict[int, _Net]:
+        mac, own = self._mac, dict[int, _Net]()
+
+        def at_pins(values: list[_Net], first: int) -> list[_Net]:
+            return [self._masked(x, pin) for pin, x in enumerate(values, first)] if masked else values
+
+        for number in cells:
+            cell, first = mac.cells[number], int(mac.pin_starts[number])
+            inputs = at_pins([self._read(net, own) for net in cell.nets], first)
+            outputs = mac.types[cell.type].apply(inputs, self._nets[0], self._nets[1])
+            own.update(zip(mac.cell_outputs[number], at_pins(outputs, first + len(inputs)), strict=True))
+        return own
+
+    def _read(self, net: int, own: dict[int, _Net]) -> _Net:
+        if INPUT.start <= net < FIRST_DRIVEN:
+            return self._load(self._ports, net - INPUT.start)
+        return own[net] if net in own else self._nets[net]
+
+    def _masked(self, value: _Net, pin: int) -> _Net:
+        clear, ones = (self._load(self._masks, 2 * pin + n) for n in (0, 1))
+        return value & (clear ^ self._nets[1]) | ones
+
+    def _load(self, vectors: Any, index: int) -> _Net:
+        return _Net(self._builder, self._builder.load(self._builder.gep(vectors, [_I64(index)]), align=4))

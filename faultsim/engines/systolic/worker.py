@@ -7,11 +7,10 @@ from faultsim.engines.native.engine import NativeEngine
 from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES
 from faultsim.engines.systolic.injections import Injections
 from faultsim.engines.systolic.kernels import dataflows, layer, moves
-from faultsim.engines.systolic.kernels.element import LANE_NUMBERS, NET_BYTES
-from faultsim.engines.systolic.kernels.records import QUEUE, STEP_BYTES, WORKER
-from faultsim.engines.systolic.kernels.words import QUAD, TILE_POSITIONS
+from faultsim.engines.systolic.kernels.records import PLANES, QUEUE, RUN_BYTES, STRIP, WORKER, Register
+from faultsim.engines.systolic.kernels.words import QUAD
 from faultsim.engines.systolic.layers import ArrayLayer
-from faultsim.engines.systolic.netlist import compile_netlist
+from faultsim.engines.systolic.netlist import Netlist, compile_netlist
 from faultsim.engines.systolic.plan import Outside, Plan
 from faultsim.engines.systolic.tensors import Layout, Packed, aligned, new_packed, whole_blocks
 
@@ -20,18 +19,19 @@ class Worker:
     """It serves its plan, and those that differ from it in weights alone. `batch` is the usual trials."""
 
     def __init__(self, plan: Plan, batch: int) -> None:
-        hardware, self._netlist = plan.hardware, compile_netlist(plan.hardware.mac)
+        hardware = plan.hardware
+        self._mac = hardware.mac
+        self._netlist: Netlist | None = None
         self._layers = [stage for stage in plan.stages if isinstance(stage, ArrayLayer)]
         self._record, self._arrays = np.zeros(1, WORKER), dict[str, Array]()
         self._address = self._record.ctypes.data
         self._engines: dict[str, tuple[Outside, NativeEngine]] = {}
+        self._places = aligned(moves.LOOK_UP_BYTES)
         self._batch, self._spare = batch, dict[int, list[Array]]()
         for name, value in {
             "rows": hardware.rows,
             "columns": hardware.columns,
             "weight_stationary": hardware.weight_stationary,
-            "netlist": self._netlist.steps.ctypes.data,
-            "netlist_steps": len(self._netlist.steps),
             "find_errors": dataflows.find_errors.address,
             "multiply": layer.multiply.address,
         }.items():
@@ -40,24 +40,28 @@ class Worker:
             **dict.fromkeys(("cursors", "ends", "lane_rows", "gathered"), 8 * LANES),
             **dict.fromkeys(("a", "w", "sums", "right", "packed"), QUEUE * VECTOR_BYTES),
             **dict.fromkeys(("terms", "term_places"), 2 * hardware.rows * VECTOR_BYTES),
-            "masks": (LANE_NUMBERS + 1) * VECTOR_BYTES,
-            "stuck": 4 * (self._netlist.pins + 1),
-            "program": 4 * len(self._netlist.steps) * STEP_BYTES,
-            "nets": self._netlist.slots * NET_BYTES,
-            "targets": 8 * dataflows.TARGET_FIELDS * QUEUE,
+            "masks": 2 * len(Register) * VECTOR_BYTES,
+            "ports": QUEUE // 32 * PLANES * VECTOR_BYTES,
+            "runs": QUEUE * RUN_BYTES,
             "plane_columns": (hardware.columns + 1) * VECTOR_BYTES,
-            "tile": TILE_POSITIONS * QUAD * VECTOR_BYTES,
+            "tile": STRIP * QUAD * VECTOR_BYTES,
             "spread": max(one.source.vectors for one in self._layers) * VECTOR_BYTES,
         }.items():
             self._reserve(name, size)
-        self._arrays["masks"].view(np.int32)[LANE_NUMBERS * LANES :] = np.arange(LANES)
-        self._arrays["nets"][NET_BYTES : 2 * NET_BYTES] = 255
 
     def take(self, injections: Injections) -> None:
         """The faults that the numbers in later calls stand for."""
         self._injections = injections
         for name in ("pes", "pe_starts", "pins"):
             self._record[name] = getattr(injections, name).ctypes.data
+        if self._mac and len(injections.pins) and not self._netlist:
+            self._netlist = netlist = compile_netlist(self._mac)
+            self._record["netlist"], self._record["pin_groups"] = (
+                netlist.address,
+                netlist.pin_groups.ctypes.data,
+            )
+            self._reserve("stuck", 2 * len(netlist.pin_groups) * VECTOR_BYTES)
+            self._reserve("stuck_groups", 4 * len(self._mac.cells))
         self._reserve("errors", injections.columns * max(one.sums for one in self._layers) * VECTOR_BYTES)
         if injections.depth > 1 and self._record["weight_stationary"][0]:
             self._reserve("carries", max(one.sums * one.tiles for one in self._layers) * VECTOR_BYTES)
@@ -99,9 +103,8 @@ class Worker:
 
     def look_up(self, table: Array, inputs: list[Packed], trials: int) -> Packed:
         out = self.new(inputs[0].layout, trials)
-        moves.look_up(
-            table.ctypes.data, *(x.data.ctypes.data for x in (inputs[0], inputs[-1], out)), out.data.size
-        )
+        addresses = (x.data.ctypes.data for x in (inputs[0], inputs[-1], out))
+        moves.look_up(table.ctypes.data, *addresses, out.data.size, self._places.ctypes.data)
         return out
 
     def run_outside(self, stage: Outside, inputs: list[Array]) -> Array:

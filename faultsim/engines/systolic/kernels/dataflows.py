@@ -6,62 +6,51 @@ Good PEs only add, so a layer's faulty sums are its good ones plus these errors.
 from faultsim.engines.native.kernels.compiler import helper, inlined
 from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES, Lanes, bitmask, where
 from faultsim.engines.native.kernels.machine import ints, longs
-from faultsim.engines.systolic.kernels.element import install, operate
-from faultsim.engines.systolic.kernels.records import PE_BYTES, QUEUE, Layer, Worker, pe_at
+from faultsim.engines.systolic.kernels.element import install, operate, retire
+from faultsim.engines.systolic.kernels.records import PE_BYTES, QUEUE, RUN_BYTES, Layer, Worker, pe_at, run_at
 from faultsim.engines.systolic.kernels.words import QUAD, dot, get, put, routine, same, signed_bytes
 
-TARGET_FIELDS = 4  # of each queued operation: its unit, its position, its lanes, and its place in `carries`
-
 
 @inlined
-def rounds(layer: Layer, worker: Worker) -> int:
-    """How often one group's outputs go round the array's columns."""
-    return (layer.outputs + worker.columns - 1) // worker.columns
-
-
-@inlined
-def _lanes_in_use(layer: Layer, worker: Worker, unit: int) -> int:
+def _lanes_in_use(layer: Layer, worker: Worker, turn: int) -> int:
     columns = get(worker.plane_columns, worker.planes)
-    return bitmask((columns >= 0) & (columns < layer.outputs - unit % rounds(layer, worker) * worker.columns))
+    return bitmask((columns >= 0) & (columns < layer.outputs - turn * worker.columns))
 
 
 @inlined
-def _weights(layer: Layer, worker: Worker, unit: int, k: int) -> Lanes:
-    group, turn = divmod(unit, rounds(layer, worker))
+def _weights(layer: Layer, worker: Worker, group: int, turn: int, k: int) -> Lanes:
     row = signed_bytes(layer.stored + (group * layer.depth + k) * layer.outputs)
-    columns, first, last = (
-        ints(worker.plane_columns + worker.planes * VECTOR_BYTES),
-        turn * worker.columns,
-        layer.outputs - 1,
-    )
+    columns = ints(worker.plane_columns + worker.planes * VECTOR_BYTES)
+    first, last = turn * worker.columns, layer.outputs - 1
+    if not bitmask(get(worker.plane_columns, worker.planes) != columns[0]):
+        return same(row[min(first + columns[0], last)])
     for lane in range(LANES):
         ints(worker.gathered)[lane] = row[max(min(first + columns[lane], last), 0)]
     return get(worker.gathered, 0)
 
 
 @inlined
-def _enqueue(worker: Worker, unit: int, position: int, lanes: int, carry: int, sums: Lanes) -> None:
-    n = worker.queued
-    target = longs(worker.targets + 8 * TARGET_FIELDS * n)
-    target[0], target[1], target[2], target[3] = unit, position, lanes, carry
-    put(worker.sums, n, sums)
-    put(worker.right, n, sums)
-    worker.queued = n + 1
+def _enqueue(worker: Worker, unit: int, position: int, count: int, lanes: int) -> None:
+    run = run_at(worker.runs + worker.run_count * RUN_BYTES)
+    run.unit, run.position, run.count, run.lanes = unit, position, count, lanes
+    worker.run_count += 1
+    worker.queued += count
 
 
 @helper
-def _collect(layer: Layer, worker: Worker, errors: int, chained: bool) -> None:
+def _collect(layer: Layer, worker: Worker, errors: int, stride: int) -> None:
     """Empty the queue into a plane of errors."""
-    excited, positions, sums, right = 0, layer.positions, worker.sums, worker.right
-    for n in range(worker.queued):
-        target, error = longs(worker.targets + 8 * TARGET_FIELDS * n), get(sums, n) - get(right, n)
-        excited |= bitmask(error != 0) & target[2]
-        place = target[0] * positions + target[1]
-        put(errors, place, get(errors, place) + error)
-        if chained:
-            put(worker.carries, target[3], get(worker.carries, target[3]) + error)
-    worker.excited |= excited
-    worker.queued = 0
+    first, sums, right = 0, worker.sums, worker.right
+    for number in range(worker.run_count):
+        run, wrong = run_at(worker.runs + number * RUN_BYTES), same(0)
+        place = run.unit * layer.positions + run.position
+        for n in range(first, first + run.count):
+            error = get(sums, n) - get(right, n)
+            put(errors, place, get(errors, place) + error)
+            wrong, place = wrong | error, place + stride
+        first += run.count
+        worker.excited |= bitmask(wrong != 0) & run.lanes
+    worker.queued = worker.run_count = 0
 
 
 @inlined
@@ -70,78 +59,102 @@ def _tile_terms(layer: Layer, worker: Worker, unit: int, first: int) -> tuple[in
 
     Gives their number, the PE's weight, and what its input and its incoming sum start from.
     """
-    places, mine, count = longs(worker.term_places), get(worker.lane_rows, 0) + first, 0
+    places, terms, mine, count = longs(worker.term_places), worker.terms, get(worker.lane_rows, 0) + first, 0
     weight, a, total = same(0), same(0), same(0)
+    (group, turn), (tap, channel) = divmod(unit, layer.rounds), divmod(first, layer.inputs)
     for k in range(first, min(first + worker.rows, layer.depth)):
-        tap, channel = divmod(k, layer.inputs)
-        quad, byte = divmod(unit // rounds(layer, worker) * layer.inputs + channel, QUAD)
-        if not count or places[2 * count - 2] != tap or places[2 * count - 1] != quad:
+        if not bitmask(mine >= k):
+            break
+        quad, byte = divmod(group * layer.inputs + channel, QUAD)
+        if not (count and byte and channel):
             places[2 * count], places[2 * count + 1] = tap, quad
-            put(worker.terms, 2 * count, same(0))
-            put(worker.terms, 2 * count + 1, same(0))
+            put(terms, 2 * count, same(0))
+            put(terms, 2 * count + 1, same(0))
             count += 1
-        w = _weights(layer, worker, unit, k)
+        w = _weights(layer, worker, group, turn, k)
         above, own = where(mine > k, w, 0), where(mine == k, same(1), 0)
-        put(worker.terms, 2 * count - 2, get(worker.terms, 2 * count - 2) | (above & 255) << 8 * byte)
-        put(worker.terms, 2 * count - 1, get(worker.terms, 2 * count - 1) | own << 8 * byte)
+        put(terms, 2 * count - 2, get(terms, 2 * count - 2) | (above & 255) << 8 * byte)
+        put(terms, 2 * count - 1, get(terms, 2 * count - 1) | own << 8 * byte)
         weight, a, total = weight + own * w, a - (own << 7), total - (above << 7)
+        tap, channel = (tap, channel + 1) if channel + 1 < layer.inputs else (tap + 1, 0)
     return count, weight, a, total
 
 
+@helper
+def _pass_down(layer: Layer, worker: Worker, errors: int) -> None:
+    """Work off the queue. Where a column has several faulty PEs, each gets the errors of those above."""
+    count, carries = worker.queued, worker.next_carry
+    for n in range(count if carries else 0):
+        put(worker.sums, n, get(worker.sums, n) + get(carries, n))
+        put(worker.right, n, get(worker.sums, n))
+    operate(worker, True, True)
+    _collect(layer, worker, errors, 1)
+    if carries:
+        for n in range(count):
+            put(carries, n, get(carries, n) + get(worker.sums, n) - get(worker.right, n))
+        worker.next_carry = carries + count * VECTOR_BYTES
+
+
 @inlined
-def _weight_stationary(layer: Layer, worker: Worker, x: int, errors: int, chained: bool) -> None:
-    """`chained`: a column has several faulty PEs, so `carries` keeps the errors from those above."""
-    places, terms, carry = longs(worker.term_places), worker.terms, 0
-    for unit in range(layer.groups * rounds(layer, worker)):
-        lanes = _lanes_in_use(layer, worker, unit)
+def _weight_stationary(layer: Layer, worker: Worker, x: int, errors: int) -> None:
+    places, terms, row_bytes = longs(worker.term_places), worker.terms, 8 * layer.taps
+    inputs, weights, sums, right = worker.a, worker.w, worker.sums, worker.right
+    for unit in range(layer.groups * layer.rounds):
+        lanes = _lanes_in_use(layer, worker, unit % layer.rounds)
         for first in range(0, layer.depth if lanes else 0, worker.rows):
             count, weight, first_a, first_total = _tile_terms(layer, worker, unit, first)
-            for position in range(layer.positions):
-                sources, a, total = longs(layer.sources + 8 * position * layer.taps), first_a, first_total
-                for term in range(count):
-                    inputs = get(x + sources[places[2 * term]], places[2 * term + 1])
-                    total, a = (
-                        dot(total, inputs, get(terms, 2 * term)),
-                        dot(a, inputs, get(terms, 2 * term + 1)),
-                    )
-                put(worker.a, worker.queued, a)
-                put(worker.w, worker.queued, weight)
-                if chained:
-                    total += get(worker.carries, carry)
-                _enqueue(worker, unit, position, lanes, carry, total)
-                carry += 1
+            position, sources = 0, layer.sources
+            while position < layer.positions:
+                length = min(layer.positions - position, QUEUE - worker.queued)
+                for n in range(worker.queued, worker.queued + length):
+                    a, total, term = first_a, first_total, 0
+                    while term < 2 * count:
+                        words = get(x + longs(sources)[places[term]], places[term + 1])
+                        total, a = dot(total, words, get(terms, term)), dot(a, words, get(terms, term + 1))
+                        term += 2
+                    put(inputs, n, a)
+                    put(weights, n, weight)
+                    put(sums, n, total)
+                    put(right, n, total)
+                    sources += row_bytes
+                _enqueue(worker, unit, position, length, lanes)
+                position += length
                 if worker.queued == QUEUE:
-                    operate(worker)
-                    _collect(layer, worker, errors, chained)
-    if worker.queued:
-        operate(worker)
-        _collect(layer, worker, errors, chained)
+                    _pass_down(layer, worker, errors)
+    _pass_down(layer, worker, errors)
 
 
 @helper
 def _accumulate(layer: Layer, worker: Worker, x: int, errors: int) -> None:
     """Take the queued outputs through all of k, side by side."""
-    a, w, taps, all_sources = worker.a, worker.w, layer.taps, longs(layer.sources)
+    a, w, sources, stride = worker.a, worker.w, longs(layer.sources), worker.rows * layer.taps
+    for n in range(worker.queued):
+        put(worker.sums, n, same(0))
+        put(worker.right, n, same(0))
     for k in range(layer.depth):
-        tap, channel = divmod(k, layer.inputs)
-        unit, weight, quad, byte = -1, same(0), 0, 0
-        for n in range(worker.queued):
-            target = longs(worker.targets + 8 * TARGET_FIELDS * n)
-            if target[0] != unit:
-                unit, weight = target[0], _weights(layer, worker, target[0], k)
-                quad, byte = divmod(unit // rounds(layer, worker) * layer.inputs + channel, QUAD)
-            put(a, n, (get(x + all_sources[target[1] * taps + tap], quad) >> 8 * byte & 255) - 128)
-            put(w, n, weight)
-        operate(worker)
-    _collect(layer, worker, errors, False)
+        first, (tap, channel) = 0, divmod(k, layer.inputs)
+        for number in range(worker.run_count):
+            run = run_at(worker.runs + number * RUN_BYTES)
+            group, turn = divmod(run.unit, layer.rounds)
+            quad, byte = divmod(group * layer.inputs + channel, QUAD)
+            weight, source = _weights(layer, worker, group, turn, k), run.position * layer.taps + tap
+            for n in range(first, first + run.count):
+                put(a, n, (get(x + sources[source], quad) >> 8 * byte & 255) - 128)
+                put(w, n, weight)
+                source += stride
+            first += run.count
+        operate(worker, k == 0, k == layer.depth - 1)
+    _collect(layer, worker, errors, worker.rows)
 
 
 @inlined
 def _output_stationary(layer: Layer, worker: Worker, x: int, errors: int, row: int) -> None:
-    for unit in range(layer.groups * rounds(layer, worker)):
-        lanes = _lanes_in_use(layer, worker, unit)
-        for position in range(row, layer.positions if lanes else 0, worker.rows):
-            _enqueue(worker, unit, position, lanes, 0, same(0))
+    for unit in range(layer.groups * layer.rounds):
+        lanes, position = _lanes_in_use(layer, worker, unit % layer.rounds), row
+        while lanes and position < layer.positions:
+            length = min((layer.positions - position - 1) // worker.rows + 1, QUEUE - worker.queued)
+            _enqueue(worker, unit, position, length, lanes)
+            position += length * worker.rows
             if worker.queued == QUEUE:
                 _accumulate(layer, worker, x, errors)
     if worker.queued:
@@ -186,7 +199,7 @@ def find_errors(layer: Layer, worker: Worker, x: int, faults: int) -> None:
         longs(worker.cursors)[lane] = longs(worker.pe_starts)[fault]
         longs(worker.ends)[lane] = longs(worker.pe_starts)[fault + 1]
     worker.planes = worker.excited = 0
-    size = layer.groups * rounds(layer, worker) * layer.positions
+    size = layer.groups * layer.rounds * layer.positions
     while _next_plane(worker):
         errors = worker.errors + worker.planes * size * VECTOR_BYTES
         for n in range(size):
@@ -196,10 +209,14 @@ def find_errors(layer: Layer, worker: Worker, x: int, faults: int) -> None:
             put(worker.carries, n, same(0))
         lanes, row = _waiting(worker, 0, -1)
         while lanes:
-            install(worker, lanes if worker.weight_stationary else _waiting(worker, 0, row)[0])
+            if not worker.weight_stationary:
+                lanes = _waiting(worker, 0, row)[0]
+            install(worker, lanes)
             if worker.weight_stationary:
-                _weight_stationary(layer, worker, x, errors, chained)
+                worker.next_carry = worker.carries if chained else 0
+                _weight_stationary(layer, worker, x, errors)
             else:
                 _output_stationary(layer, worker, x, errors, row)
+            retire(worker, lanes)
             lanes, row = _waiting(worker, 0, -1)
         worker.planes += 1

@@ -6,7 +6,6 @@ from faultsim.engines.native.kernels.functions import clamp, round_away
 from faultsim.engines.native.kernels.lanes import (
     LANES,
     VECTOR_BYTES,
-    Lanes,
     bitmask,
     rint,
     to_f32,
@@ -16,10 +15,10 @@ from faultsim.engines.native.kernels.lanes import (
     where,
 )
 from faultsim.engines.native.kernels.machine import invoke, longs
-from faultsim.engines.systolic.kernels.dataflows import rounds
 from faultsim.engines.systolic.kernels.moves import spread_block
 from faultsim.engines.systolic.kernels.records import (
     CHANNEL_BYTES,
+    STRIP,
     Channel,
     Layer,
     Rounding,
@@ -42,77 +41,76 @@ _wide_tile, _narrow_tile = tile(TILE_POSITIONS), tile(1)
 
 @inlined
 def _requantize(layer: Layer, channel: Channel, sums: int, count: int) -> None:
-    """In place, for one channel of a tile. The results are unsigned, as all packed bytes are."""
-    low, high, zero, rounding = (
-        layer.low - layer.zero,
-        layer.high - layer.zero,
-        layer.zero + 128,
-        layer.rounding,
-    )
-    mantissa, shift, multiplier = channel.mantissa, channel.shift, channel.multiplier
-    left, right = max(shift, 0), max(-shift, 0)
-    below = (1 << right) - 1
+    """In place, for one channel of a strip. The results are unsigned, as all packed bytes are."""
+    low, high, zero = same(layer.low - layer.zero), same(layer.high - layer.zero), same(layer.zero + 128)
+    offset, mantissa, shift, multiplier = channel.offset, channel.mantissa, channel.shift, channel.multiplier
+    rounding, n = layer.rounding, 0
+    if rounding == Rounding.double and shift < 0:  # nearly every channel of a TFLite file
+        right = same(-shift - 1)
+        while n < count * QUAD:
+            total = high_product(get(sums, n) + offset, mantissa)
+            put(sums, n, clamp((total + (total >> 31) >> right) + 1 >> 1, low, high) + zero)
+            n += QUAD
+        return
+    least, most = layer.low - layer.zero, layer.high - layer.zero
     for n in range(0, count * QUAD, QUAD):
-        total = get(sums, n)
+        total = get(sums, n) + offset
         if rounding == Rounding.double:
-            total = high_product(total << left, mantissa)
-            total = where(total & below > (below >> 1) - (total >> 31), (total >> right) + 1, total >> right)
-            total = clamp(total, low, high)
+            total = clamp(high_product(total << shift, mantissa), low, high)
         elif rounding == Rounding.float32:
-            total = to_i32(clamp(rint(to_f32(total) * multiplier), low, high))
+            total = to_i32(clamp(rint(to_f32(total) * multiplier), least, most))
         elif rounding == Rounding.single:
-            total = to_i32(clamp(fixed_point.scale_once_rounded(to_i64(total), mantissa, shift), low, high))
+            total = to_i32(clamp(fixed_point.scale_once_rounded(to_i64(total), mantissa, shift), least, most))
         else:
-            total = to_i32(clamp(round_away(to_f64(total) * multiplier), low, high))
+            total = to_i32(clamp(round_away(to_f64(total) * multiplier), least, most))
         put(sums, n, total + zero)
 
 
 @inlined
 def _add_errors(layer: Layer, worker: Worker, channel: Channel, sums: int, position: int, count: int) -> None:
-    for n in range(0, count * QUAD, QUAD):
-        put(sums, n, get(sums, n) + channel.offset)
     for plane in range(worker.planes):
         mine = get(worker.plane_columns, plane) == channel.column
         if bitmask(mine):
-            first = (plane * layer.groups * rounds(layer, worker) + channel.unit) * layer.positions + position
+            first = (plane * layer.groups * layer.rounds + channel.unit) * layer.positions + position
             for n in range(count):
                 put(sums, n * QUAD, get(sums, n * QUAD) + where(mine, get(worker.errors, first + n), 0))
 
 
 @inlined
-def _packed(sums: int, first: int) -> Lanes:
-    return (
-        get(sums, first) | get(sums, first + 1) << 8 | get(sums, first + 2) << 16 | get(sums, first + 3) << 24
-    )
+def _strip_sums(layer: Layer, x: int, quad: int, position: int, count: int, sums: int) -> None:
+    inputs, taps, quads = x + longs(layer.first_quads)[quad] * VECTOR_BYTES, layer.taps, layer.read_quads
+    weights, n = layer.weights + quad * taps * quads * 4 * QUAD, 0
+    while n < count:
+        sources, out = layer.sources + 8 * (position + n) * taps, sums + n * QUAD * VECTOR_BYTES
+        if n + TILE_POSITIONS <= count:
+            _wide_tile(inputs, sources, taps, quads, weights, out)
+            n += TILE_POSITIONS
+        else:
+            _narrow_tile(inputs, sources, taps, quads, weights, out)
+            n += 1
 
 
 @routine
 def multiply(layer: Layer, worker: Worker, x: int, out: int) -> None:
     """One block's outputs. With no rounding they are the sums themselves, a vector for each."""
-    position, sums, taps, quads = 0, worker.tile, layer.taps, layer.read_quads
-    while position < layer.positions:
-        count = TILE_POSITIONS if position + TILE_POSITIONS <= layer.positions else 1
-        sources = layer.sources + 8 * position * taps
-        for quad in range(layer.output_quads):
-            inputs = x + longs(layer.first_quads)[quad] * VECTOR_BYTES
-            weights = layer.weights + quad * taps * quads * 4 * QUAD
-            if count > 1:
-                _wide_tile(inputs, sources, taps, quads, weights, sums)
-            else:
-                _narrow_tile(inputs, sources, taps, quads, weights, sums)
+    sums, quads, rounded = worker.tile, layer.output_quads, layer.rounding != Rounding.none
+    for position in range(0, layer.positions, STRIP):
+        count = min(layer.positions - position, STRIP)
+        for quad in range(quads):
+            _strip_sums(layer, x, quad, position, count, sums)
             for byte in range(QUAD):
                 channel = channel_at(layer.channels + (quad * QUAD + byte) * CHANNEL_BYTES)
-                _add_errors(layer, worker, channel, sums + byte * VECTOR_BYTES, position, count)
-                if layer.rounding != Rounding.none:
-                    _requantize(layer, channel, sums + byte * VECTOR_BYTES, count)
-            for n in range(count):
-                place = (position + n) * layer.output_quads + quad
-                if layer.rounding != Rounding.none:
-                    put(out, place, _packed(sums, n * QUAD))
-                else:
-                    for byte in range(QUAD):
-                        put(out, place * QUAD + byte, get(sums, n * QUAD + byte))
-        position += count
+                own = sums + byte * VECTOR_BYTES
+                _add_errors(layer, worker, channel, own, position, count)
+                if rounded:
+                    _requantize(layer, channel, own, count)
+                for n in range(0 if rounded else count):
+                    place = ((position + n) * quads + quad) * QUAD + byte
+                    put(out, place, get(own, n * QUAD) + channel.offset)
+            for n in range(count if rounded else 0):
+                own = sums + n * QUAD * VECTOR_BYTES
+                words = get(own, 0) | get(own, 1) << 8 | get(own, 2) << 16 | get(own, 3) << 24
+                put(out, (position + n) * quads + quad, words)
 
 
 @inlined

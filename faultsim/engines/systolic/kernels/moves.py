@@ -5,9 +5,19 @@ import numpy as np
 from faultsim.engines.native.kernels.compiler import inlined
 from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES
 from faultsim.engines.native.kernels.machine import floats, ints, longs
-from faultsim.engines.systolic.kernels.words import QUAD, put, routine, same, unsigned_bytes
+from faultsim.engines.systolic.kernels.words import (
+    QUAD,
+    get,
+    put,
+    routine,
+    same,
+    unsigned_bytes,
+    unsigned_shorts,
+)
 
 _RUN = 64  # vectors that are worked on at a time, so that they stay in the first-level cache
+_EVEN, _ODD = 0x00FF00FF, _RUN * 2 * LANES  # the even bytes of a word, and where the odd ones' places start
+LOOK_UP_BYTES = 2 * _RUN * VECTOR_BYTES
 
 
 @inlined
@@ -36,26 +46,29 @@ def spread(good: int, vectors: int, patterns: int, out: int, blocks: int) -> Non
 @routine
 def convert(packed: int, vectors: int, places: int, size: int, plain: int, trials: int, packing: int) -> None:
     """Between packed bytes and float32 [trial, element]. `places` has each element's byte in lane 0."""
-    for trial in range(trials):
-        block, lane = divmod(trial, LANES)
-        stored = unsigned_bytes(packed + block * vectors * VECTOR_BYTES + lane * QUAD)
-        values = floats(plain + 4 * trial * size)
-        if packing:
-            for n in range(size):
-                stored[longs(places)[n]] = np.int32(values[n]) + 128
-        else:
-            for n in range(size):
-                values[n] = np.int32(stored[longs(places)[n]]) - 128
+    for block in range((trials + LANES - 1) // LANES):
+        for first in range(0, size, _RUN):
+            for trial in range(block * LANES, min((block + 1) * LANES, trials)):
+                stored = unsigned_bytes(packed + block * vectors * VECTOR_BYTES + trial % LANES * QUAD)
+                values = floats(plain + 4 * trial * size)
+                for n in range(first, min(first + _RUN, size)):
+                    if packing:
+                        stored[longs(places)[n]] = np.int32(values[n]) + 128
+                    else:
+                        values[n] = np.int32(stored[longs(places)[n]]) - 128
 
 
 @routine
-def look_up(table: int, x: int, y: int, out: int, size: int) -> None:
-    """Each byte of `out` is entry [x, y] of a table of 256 by 256."""
-    entries, left, right, results = (
-        unsigned_bytes(table),
-        unsigned_bytes(x),
-        unsigned_bytes(y),
-        unsigned_bytes(out),
-    )
-    for n in range(size):
-        results[n] = entries[np.int64(left[n]) << 8 | np.int64(right[n])]
+def look_up(table: int, x: int, y: int, out: int, size: int, room: int) -> None:
+    """Each byte of `out` is entry [x, y] of a table of 256 by 256. `room` is for a run's positions in it."""
+    entries, places = unsigned_bytes(table), unsigned_shorts(room)
+    for first in range(0, size // VECTOR_BYTES, _RUN):
+        count = min(size // VECTOR_BYTES - first, _RUN)
+        for n in range(count):
+            left, right = get(x, first + n), get(y, first + n)
+            put(room, n, (left & _EVEN) << 8 | right & _EVEN)
+            put(room, _RUN + n, left & ~_EVEN | right >> 8 & _EVEN)
+        results = unsigned_bytes(out + first * VECTOR_BYTES)
+        for n in range(0, count * 2 * LANES, 2):
+            results[2 * n], results[2 * n + 1] = entries[places[n]], entries[places[_ODD + n]]
+            results[2 * n + 2], results[2 * n + 3] = entries[places[n + 1]], entries[places[_ODD + n + 1]]

@@ -26,11 +26,11 @@ from faultsim.engines.native.kernels.lanes import (
     store,
 )
 
-_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 # The lanes of the processor's own instruction for four products of bytes, if it has one.
-_DOT_LANES = 16 if "+avx512vnni" in _FEATURES else 8 if "+avxvnni" in _FEATURES else 0
+_DOT_LANES = 16 if "+avx512vnni" in FEATURES else 8 if "+avxvnni" in FEATURES else 0
 QUAD = 4  # the channels whose bytes share a word
-TILE_POSITIONS = 4 if "+avx512f" in _FEATURES else 1  # so that a tile's sums stay in registers
+TILE_POSITIONS = 4 if "+avx512f" in FEATURES else 1  # so that a tile's sums stay in registers
 
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
 _WORDS = ir.VectorType(_I32, LANES)
@@ -70,7 +70,7 @@ def _pointer(element: Any) -> Any:
     return intrinsic(lambda typer, address: (types.CPointer(element)(types.int64), emit))
 
 
-signed_bytes, unsigned_bytes = _pointer(types.int8), _pointer(types.uint8)
+signed_bytes, unsigned_bytes, unsigned_shorts = map(_pointer, (types.int8, types.uint8, types.uint16))
 
 
 def _at(builder: Any, kind: Any, address: Any, offset: Any = 0) -> Any:
@@ -141,17 +141,11 @@ def high_product(typer: Any, words: Any, mantissa: Any) -> Any:
     return words(words, types.int32), emit
 
 
-def bit_turn(source_step: int, target_step: int, count: int = 32) -> Any:
-    """Transposes 32 vectors, so that bit b of vector v becomes bit v of vector b. It writes `count` of them.
-
-    The steps are the distances between vectors, in vectors.
-    """
+def bit_turn(count: int) -> Any:
+    """Transposes 32 vectors, so that bit b of vector v becomes bit v of vector b. It writes `count`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        rows = [
-            builder.load(_at(builder, _WORDS, values[0], n * source_step * VECTOR_BYTES), align=4)
-            for n in range(32)
-        ]
+        rows = [builder.load(_at(builder, _WORDS, values[0], n * VECTOR_BYTES), align=4) for n in range(32)]
         for width in (16, 8, 4, 2, 1):
             low = sum(1 << bit for bit in range(32) if not bit & width)
             keep, move, places = (_filled(rows[0], number) for number in (low, ~low, width))
@@ -162,7 +156,7 @@ def bit_turn(source_step: int, target_step: int, count: int = 32) -> Any:
                     builder.and_(builder.lshr(x, places), keep), builder.and_(y, move)
                 )
         for n in range(count):
-            builder.store(rows[n], _at(builder, _WORDS, values[1], n * target_step * VECTOR_BYTES), align=4)
+            builder.store(rows[n], _at(builder, _WORDS, values[1], n * VECTOR_BYTES), align=4)
 
     return intrinsic(lambda typer, source, target: (types.void(types.int64, types.int64), emit))
 
