@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import binomtest
@@ -20,6 +21,56 @@ from atpg.results.run_folder import RunFolder
 TARGET = 0.95
 
 
+class Accuracy(NamedTuple):
+    """How many devices have the right PE first, among the first 3, and the right column first."""
+
+    first: int
+    among: int
+    column_first: int
+    cpu_seconds: list[float]
+
+    @property
+    def met(self) -> bool:
+        return self.first >= TARGET * len(self.cpu_seconds)
+
+    def __str__(self) -> str:
+        count = len(self.cpu_seconds)
+        low, high = binomtest(self.first, count).proportion_ci()
+        return (
+            f"the right PE is first for {self.first / count:.1%} of {count} devices ({low:.1%} to {high:.1%} "
+            f"at 95%), and among the first 3 for {self.among / count:.1%}; the right column for "
+            f"{self.column_first / count:.1%}; the first device took {self.cpu_seconds[0]:.0f} core-seconds, "
+            f"and the median one {np.median(self.cpu_seconds):.1f}"
+        )
+
+
+def measure(
+    simulator: faultsim.Simulator,
+    patterns: atpg.PatternSet,
+    faults: faultsim.FaultList,
+    devices: int,
+    seed: int,
+) -> Accuracy:
+    if (hardware := simulator.model.hardware) is None:
+        raise SystemExit("this benchmark needs a run with --hardware")
+    drawn = np.random.default_rng(seed).permutation(len(faults))[: 8 * devices]
+    found = simulator.detect(patterns.inputs, faults[drawn], observe=patterns.observe, drop=1)
+    first = among = column_first = 0
+    seconds = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for position in drawn[found.detected()][:devices]:
+            fault, start = faults[position], time.process_time()
+            outputs = simulator.responses(patterns.inputs, fault)[0]
+            result = atpg.diagnose(simulator, patterns, faults, outputs, top=3, dictionary=Path(scratch, "d"))
+            seconds.append(time.process_time() - start)
+            pe = divmod(int(fault.rows["offset"][0]), hardware.columns)
+            named = [(one.row, one.column) for one in result.elements]
+            first += named[:1] == [pe]
+            among += pe in named
+            column_first += bool(named) and named[0][1] == pe[1]
+    return Accuracy(first, among, column_first, seconds)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=RunFolder, metavar="RUN")
@@ -28,36 +79,11 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     model, patterns = args.run.model(), args.run.patterns()
-    if model.hardware is None:
-        raise SystemExit("this benchmark needs a run with --hardware")
     faults, simulator = args.run.faults(model), faultsim.Simulator(model, threads=args.threads)
-    detected = np.flatnonzero(args.run.matrix().detected())
-    injected = np.random.default_rng(args.seed).permutation(detected)[: args.devices]
+    found = measure(simulator, patterns, faults, args.devices, args.seed)
     print(f"{model.name} on a {model.hardware}: {len(faults):,} faults, {len(patterns)} patterns")
-
-    first = among = column_first = 0
-    seconds = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for position in injected:
-            fault, start = faults[position], time.perf_counter()
-            outputs = simulator.responses(patterns.inputs, fault)[0]
-            found = atpg.diagnose(simulator, patterns, faults, outputs, top=3, dictionary=Path(scratch, "d"))
-            seconds.append(time.perf_counter() - start)
-            pe = divmod(int(fault.rows["offset"][0]), model.hardware.columns)
-            named = [(one.row, one.column) for one in found.elements]
-            first += named[:1] == [pe]
-            among += pe in named
-            column_first += bool(named) and named[0][1] == pe[1]
-
-    count, (low, high) = len(injected), binomtest(first, len(injected)).proportion_ci()
-    print(
-        f"of {count} devices, the right PE is first for {first / count:.1%} ({low:.1%} to {high:.1%} at 95%)"
-    )
-    print(f"it is among the first 3 for {among / count:.1%}, and the first has the right column for ", end="")
-    print(f"{column_first / count:.1%}")
-    print(f"the first device took {seconds[0]:.0f} s, and the median one {np.median(seconds):.1f} s")
-    print(f"target, {TARGET:.0%}: {'met' if first >= TARGET * count else 'MISSED'}")
-    return 0 if first >= TARGET * count else 1
+    print(f"{found}\ntarget, {TARGET:.0%}: {'met' if found.met else 'MISSED'}")
+    return 0 if found.met else 1
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ def test_the_folder_alone_serves_later_commands(graded, tmp_path):
     assert RunFolder(folder).model().hardware == result.model.hardware
     assert main(["export", str(folder), "--format", "bin", "--out", str(tmp_path / "bin")]) == 0
     again = ["grade", str(folder / "model.tflite"), "--patterns", str(folder), "--proof-time", "0"]
+    again += ["--hardware", str(folder / "hardware.npz")]
     assert main([*again, "--no-compare", "--criteria", "none", "--out", str(tmp_path / "again")]) == 0
     assert np.array_equal(RunFolder(tmp_path / "again").matrix().bits, result.matrix.bits)
 
