@@ -18,6 +18,8 @@ from faultsim.base.arrays import Array
 _TRIES = 16  # moves of each pattern in each step
 _STEPS = 240
 _SPARE_STEPS = 40  # at the end, to land on the least lead
+_FADING = 0.1  # of a pattern's worth in each step, so that a lucky one does not end the climb
+_URGE = 4.0  # few moves are kept, so each aims at this many times the pace
 _WARMTH = 2.0  # in score steps: rivals within about this of the best one count too
 _LEVELS = 255  # of an input that has no grid
 
@@ -43,7 +45,8 @@ def climb(search: Search, patterns: Array, depths: Array) -> Array:
     for done in range(_STEPS + _SPARE_STEPS):
         if not len(moving := np.flatnonzero(np.abs(leads.min(axis=1) - least) > unit / 2)):
             break
-        pace = (least - leads.min(axis=1)) / max(_STEPS - done, _SPARE_STEPS / 4)
+        worths -= _FADING
+        pace = _URGE * (least - leads.min(axis=1)) / max(_STEPS - done, _SPARE_STEPS / 4)
         ways = (softmax(-leads / (_WARMTH * unit))[:, None].astype(np.float32) @ slopes)[:, 0]
         tries = np.stack([_tries(search, patterns[n], ways[n], pace[n], step) for n in moving])
         new_leads, new_worths = _judged(search, tries, tops[moving], rivals[moving])
