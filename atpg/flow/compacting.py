@@ -11,6 +11,7 @@ from atpg.flow.user_patterns import failed_responses
 from atpg.generators import Candidates, Problem
 from atpg.grading.graded_set import GradedSet
 from atpg.patterns.fragility import fragile
+from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
 
 FULL, CUT, AS_IT_CAME = "full", "within budget", "given"  # names of sets in summary.json
@@ -48,14 +49,29 @@ def compact_candidates(plan: Plan, candidates: Candidates) -> Delivery:
     chosen = must_finish(partial(compactor.within, whole, room))
     name = CUT if chosen is not whole else FULL if method == NO_COMPACTION else method
     inputs = candidates.inputs[chosen.picks]
-    matrix = must_finish(
-        partial(problem.simulate, "simulating the delivered set", inputs, drop=candidates.drop)
-    )
+    matrix = must_finish(partial(_simulated, problem, candidates, chosen.picks))
     delivered = GradedSet.of(name, inputs, matrix, chosen.facts)
     full = [] if name == FULL else [GradedSet.of(FULL, candidates.inputs, candidates.matrix)]
     delivery = Delivery(delivered, matrix, [*full, delivered], drop=candidates.drop)
     compare = options.compare and not candidates.drop
     return _with_other_methods(problem, compactor, delivery) if compare else delivery
+
+
+def _simulated(problem: Problem, candidates: Candidates, picks: Array) -> DetectionMatrix:
+    """The matrix of these candidates. A long list has its time in the first, so that is not spent again.
+
+    Where the picks begin as the candidates do, a fault that was dropped there has all its verdicts.
+    """
+    stage, inputs, drop = "simulating the delivered set", candidates.inputs[picks], candidates.drop
+    if drop is None:
+        return problem.simulate(stage, inputs)
+    alike = np.logical_and.accumulate(picks == np.arange(len(picks)))
+    left = candidates.matrix.select(picks[alike]).counts() < drop
+    matrix = candidates.matrix.select(picks).keep_first(drop)
+    if left.any():
+        rest = replace(problem, faults=problem.faults[left]).simulate(stage, inputs, drop=drop)
+        matrix.bits[left], matrix.nonfinite[left] = rest.bits, rest.nonfinite
+    return matrix
 
 
 def keep_candidates(plan: Plan, candidates: Candidates) -> Delivery:

@@ -15,7 +15,7 @@ from atpg.grading.graded_set import GradedSet
 from faultsim.base.arrays import Array
 
 _MOST_INPUTS = 1000
-_SAMPLED_FAULTS = 10_000
+_SAMPLED_FAULTS = 4000
 _LEAST_CHOICE = 4  # inputs to choose from for each one that is kept
 _SELECTION_WORK = 20.0  # in the generators' units, which do not depend on the machine
 
@@ -24,13 +24,19 @@ def baseline_sets(problem: Problem, size: int) -> list[GradedSet]:
     """Sets of `size` patterns on the same grid. They are measured only, so fragile patterns stay in them."""
     if not size:
         return []
+    part, sample = affordable_part(problem)
+    return [replace(one, sample=sample) for one in _sets(part, size)]
+
+
+def affordable_part(problem: Problem) -> tuple[Problem, Array | None]:
+    """The problem for figures beside the main one, with the positions of its faults if they are a sample.
+
+    On a long list for an accelerator, each such figure would take longer than the whole search.
+    """
     if problem.drop is None or len(problem.faults) <= _SAMPLED_FAULTS:
-        return _sets(problem, size)
-    # Weak sets leave most faults for every pattern, so each would take longer than the whole search.
+        return problem, None
     sample = np.sort(np.random.default_rng(problem.seed).permutation(len(problem.faults))[:_SAMPLED_FAULTS])
-    return [
-        replace(one, sample=sample) for one in _sets(replace(problem, faults=problem.faults[sample]), size)
-    ]
+    return replace(problem, faults=problem.faults[sample]), sample
 
 
 def _sets(problem: Problem, size: int) -> list[GradedSet]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from atpg.devices.guard import with_guard
 from atpg.generators import Problem
+from atpg.grading.comparison import affordable_part
 from atpg.grading.summary import OutputView
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.input_space import InputSpace
@@ -28,7 +29,7 @@ def output_view(problem: Problem, patterns: PatternSet) -> OutputView | None:
     conditions = with_guard(
         simulator, Conditions(observe, space, patterns.arithmetic), patterns.inputs, problem.seed
     )
-    return _view(replace(problem, conditions=conditions), patterns.inputs)
+    return _view(replace(affordable_part(problem)[0], conditions=conditions), patterns.inputs)
 
 
 def exact_view(problem: Problem, patterns: PatternSet, fault_coverage: float) -> OutputView | None:
@@ -36,7 +37,7 @@ def exact_view(problem: Problem, patterns: PatternSet, fault_coverage: float) ->
     possible = problem.simulator.model.output_step is not None and not isinstance(patterns.observe, Exact)
     if not possible or not len(patterns) or fault_coverage > 1 - FAR_MORE:
         return None
-    return _view(replace(problem, conditions=Conditions(Exact())), patterns.inputs)
+    return _view(replace(affordable_part(problem)[0], conditions=Conditions(Exact())), patterns.inputs)
 
 
 def aliased(problem: Problem, patterns: PatternSet, matrix: DetectionMatrix) -> int:
@@ -50,5 +51,5 @@ def aliased(problem: Problem, patterns: PatternSet, matrix: DetectionMatrix) -> 
 
 def _view(problem: Problem, inputs: Array) -> OutputView:
     detected = int(problem.simulate("observing the outputs", inputs, drop=1).detected().sum())
-    observe = observation.to_dict(problem.observe)
-    return {"observe": observe, "detected": detected, "fault_coverage": detected / len(problem.faults)}
+    observe, faults = observation.to_dict(problem.observe), len(problem.faults)
+    return {"observe": observe, "faults": faults, "detected": detected, "fault_coverage": detected / faults}

@@ -42,6 +42,7 @@ class Estimate(Interval):
 
 class OutputView(TypedDict):
     observe: dict[str, Any]
+    faults: NotRequired[int]
     detected: int
     fault_coverage: float
 

@@ -139,9 +139,11 @@ def notes(summary: Summary) -> list[str]:
     """Further findings, which the verdict does not rest on."""
     found = [_nonfinite(summary)] * (not summary["detected_by_nonfinite_only"])
     if other := summary["by_output"]:
+        tried = other.get("faults", summary["faults"])
+        sample = f" in a sample of {tried:,}" * (tried < summary["faults"])
         found.append(
             f"If the tester read the {observation_text(summary, other['observe'])}, the set would detect "
-            f"{count_of(other['detected'], 'fault')} ({percent(other['fault_coverage'])})."
+            f"{count_of(other['detected'], 'fault')}{sample} ({percent(other['fault_coverage'])})."
         )
     return found
 
