@@ -84,6 +84,7 @@ def _conditions(summary: Mapping[str, Any], patterns: PatternSet) -> dict[str, A
         "inputs": patterns.space.to_dict() if patterns.space else None,
         "arithmetic": patterns.arithmetic,
         "stay_in_range": patterns.in_range,
+        "simulated_runtime": summary.get("simulated_runtime"),
         "runtimes": list(patterns.runtimes),
         "hardware": (summary.get("hardware") or {}).get("id"),
     }

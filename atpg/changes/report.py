@@ -88,7 +88,9 @@ def _warnings(record: Record) -> list[str]:
 
 def _findings(record: Record) -> dict[str, str]:
     new = record["new"]
-    same = ", ".join(f"{name} {_spelled(one)}" for name, one in new["conditions"].items() if one)
+    same = ", ".join(
+        f"{name.replace('_', ' ')} {_spelled(one)}" for name, one in new["conditions"].items() if one
+    )
     return {
         "Model": _model(record),
         "Conditions": "They differ: see below." if record["changed_conditions"] else f"The same: {same}.",
