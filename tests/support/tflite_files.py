@@ -124,13 +124,13 @@ class RandomFile(TfliteFile):
         options = {"padding": SAME, "strideH": 1, "strideW": 1, "fusedActivationFunction": RELU}
         return self.operator("CONV_2D", inputs, self.activation(shape, name=name), "Conv2D", **options)
 
-    def lstm(self, x, shape, width, *, without=(9, 10, 11, 16, 17, 20, 21, 22, 23), **options):
+    def lstm(self, x, shape, width, *, without=(9, 10, 11, 16, 17, 20, 21, 22, 23), power=None, **options):
         """From `shape`, which is (time, input). `without` has the optional inputs that are left out."""
         state = self.activation([width], (1 / 127, 3))
         cell = self.tensor(
             (1, width),
             "float32" if self.dtype == "float32" else "int16",
-            (2.0 ** self.rng.integers(-13, -10), 0),
+            (2.0 ** (power or self.rng.integers(-13, -10)), 0),
         )
         self.graph.tensors[state].isVariable = self.graph.tensors[cell].isVariable = True
         forward, back = (

@@ -227,6 +227,14 @@ def converted(kind, dtype, quant):
     return build
 
 
+def spectrum(file):
+    """Frames of 6 samples, filled up to 8."""
+    x = file.activation((5, 1, 6), is_input=True)
+    waves = file.operator("RFFT2D", [x, file.constant([1, 8])], file.tensor((1, 5, 1, 5), "complex64"))
+    rows = file.operator("RESHAPE", [waves, file.constant([1, 5, 5])], file.tensor((1, 5, 5), "complex64"))
+    file.operator("COMPLEX_ABS", [rows], file.activation((5, 5)))
+
+
 def four_bits(file):
     x = image(file)
     kernel = file.constant(file.values(40 * 168 // 2), (0.003, 0))
@@ -353,6 +361,7 @@ FLOATS = {
     **{kind: single(kind) for kind in ("NEG", "SQUARE", "SIN", "COS", "FLOOR", "CEIL", "ROUND")},
     **{kind: pair(kind, None, [4], constant=True) for kind in ("FLOOR_DIV", "FLOOR_MOD")},
     **{kind: choice(kind) for kind in ("LESS", "GREATER_EQUAL", "EQUAL")},
+    "spectrum": spectrum,
     "add n": alike("ADD_N", IMAGE),
     "div": pair("DIV", "Div", [4], constant=True),
     "l2 pool": single("L2_POOL_2D", (4, 6, 4), padding=SAME, **WINDOW),
@@ -367,7 +376,11 @@ FLOATS = {
 CASES = {
     "float32": LAYERS | ANY_TYPE | FLOATS,
     "dynamic": LAYERS,
-    "int8": LAYERS | ANY_TYPE | INTEGERS | BYTES | {"int4 weights": four_bits},
+    "int8": LAYERS
+    | ANY_TYPE
+    | INTEGERS
+    | BYTES
+    | {"int4 weights": four_bits, "lstm, fine state": lstm(power=-16)},
     "uint8": LAYERS | ANY_TYPE | INTEGERS | BYTES,
     "int16": LAYERS | ANY_TYPE | INTEGERS,
 }

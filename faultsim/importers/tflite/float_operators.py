@@ -6,11 +6,14 @@ from functools import partial, reduce
 
 import numpy as np
 
+from faultsim.base import limits
 from faultsim.graph.builder import require
 from faultsim.importers.channels_last import Value
 from faultsim.importers.tflite import layers, resize
 from faultsim.importers.tflite.dynamic_range import rounded_input
 from faultsim.importers.tflite.step import Step
+
+_MOST_SAMPLES = 2048
 
 
 def activated(step: Step, value: Value) -> Value:
@@ -106,6 +109,22 @@ def _cumulative_sum(step: Step) -> Value:
     return replace(x, content=Value(sums)).transpose(order).value
 
 
+def _spectrum(step: Step) -> Value:
+    """RFFT2D. Its result is held as its magnitudes, as nothing but COMPLEX_ABS may compute with it."""
+    builder, x, (rows, length) = step.builder, step.layout(), step.whole_numbers(1).tolist()
+    require(rows == x.shape[-2] == 1 and length > 0, "only transforms along one axis are supported")
+    limits.check(length, _MOST_SAMPLES, "samples in one transform")
+    x = x.take(-1, np.arange(min(length, x.shape[-1])))
+    waves = np.fft.rfft(np.eye(x.shape[-1], length)).T
+    powers = [
+        _squared(
+            step, Value(builder.dense(builder.plain(x.value), builder.param(None, part.astype(np.float32))))
+        )
+        for part in (waves.real, waves.imag)
+    ]
+    return builder.applied(builder.combine(powers[0], powers[1], "add"), "sqrt")
+
+
 def _softmax(step: Step) -> Value:
     builder, x = step.builder, step.x
     if step.options.Beta() != 1:
@@ -186,6 +205,8 @@ FLOAT_OPERATORS: dict[str, Callable[[Step], Value]] = {
     "SOFTMAX": _softmax,
     "LOG_SOFTMAX": lambda step: Value(step.builder.softmax(step.builder.plain(step.x), log=True)),
     "RESIZE_BILINEAR": resize.on_floats,
+    "RFFT2D": _spectrum,
+    "COMPLEX_ABS": lambda step: step.x,
     "DEQUANTIZE": real,
     "CAST": _cast,
     **{kind: partial(_comparison, *sides, False) for kind, sides in _COMPARISONS.items()},

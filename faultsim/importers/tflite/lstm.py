@@ -150,8 +150,8 @@ class _IntegerCell:
         self._step, self._state, cell = step, step.input(_HIDDEN_STATE), step.input(_CELL_STATE)
         self.width, self._power = step.input(_FROM_STATE).shape[0], round(math.log2(cell.scale))
         require(
-            cell.dtype == "int16" and -15 <= self._power <= -9,
-            "its cell state must be int16, in steps of 2**-9 to 2**-15",
+            cell.dtype == "int16" and -24 <= self._power <= -9,
+            "its cell state must be int16, in steps of 2**-9 to 2**-24",
         )
         limit = step.option("CellClip") / cell.scale
         self._ends = (-int(limit), int(limit)) if 0 < limit < 2**15 else (-(2**15) + (limit > 0), 2**15 - 1)
@@ -173,7 +173,11 @@ class _IntegerCell:
         kept = rescaled(wide, product(step, forget, self._cell), _FRACTION, rounding=rounding)
         added = rescaled(wide, product(step, admit, new), _FRACTION**2 / 2.0**self._power, rounding=rounding)
         self._cell = self._sum(kept, added, self._ends)
-        shown = product(step, show, tables.looked_up(wide, self._cell, self._cell_tanh, "tanh"))
+        if self._power < -15 and not step.micro:
+            # LiteRT has no tanh for so fine a state, and goes on with what its buffer holds: the input gate.
+            shown = product(step, show, admit)
+        else:
+            shown = product(step, show, tables.looked_up(wide, self._cell, self._cell_tanh, "tanh"))
         inner = self._state if step.micro else step.operator.intermediates[4]
         multiplier = _FRACTION**2 / inner.scale
         result = like(step, step.output.dtype, inner.scale, inner.zero)
@@ -217,5 +221,9 @@ class _IntegerCell:
             found = [fixed_functions.interpolated_sigmoid(3 * x), tanh(3 * x), tanh(cell)]
         else:
             fractions = fixed_functions.Fractions(16)
-            found = [fractions.sigmoid(x, 3), fractions.tanh(x, 3), fractions.tanh(x, 15 + self._power)]
+            found = [
+                fractions.sigmoid(x, 3),
+                fractions.tanh(x, 3),
+                fractions.tanh(x, max(15 + self._power, 0)),
+            ]
         return [table.astype(np.float32) for table in found]

@@ -27,6 +27,7 @@ _ON_FLOATS, _ON_INTEGERS = FLOAT_OPERATORS | _RECURRENT, INTEGER_OPERATORS | _RE
 _CONTROL = ("WHILE", "IF", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 OPERATORS = frozenset({*_ON_FLOATS, *_ON_INTEGERS, *SHAPE_OPERATORS, *FOLDED, *_CONTROL, "SHAPE"})
 STATEFUL = frozenset({*_RECURRENT, "VAR_HANDLE"})
+_AS_FLOATS = ("bool", "complex64")  # not held as they are stored, so they are no sites
 _MOST_OPERATORS = 20_000  # with the loops unrolled
 
 
@@ -51,6 +52,7 @@ def lower(subgraphs: Sequence[Subgraph], runtime: str) -> tuple[Graph, bool]:
     }
     require(len(outputs) == len(main.outputs), "an output of the model is never computed, or is given twice")
     require(len({tensor.dtype for tensor in main.outputs}) == 1, "the model's outputs must have one type")
+    require(main.outputs[0].dtype != "complex64", "the model's outputs are complex numbers")
     return builder.finish(outputs), builder.bit_exact
 
 
@@ -81,7 +83,7 @@ class _Interpreter:
                 else:
                     results = [self._result(Step(self._builder, operator, operands, one)) for one in outputs]
                 for output, result in zip(outputs, results, strict=True):
-                    if sites and result.value and output.dtype != "bool":
+                    if sites and result.value and output.dtype not in _AS_FLOATS:
                         result = replace(result, value=self._builder.site(result.value, output.name))
                     scope[output] = result
         return [operand(tensor) for tensor in graph.outputs]
@@ -136,7 +138,7 @@ class _Interpreter:
             return Operand(replace(tensor, values=result.content.astype(output.dtype)))
         dtype = self._builder.tensors[result.value.tensor].dtype
         require(
-            dtype == output.dtype.replace("bool", "float32"),
+            dtype == ("float32" if output.dtype in _AS_FLOATS else output.dtype),
             f"its result would be {dtype}, and the file says {output.dtype}",
         )
         return Operand(tensor, result.value)
@@ -146,10 +148,12 @@ def _computed(step: Step) -> Layout:
     builder, kind, output = step.builder, step.operator.kind, step.output
     if kind in SHAPE_OPERATORS:
         return SHAPE_OPERATORS[kind](step)
+    spectra = any(one.tensor.dtype == "complex64" for one in step.operands if one)
+    require(not spectra or kind in ("COMPLEX_ABS", "SHAPE"), "it is not supported on complex numbers")
     if kind == "SHAPE" or (step.folds and kind in FOLDED):
         numbers: Array = np.asarray(step.input(0).shape if kind == "SHAPE" else FOLDED[kind](step))
         return Layout(builder, numbers, numbers.shape)
-    if output.dtype != "bool" and not kind.startswith("ARG_"):
+    if output.dtype != "bool" and kind not in ("ARG_MAX", "ARG_MIN", "RFFT2D"):
         _check_type(output)
     table = _ON_INTEGERS if output.integer else _ON_FLOATS
     require(kind in table, f"it is not supported with a result in {output.dtype}")

@@ -14,6 +14,7 @@ _COMPILERS = {
     "custom 'NeutronGraph'": "NXP's Neutron converter",
 }
 _NOT_IN_MICRO = (
+    "COMPLEX_ABS",
     "GELU",
     "POW",
     "RANGE",
@@ -21,6 +22,7 @@ _NOT_IN_MICRO = (
     "REDUCE_PROD",
     "RELU_0_TO_1",
     "RELU_N1_TO_1",
+    "RFFT2D",
     "SELECT",
     "SIGN",
     "TILE",

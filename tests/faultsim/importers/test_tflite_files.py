@@ -160,7 +160,15 @@ def vela(file):
     file.model.operatorCodes[1].customCode = "ethos-u"
 
 
+def real_part(file):
+    waves = file.operator(
+        "RFFT2D", [*file.graph.outputs, file.constant([1, 4])], file.tensor((1, 3), "complex64")
+    )
+    file.operator("CAST", [waves], file.tensor((1, 3)))
+
+
 REFUSED = {
+    "CAST .* not supported on complex numbers": ("float32", real_part),
     "not supported: custom 'Mine'": ("int8", custom),
     "Vela compiler.* file that went into the compiler": ("int8", vela),
     "not supported: ATAN2": ("float32", lambda f: f.operator("ATAN2", f.graph.outputs * 2, f.tensor((1, 3)))),
