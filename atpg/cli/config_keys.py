@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 from faultsim.errors import InputError
-from faultsim.io.files import as_text
+from faultsim.io.names import as_text
 
 # A flag names a file or a folder if the help shows its value like this.
 _PATH_METAVAR = re.compile(r"PATH|FILE|DIR\d?|MODEL|X|\w+\.\w+")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, TextIO, cast
 
 from faultsim.errors import InputError
-from faultsim.io.files import as_text, write_file
+from faultsim.io.names import as_text
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
 
@@ -77,6 +77,8 @@ class Gates:
         self._write(cases or [_Case("requirements", "passed", "")])
 
     def _write(self, cases: list[_Case]) -> None:
+        from faultsim.io.files import write_file
+
         path = Path(str(self.path))
         if path.exists() and not _may_replace(path):
             raise InputError(f"--junit would replace {path}, which is not a JUnit file")

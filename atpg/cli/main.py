@@ -13,7 +13,7 @@ from atpg.cli.config_keys import leaves
 from atpg.cli.streams import readers_may_leave
 from atpg.cli.words import Parser, command_line
 from faultsim.errors import InputError
-from faultsim.io.files import as_text
+from faultsim.io.names import as_text
 
 # Each is a module of this package with add_arguments(parser) and run(args) -> exit status. Only the one
 # that is asked for is imported, which keeps the start quick.

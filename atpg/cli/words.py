@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from faultsim.io.files import as_text
+from faultsim.io.names import as_text
 
 
 class Parser(argparse.ArgumentParser):

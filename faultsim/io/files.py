@@ -19,6 +19,7 @@ import numpy as np
 from faultsim.base import limits
 from faultsim.base.arrays import Array
 from faultsim.errors import InputError
+from faultsim.io.names import as_text as as_text
 
 PathLike = str | os.PathLike[str]
 
@@ -50,11 +51,6 @@ def write_file(path: PathLike, content: bytes | str) -> None:
     """Write a whole file atomically. Text is UTF-8."""
     with atomic_write(path) as file:
         file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
-
-
-def as_text(name: str) -> str:
-    r"""A file's name or a command's word that can be printed: a byte that is not UTF-8 reads like \xe9."""
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def pack_archive(kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:

@@ -84,7 +84,7 @@ def test_a_set_that_stays_in_range_hands_that_rule_on(folder, capsys):
     assert atpg(f"compact small.onnx --patterns more {PLAIN} --out few") == 0
     assert summary(folder / "few")["patterns"] > 1
     assert NET.hidden(np.load("few/patterns.npz")["inputs"]).max() <= NET.hidden(NET.data).max()
-    assert "float16 arithmetic, and keeps every layer inside" in (folder / "few" / "report.html").read_text()
+    assert "float16 arithmetic. The set keeps every layer" in (folder / "few" / "report.html").read_text()
 
 
 def test_an_assumed_input_range_is_pointed_out(capsys):
