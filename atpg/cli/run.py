@@ -24,7 +24,7 @@ def add_generation_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--method",
         default="auto",
-        help="auto (the default), near-tie, paper, evolution, data, fgsm or random",
+        help="auto (the default), near-tie, sensitive, paper, evolution, data, fgsm or random",
     )
     add("--effort", type=positive_number, default=1.0, metavar="E", help="scales the search (default: 1)")
     add(
@@ -40,6 +40,17 @@ def add_generation_options(parser: argparse.ArgumentParser) -> None:
         help="deliver the best set found by about then",
     )
     add("--start", metavar="PATH", help="a set to top up: its patterns stay, and come first")
+    add(
+        "--dangerous-first",
+        action="store_true",
+        help="give the room first to the faults that change a label on --data, and to others like them",
+    )
+    add(
+        "--danger-tolerance",
+        type=float,
+        metavar="T",
+        help="with it, a fault is dangerous when an output is off by more than this",
+    )
     add(
         "--multiple",
         type=count_or_share,

@@ -14,7 +14,7 @@ from atpg.results.run_folder import REPORT, moves_in_words
 from faultsim.faults.sampling import read_sample
 
 _AS_GIVEN = (
-    *("tolerance", "rates", "neurons_in", "sample", "confidence", "proof_time", "seed"),
+    *("tolerance", "label_of", "rates", "neurons_in", "sample", "confidence", "proof_time", "seed"),
     *("min_diagnostic_coverage", "min_conservative_coverage", "max_residual"),
 )
 _FIGURES = ("faults", "dangerous", "dangerous_detected", "diagnostic_coverage", "conservative_coverage")
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:FUNCTION",
         help="your function of one input's good and faulty outputs, which returns True for danger",
     )
+    add("--label-of", metavar="NAME", help="another top class in this output, of a model that has several")
     add = parser.add_argument_group("failure rates").add_argument
     add(
         "--rates",

@@ -38,7 +38,10 @@ class Delivery:
 def compact_candidates(plan: Plan, candidates: Candidates) -> Delivery:
     """Compact by the chosen method, within the budget. A set that is topped up stays in front."""
     options, problem, must_finish = plan.options, plan.problem, plan.problem.deadline.must_finish
-    method, fixed = options.compaction, 0 if options.start is None else len(plan.inputs)
+    method, fixed = (
+        options.compaction,
+        len(plan.inputs) * (options.start is not None or options.dangerous_first),
+    )
     if candidates.drop and method == "exact":  # its lower bound would not hold for the whole matrix
         method = "greedy"
     compactor = Compactor(

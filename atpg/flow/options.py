@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from atpg.compaction.methods import check_method
 from atpg.compaction.requirements import Requirements
 from atpg.generators import METHODS
+from atpg.grading.danger import Danger
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
@@ -54,6 +55,8 @@ class RunOptions:
     effort: float = _option(1.0, "run generate")
     count: int | None = _option(None, "run generate")
     start: PatternSet | Patterns | None = _option(None, "run generate")
+    dangerous_first: bool = _option(False, "run generate")
+    danger_tolerance: float | None = _option(None, "run generate")
     detections: int = _option(1)
     drop: int | None = _option(None, "grade")
     compaction: str = _option("exact", "run compact")
@@ -106,6 +109,10 @@ class RunOptions:
             raise InputError(
                 f"the share of the processor must be above 0 and at most 1, not {self.cpu_share}"
             )
+        if self.danger.tolerance is not None and not self.dangerous_first:
+            raise InputError("--danger-tolerance is for a run that has --dangerous-first")
+        if self.dangerous_first and self.data is None:
+            raise InputError("faults are dangerous on real inputs: --dangerous-first needs --data")
         self.requirements  # noqa: B018 (it checks itself)
 
     @property
@@ -116,6 +123,10 @@ class RunOptions:
             wanted = wanted.less_code()
         each = self.test_time(1)
         return wanted.within_time(self.max_test_time, each) if self.max_test_time and each else wanted
+
+    @property
+    def danger(self) -> Danger:
+        return Danger(self.danger_tolerance)
 
     def test_time(self, patterns: int) -> float | None:
         """The seconds that a test takes on the device, if the time of an inference is known."""

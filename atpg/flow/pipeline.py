@@ -6,6 +6,7 @@ from atpg.compaction.methods import NO_COMPACTION
 from atpg.flow.candidates import generate_candidates, simulate_candidates
 from atpg.flow.compacting import compact_candidates, keep_candidates
 from atpg.flow.concluding import grade_delivery
+from atpg.flow.dangerous_first import aim_at_dangerous
 from atpg.flow.options import PROOF_SECONDS, RunOptions, takes_options
 from atpg.flow.preparing import prepare
 from atpg.flow.proving import prove_hardware, prove_missed
@@ -25,6 +26,7 @@ def run(model: Model | BaseSimulator, **keywords: Any) -> Result:
     options = RunOptions.of(run, keywords)
     plan = prepare(model, options, options.call_in_words(run))
     untestable = prove_hardware(plan)
+    plan = aim_at_dangerous(plan, untestable)
     candidates = generate_candidates(plan, untestable)
     untestable |= prove_missed(plan, candidates, in_hardware=False)
     delivery = compact_candidates(plan, candidates)

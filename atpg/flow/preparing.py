@@ -13,6 +13,7 @@ from atpg.flow.options import RunOptions
 from atpg.flow.user_patterns import own_set, read_patterns, space_for
 from atpg.generators import Problem
 from atpg.generators.small_sets import smallest_pattern, suited_to_budget
+from atpg.grading.danger import has_label
 from atpg.grading.population import Targets
 from atpg.grading.structure import check_criteria
 from atpg.patterns.conditions import Conditions
@@ -102,6 +103,10 @@ def check_options(
     if data is not None and not len(data):
         raise InputError("the data holds no inputs")
     check_criteria(model, options.criteria, profiled=data is not None)
+    if options.dangerous_first and options.danger_tolerance is None and not has_label(model):
+        raise InputError(
+            f"{model.name} has no label: say how far an output may be off, with --danger-tolerance"
+        )
     if patterns is not None:
         conditions, inputs, warnings = read_patterns(model, patterns, options)
         if not len(inputs):

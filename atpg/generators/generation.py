@@ -10,7 +10,18 @@ from threadpoolctl import threadpool_limits
 
 from atpg.compaction.covers import greedy_cover
 from atpg.deadline import INTERRUPTED, TIME_LIMIT, OutOfTimeError
-from atpg.generators import auto, fgsm, hardware, near_tie, noise, paper, selection, starts, targeting
+from atpg.generators import (
+    auto,
+    fgsm,
+    hardware,
+    near_tie,
+    noise,
+    paper,
+    selection,
+    sensitive,
+    starts,
+    targeting,
+)
 from atpg.generators.budget import BLOCK, Budget
 from atpg.generators.pool import Pool
 from atpg.generators.problem import Candidates, Problem
@@ -24,6 +35,7 @@ Method = Callable[[Search], Iterator[Array]]
 METHODS: dict[str, Method] = {
     "auto": auto.propose,
     "near-tie": near_tie.propose,
+    "sensitive": sensitive.propose,
     "paper": paper.propose,
     "evolution": partial(auto.propose, gradients=False),
     "data": selection.propose,

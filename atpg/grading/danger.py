@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from faultsim.base.arrays import Array, Progress
-from faultsim.detection.observation import Label, Output
+from faultsim.detection.observation import Label, Output, class_scores
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.interface import BaseSimulator
@@ -23,28 +23,37 @@ _CELLS_AT_ONCE, _RESPONSES_AT_ONCE, _INPUTS_AT_ONCE = 2**28, 2**24, 64
 class Danger:
     """What makes a fault dangerous on an input. A NaN or infinite output always does.
 
-    With neither field, another label. tolerance: an output that is off by more, in integer steps for a
-    quantised model. judge: whatever the user's function says.
+    With no field, another label. tolerance: an output that is off by more, in integer steps for a quantised
+    model. judge: whatever the user's function says. label_of: another top class in the output of this name.
     """
 
     tolerance: float | None = None
     judge: Judge | None = None
+    label_of: str | None = None
 
     def __post_init__(self) -> None:
         if self.judge is not None and not callable(self.judge):
             raise InputError(f"the judge must be a function of good and faulty outputs, not {self.judge!r}")
-        if self.judge is not None and self.tolerance is not None:
-            raise InputError("give either a tolerance or a function that judges the outputs, not both")
+        if [self.tolerance, self.judge, self.label_of].count(None) < 2:
+            raise InputError(
+                "give only one of a tolerance, a function that judges, and an output for the label"
+            )
         Output(self.tolerance or 0.0)
 
     def check(self, model: ModelInfo) -> None:
-        if self.judge is None and self.tolerance is None and not has_label(model):
+        names = [port.name for port in model.outputs]
+        if self.label_of is not None and self.label_of not in names:
+            raise InputError(f"the model has no output {self.label_of!r}: its outputs are {names}")
+        if self == Danger() and not has_label(model):
+            choice = f"which of {names} holds the classes (--label-of), " * (len(names) > 1)
             raise InputError(
-                f"{model.name} has no label, so say what is dangerous: how far an output may be off "
+                f"{model.name} has no label, so say what is dangerous: {choice}how far an output may be off "
                 "(--tolerance), or your own function of the good and the faulty outputs (--judge)"
             )
 
     def to_dict(self) -> dict[str, Any]:
+        if self.label_of is not None:
+            return {"rule": "label", "output": self.label_of}
         if self.judge is None:
             return (
                 {"rule": "label"}
@@ -78,8 +87,8 @@ class Danger:
         drop: bool,
     ) -> Iterator[Array]:
         """bool [input, fault] for one part of the list after another."""
-        step = _CELLS_AT_ONCE // len(data)
-        if self.judge is not None:
+        step, by_responses = _CELLS_AT_ONCE // len(data), self.judge is not None or self.label_of is not None
+        if by_responses:
             good = simulator.good_responses(data)
             step = min(step, _RESPONSES_AT_ONCE // (_INPUTS_AT_ONCE * good.shape[1]))
         observe = Label(0.0) if self.tolerance is None else Output(self.tolerance, 0.0)
@@ -90,7 +99,7 @@ class Danger:
                 if progress:
                     progress(before + size * done // max(of, 1), len(faults))
 
-            if self.judge is None:
+            if not by_responses:
                 yield simulator.detect(
                     data, part, observe=observe, drop=1 if drop else None, progress=report
                 ).to_numpy()
@@ -114,6 +123,10 @@ class Danger:
             if not len(positions):
                 break
             faulty = simulator.responses(data[block], faults[positions])
+            if self.label_of is not None:
+                hits[block, positions] = _relabelled(simulator.model, self.label_of, good[block], faulty).T
+                left &= ~(hits[block].any(axis=0) & drop)
+                continue
             changed = (faulty != good[block]).any(axis=2) & np.isfinite(good[block]).all(axis=1)
             for row, column in np.argwhere(changed).tolist():
                 if left[fault := positions[row]]:
@@ -139,6 +152,17 @@ class Danger:
 
 def has_label(model: ModelInfo) -> bool:
     return model.classifier and len(model.outputs) == 1
+
+
+def _relabelled(model: ModelInfo, name: str, good: Array, faulty: Array) -> Array:
+    """bool [fault, input], from responses [input, output] and [fault, input, output]."""
+    number = [port.name for port in model.outputs].index(name)
+    first = sum(port.size for port in model.outputs[:number])
+    before, after = (
+        class_scores(one[..., first : first + model.outputs[number].size]) for one in (good, faulty)
+    )
+    overtaken = after.max(axis=2) > after[:, np.arange(len(before)), before.argmax(axis=1)]
+    return np.asarray(overtaken | ~np.isfinite(faulty).all(axis=2))
 
 
 def _outputs(model: ModelInfo, response: Array) -> Any:

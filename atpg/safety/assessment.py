@@ -69,6 +69,7 @@ def assess(
     *,
     tolerance: float | None = None,
     judge: Judge | None = None,
+    label_of: str | None = None,
     rates: Rates | None = None,
     neurons_in: str | None = None,
     holdout: FaultList | Sample | None = None,
@@ -96,7 +97,10 @@ def assess(
     RunOptions(seed=seed, proof_time=proof_time)
     simulator, evidence = _open(run, simulator)
     model, home = simulator.model, block_named(neurons_in) if neurons_in else None
-    danger, inputs = _danger(tolerance, judge, evidence, simulator), model.check_patterns(data)
+    danger, inputs = (
+        _danger(Danger(tolerance, judge, label_of), evidence, simulator),
+        model.check_patterns(data),
+    )
     if not len(inputs):
         raise InputError("the data holds no inputs")
     if not np.isfinite(simulator.good_responses(inputs)).all():
@@ -154,13 +158,10 @@ def _open(run: Result | PathLike, simulator: BaseSimulator | None) -> tuple[Base
     return simulator, Evidence.of_folder(source, simulator.model)
 
 
-def _danger(
-    tolerance: float | None, judge: Judge | None, evidence: Evidence, simulator: BaseSimulator
-) -> Danger:
+def _danger(danger: Danger, evidence: Evidence, simulator: BaseSimulator) -> Danger:
     """A regression's set may state already how far an output may be off."""
-    if tolerance is None and judge is None and not simulator.model.classifier:
-        tolerance = getattr(evidence.patterns.observe, "tolerance", None) or None
-    danger = Danger(tolerance, judge)
+    if danger == Danger() and not simulator.model.classifier:
+        danger = Danger(getattr(evidence.patterns.observe, "tolerance", None) or None)
     danger.check(simulator.model)
     return danger
 

@@ -50,7 +50,9 @@ def assumptions(found: Findings) -> dict[str, str]:
 
 
 def timing_text(found: Findings) -> str:
-    return (
+    run = wording.run_summary(found)
+    taken = of_run.test_time(run) if run.get("test_time") else "The run was given no time for an inference."
+    return f"{taken} " + (
         "A fault counts as detected once every pattern has run. The time between the starts of two full "
         "tests, the test itself and the reaction must fit the fault-tolerant time interval together. Until "
         "then, a dangerous fault acts on real inputs."

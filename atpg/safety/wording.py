@@ -82,7 +82,12 @@ def self_test_text(found: Findings) -> str:
     run = run_summary(found)
     size = f" in {run['bytes']:,} bytes" if run.get("bytes") else ""
     patterns = count_of(len(found._evidence.patterns), "pattern")
-    return f"{patterns}{size}. It observes the {of_run.observation_text(run)}."
+    aliased = ""
+    if bits := run["observe"].get("signature"):
+        hidden = count_of(run.get("aliased", 0), "fault")
+        aliased = f" Their {bits}-bit signature hides {hidden}, counted as undetected."
+    taken = f" {of_run.test_time(run)}" if run.get("test_time") else ""
+    return f"{patterns}{size}. It observes the {of_run.observation_text(run)}.{aliased}{taken}"
 
 
 def danger_text(found: Findings) -> str:
@@ -92,7 +97,7 @@ def danger_text(found: Findings) -> str:
     if danger["rule"] == "tolerance":
         steps = " steps" * (found.model.output_step is not None)
         return f"moves an output by more than {danger['tolerance']:g}{steps}"
-    return "puts another class in the lead"
+    return "puts another class in the lead" + f" of the output {danger.get('output')}" * ("output" in danger)
 
 
 def blocks_table(summary: SafetySummary) -> Table:

@@ -61,6 +61,15 @@ def test_the_dangerous_faults_are_those_of_onnx_runtime(simulator):
         assert worst == [(str(at), inputs[at]) for at in order[:15]]
 
 
+def test_a_model_with_several_outputs_is_told_which_has_the_classes(simulator):
+    tapped = devices.simulator_of(devices.mlp_file(PARAMS, hidden_output=True))
+    plain, result = (graded(one, make_faults(one, "weight-bits", sample=200)) for one in (simulator, tapped))
+    with pytest.raises(InputError, match="--label-of"):
+        atpg.assess(result, DATA)
+    found = atpg.assess(result, DATA, label_of="logits", sample=0)._own.table
+    assert found["first_input"].equals(atpg.assess(plain, DATA, sample=0)._own.table["first_input"])
+
+
 def test_a_fault_that_the_test_cannot_see_is_not_safe():
     # Neuron 1 is off for inputs up to 1. Neuron 2 adds the same to both scores.
     model = dense_network(([[1], [1], [1]], [0, -2, 0]), ([[1, 1, 1], [-1, -1, 1]], [-0.5, 0.5]))
