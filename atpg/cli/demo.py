@@ -30,8 +30,8 @@ def run(args: argparse.Namespace) -> int:
 
     run_folder.check_writable(args.out)
     if args.hardware:
-        from atpg import hardware_demo
-    trained = (hardware_demo if args.hardware else demo).train(args.seed)
+        from atpg.demo import accelerator
+    trained = (accelerator if args.hardware else demo).train(args.seed)
     print(
         f"Trained a network on scikit-learn's digits: {trained.accuracy:.1%} right on images it never saw.\n"
     )

@@ -5,7 +5,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch.nn import functional
 
-from atpg.demo import HELD_OUT, Demo, shuffled_digits
+from atpg.demo.classifier import HELD_OUT, Demo, shuffled_digits
 from faultsim.base.arrays import Array
 from faultsim.hardware.description import WEIGHT_STATIONARY, Hardware
 from faultsim.hardware.example import example_mac
