@@ -196,10 +196,19 @@ def allow_user_code(name: str | None) -> None:
 def open_simulator(args: argparse.Namespace) -> BaseSimulator:
     """The local simulator of MODEL or, with --server, the remote one."""
     if args.server and not loading.is_model_source(args.model):
-        if args.tap:
-            raise InputError("--tap writes a new model file, so it needs the model's file")
-        return client_for(args).simulator(args.model, runtime=named_runtime(args), hardware=args.hardware)
+        client = client_for(args)
+        return client.simulator(served_model(args, client))
     return simulator_for(args, open_model(args))
+
+
+def served_model(args: argparse.Namespace, client: "Client") -> ModelInfo:
+    """MODEL, where that is the name of one on the server."""
+    if args.tap:
+        raise InputError("--tap writes a new model file, so it needs the model's file")
+    model = client.models.open(args.model, runtime=named_runtime(args), hardware=args.hardware)
+    if args.output and [port.name for port in model.outputs] != [args.output]:
+        raise InputError("--output needs the model's file: one on the server keeps the outputs that it has")
+    return model
 
 
 def client_for(args: argparse.Namespace) -> "Client":

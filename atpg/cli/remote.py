@@ -4,6 +4,10 @@ import argparse
 
 from atpg.cli import remote_checking, remote_fetching, remote_listing, remote_sending
 from atpg.cli.server_options import add_server_options, connect
+from faultsim.errors import InputError
+from faultsim.io.files import as_text
+
+_SENT_AS_TEXT = ("name", "serial", "request_id", "arithmetic", "method", "criteria")
 
 # For each action: its summary, what adds its options, and what does it with (args, client).
 _ACTIONS = {
@@ -55,5 +59,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    _fit_messages(args)
     with connect(args) as client:
         return args.act(args, client)
+
+
+def _fit_messages(args: argparse.Namespace) -> None:
+    """A message's text must be UTF-8, and its numbers have a fixed width."""
+    for name, value in list(vars(args).items()):
+        if name in _SENT_AS_TEXT and value:
+            setattr(args, name, as_text(value) if isinstance(value, str) else list(map(as_text, value)))
+        elif isinstance(value, int) and value >= 2 ** (31 if name == "top" else 63):
+            raise InputError(f"--{name.replace('_', '-')} is too large for a server: {value}")

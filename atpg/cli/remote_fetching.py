@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import tempfile
 from collections.abc import Mapping
 from functools import partial
@@ -105,7 +106,8 @@ def fetch_job(client: Client, id: str, out: Path) -> int:
 def request(args: argparse.Namespace, client: Client) -> int:
     run_folder.check_writable(args.out)
     names = "max_patterns", "max_bytes", "min_coverage", "fault_list", "observe", "arithmetic"
-    hardware = read_hardware(args.hardware).id if Path(args.hardware).is_file() else args.hardware
+    is_id = re.fullmatch("[0-9a-f]*", args.hardware) and not Path(args.hardware).is_file()
+    hardware = args.hardware if is_id else read_hardware(args.hardware).id
     delivery = client.pattern_sets.request(
         args.model,
         runtime=args.runtime or "",

@@ -159,7 +159,7 @@ def _model(args: argparse.Namespace, client: Client) -> ModelInfo:
         check_writable(args.out)
     if is_model_source(args.model):
         return client.models.open(options.open_model(args))
-    return client.models.open(args.model, runtime=args.runtime, hardware=args.hardware)
+    return options.served_model(args, client)
 
 
 def _follow(args: argparse.Namespace, client: Client, job: Job) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Generic, Protocol, TypeVar
 
+from faultsim.io.files import as_text
 from faultsim.remote.connection import Connection
 
 M = TypeVar("M")
@@ -19,7 +20,7 @@ Named = str | _HasId
 
 
 def id_of(resource: Named) -> str:
-    return resource if isinstance(resource, str) else resource.id
+    return as_text(resource) if isinstance(resource, str) else resource.id
 
 
 class Collection(Generic[M]):

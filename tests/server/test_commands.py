@@ -1,6 +1,7 @@
 """Each `atpg` command writes through a server what it writes locally, for a model known only by its id."""
 
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -86,6 +87,31 @@ def test_inspect_and_faults(run):
     assert run(f"{line} here.csv", local=True)[0] == run(f"{line} there.csv")[0] == 0
     assert Path("here.csv").read_bytes() == Path("there.csv").read_bytes()
     assert run("inspect absent") == (2, "atpg: error: the server has no model 'absent'\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("inspect caf@", "no model 'caf"),
+        ("inspect MODEL --output act", "--output needs the model's file"),
+        ("remote cancel @", "no job"),
+        ("remote submit MODEL --tap act", "--tap writes a new model file"),
+        ("remote submit MODEL --name @ --request-id @ --criteria @", "criteri"),
+        (f"remote submit MODEL --seed {2**63}", "--seed is too large"),
+        (f"remote check none --responses none --top {2**31}", "--top is too large"),
+        ("remote request MODEL --hardware absent.toml --out none", "absent.toml"),
+    ],
+)
+def test_what_cannot_be_sent_is_refused_with_its_cause(run, line, message):
+    status, printed = run(line.replace("@", os.fsdecode(b"\xe9")))
+    assert status == 2 and message in printed
+
+
+def test_a_name_that_is_not_utf8_finds_its_model(run):
+    name = os.fsdecode(b"caf\xe9")
+    assert run(f"remote rename MODEL {name}")[0] == run(f"remote list verdicts --serial {name}")[0] == 0
+    assert run(f"inspect {name}")[1].startswith("caf\\xe9 (onnx")
+    assert run(f"remote rename {name} small")[0] == 0
 
 
 def test_a_set_goes_from_an_engineer_to_a_tester_and_a_device(run, client):
