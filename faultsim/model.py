@@ -12,7 +12,7 @@ from faultsim.base import dtypes
 from faultsim.base.arrays import Array, Shape
 from faultsim.errors import FaultError, InputError, suggestion
 from faultsim.graph import Graph, Layer, Node, Port
-from faultsim.graph.roles import constant_roles
+from faultsim.graph.roles import constant_roles, stored_products
 from faultsim.hardware.description import Hardware
 from faultsim.io.files import as_text
 
@@ -216,7 +216,7 @@ class Model(ModelInfo):
 
 def _sites(graph: Graph) -> dict[str, Site]:
     """Every site, in the order in which the network uses them."""
-    zeros, constants = _zero_points(graph), constant_roles(graph)
+    zeros, constants, products = _zero_points(graph), constant_roles(graph), stored_products(graph)
     home: dict[str, str] = {}  # the first site at or after each tensor
     for node in reversed(graph.nodes):
         if graph.tensors[node.output].site:
@@ -246,7 +246,8 @@ def _sites(graph: Graph) -> dict[str, Site]:
         sources = tuple(dict.fromkeys(name for x in node.inputs for name in behind[x]))
         if graph.tensors[node.output].site:
             is_input = any(port.name == node.output for port in graph.input_ports)
-            sites[node.output] = activation(node.output, "input" if is_input else _role(node), sources)
+            role = "input" if is_input else "matmul" if node.output in products else _role(node)
+            sites[node.output] = activation(node.output, role, sources)
             sources = (node.output,)
         behind[node.output] = sources
     return sites

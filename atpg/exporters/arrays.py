@@ -29,8 +29,17 @@ def little_endian(values: Array) -> bytes:
     return values.astype(values.dtype.newbyteorder("<")).tobytes()
 
 
+def _input_arrays(shipment: Shipment) -> dict[str, Array]:
+    """As the model takes them and, where each channel has its own grid, as the raw values behind them."""
+    space = shipment.checker.patterns.space
+    if not space or not space.channels or shipment.levels is None:
+        return {"inputs": shipment.inputs}
+    return {"inputs": shipment.inputs, "levels": shipment.levels}
+
+
 def binary(shipment: Shipment) -> Files:
-    parts = {"inputs.bin": shipment.inputs, "expected.bin": expected(shipment)}
+    parts = {f"{name}.bin": part for name, part in _input_arrays(shipment).items()}
+    parts["expected.bin"] = expected(shipment)
     layout = {
         name: {"dtype": part.dtype.name, "shape": list(part.shape), "byte_order": "little"}
         for name, part in parts.items()
@@ -42,9 +51,10 @@ def tables(shipment: Shipment) -> Files:
     wanted = expected(shipment)
     titles = ["label"] if shipment.checker.by_label else [f"output_{n}" for n in range(wanted.shape[1])]
     columns = {
-        "inputs.csv": {f"input_{n}": column for n, column in enumerate(shipment.inputs.T)},
-        "expected.csv": {"pattern": np.arange(len(wanted)), **dict(zip(titles, wanted.T, strict=True))},
+        f"{name}.csv": {f"input_{n}": column for n, column in enumerate(part.T)}
+        for name, part in _input_arrays(shipment).items()
     }
+    columns["expected.csv"] = {"pattern": np.arange(len(wanted)), **dict(zip(titles, wanted.T, strict=True))}
     with tempfile.TemporaryDirectory() as scratch:
         for name, table in columns.items():
             write_table(Path(scratch, name), table)

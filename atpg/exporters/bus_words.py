@@ -21,23 +21,11 @@ def input_words(shipment: Shipment, bus: Bus) -> Array:
     if bus.input == "values":
         parts = [_bits(values) for values in _typed(shipment.inputs, shipment.checker.model.inputs)]
         return _words(parts, len(bus.data_in), bus.order, fill=0)
-    space = shipment.checker.patterns.space
-    if (
-        not space
-        or not space.levels
-        or space.levels > 2**16
-        or (space.snap(shipment.inputs) != shipment.inputs).any()
-    ):
+    if shipment.levels is None:
         raise InputError(
             "the setting 'input' is 'levels', which needs a set made with --input-levels 65536 or fewer"
         )
-    levels = space.codes(shipment.inputs)
-    return _words(
-        [_bits(levels.astype(np.uint8 if space.levels <= 256 else np.uint16))],
-        len(bus.data_in),
-        bus.order,
-        fill=0,
-    )
+    return _words([_bits(shipment.levels)], len(bus.data_in), bus.order, fill=0)
 
 
 class Compare(NamedTuple):

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from atpg.patterns.checking import Checker
@@ -32,6 +33,18 @@ class Shipment:
     def patterns_hash(self) -> str:
         """The SHA-256 of the set's patterns.npz."""
         return hashlib.sha256(self.checker.patterns.to_bytes()).hexdigest()
+
+    @cached_property
+    def levels(self) -> Array | None:
+        """uint8 or uint16 [pattern, element]: each input's step number, if the set lies on such a grid."""
+        space = self.checker.patterns.space
+        if (
+            not space
+            or not 0 < (space.levels or 0) <= 2**16
+            or (space.snap(self.inputs) != self.inputs).any()
+        ):
+            return None
+        return space.codes(self.inputs).astype(np.min_scalar_type((space.levels or 1) - 1))
 
     @property
     def rule(self) -> str:

@@ -34,8 +34,11 @@ def output_view(problem: Problem, patterns: PatternSet) -> OutputView | None:
 
 def exact_view(problem: Problem, patterns: PatternSet, fault_coverage: float) -> OutputView | None:
     """The same for exact outputs, where the model has them and they could detect far more."""
-    possible = problem.simulator.model.output_step is not None and not isinstance(patterns.observe, Exact)
-    if not possible or not len(patterns) or fault_coverage > 1 - FAR_MORE:
+    model = problem.simulator.model
+    possible = model.output_step is not None and not isinstance(patterns.observe, Exact)
+    # An exact set would fail good devices on a runtime whose bits we do not give.
+    differs = not model.bit_exact and any(check.deviation for check in patterns.verification)
+    if not possible or differs or not len(patterns) or fault_coverage > 1 - FAR_MORE:
         return None
     return _view(replace(affordable_part(problem)[0], conditions=Conditions(Exact())), patterns.inputs)
 

@@ -113,7 +113,7 @@ def assess(
     drawn = (
         fresh.draw(evidence, model, groups, sample, seed)
         if holdout is None
-        else fresh.given(holdout, model, groups, group_of)
+        else fresh.from_holdout(holdout, model, groups, group_of)
     )
     classing = Classing(
         simulator, evidence.patterns, inputs, danger, home, proof_time, Deadline.after(None, progress)

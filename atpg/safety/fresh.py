@@ -32,7 +32,7 @@ class Fresh:
     replaced: Array = field(repr=False)
 
 
-def given(holdout: FaultList | Sample, model: ModelInfo, groups: Array, group_of: Grouping) -> Fresh:
+def from_holdout(holdout: FaultList | Sample, model: ModelInfo, groups: Array, group_of: Grouping) -> Fresh:
     """The user's own draw, for the groups that it has faults in. With no strata, all are equally likely."""
     faults = holdout.faults if isinstance(holdout, Sample) else holdout
     if not isinstance(faults, FaultList) or not len(faults):

@@ -105,7 +105,7 @@ def _layers(kinds: Mapping[str, str]) -> str:
     if len(kinds) <= _NAMED:
         return f"the layer{'s' * (len(kinds) > 1)} {', '.join(map(repr, kinds))}"
     counts = ", ".join(f"{count:,} {kind}" for kind, count in Counter(kinds.values()).items())
-    return f"{len(kinds):,} layers ({counts}), from {next(iter(kinds))!r} on"
+    return f"{len(kinds):,} layers ({counts}), such as {next(iter(kinds))!r}"
 
 
 def _listed(parts: Sequence[str]) -> str:

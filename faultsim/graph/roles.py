@@ -1,4 +1,4 @@
-"""What a stored constant is for, where a layer is spelled out as products and sums."""
+"""What a constant or a tensor is for, where a layer is spelled out in several nodes."""
 
 from faultsim.graph import Graph, Node
 
@@ -32,6 +32,16 @@ def constant_roles(graph: Graph) -> dict[str, str]:
                 if node.attrs.get("fn") != "add":
                     unbiased[node.output] = "bias" if role == "kernel" else role
     return roles
+
+
+def stored_products(graph: Graph) -> set[str]:
+    """The tensors that first hold a matrix product as a site. In a quantised file that is its rounding."""
+    unnamed, stored = set[str](), set[str]()
+    for node in graph.nodes:
+        passed_on = node.op in (*_MOVES, "quantize", "requantize") and node.inputs[0] in unnamed
+        if node.op == "matmul" or passed_on:
+            (stored if graph.tensors[node.output].site else unnamed).add(node.output)
+    return stored
 
 
 def _role(node: Node, other: Node | None, as_addend: str | None) -> str | None:

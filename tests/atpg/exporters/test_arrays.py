@@ -54,6 +54,19 @@ def test_binary_and_csv_hold_the_exact_values(simulator, observe, tmp_path):
         )
 
 
+def test_channels_with_their_own_grids_are_also_written_as_pixels(simulator, tmp_path):
+    pixels, means = np.random.default_rng(0).integers(256, size=(3, 3, 4)), np.array([0.485, 0.456, 0.406])
+    space = InputSpace.of_channels([InputSpace(-m / 0.225, (1 - m) / 0.225, 256) for m in means], 4)
+    inputs = space.snap(((pixels / 255 - means[:, None]) / 0.225).reshape(3, 12))
+    patterns = PatternSet.from_inputs(simulator, inputs, observe=Output(), space=space)
+    for format in ("bin", "csv"):
+        atpg.export(simulator, patterns, tmp_path / format, format=format)
+    assert list((tmp_path / "bin/levels.bin").read_bytes()) == pixels.ravel().tolist()
+    assert np.array_equal(
+        np.loadtxt(tmp_path / "csv/levels.csv", delimiter=",", skiprows=1), pixels.reshape(3, 12)
+    )
+
+
 @pytest.mark.parametrize(
     "shape", [{"inputs": ("a", "b"), "hidden_output": True}, {"batch": 3}, {"dtype": np.float16}]
 )

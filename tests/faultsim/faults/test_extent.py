@@ -38,8 +38,23 @@ def test_the_default_list_has_attentions_products_and_says_what_it_lacks(model):
     assert extent.operators_left_out == ("input", "dense", "transpose", "softmax", "add")
     assert str(extent) == (
         "The list has faults in 3 of 12 activation tensors, and reaches 3 of 7 layers. "
-        "It leaves out all weight tensors and 4 layers (4 dense), from 'q' on."
+        "It leaves out all weight tensors and 4 layers (4 dense), such as 'q'."
     )
+
+
+def test_a_quantised_file_has_attention_where_the_product_is_stored():
+    nodes = [
+        node("Transpose", "x", "turned", perm=[0, 2, 1]),
+        node("QuantizeLinear", "turned step zero", "keys"),
+        node("DequantizeLinear", "keys step zero", "real"),
+        node("MatMul", "x real", "product"),
+        node("QuantizeLinear", "product step zero", "likeness"),
+        node("DequantizeLinear", "likeness step zero", "shares"),
+        node("Relu", "shares"),
+    ]
+    source = onnx_file(nodes, ["N", 3, 4], {"step": np.float32(0.1), "zero": np.int8(0)})
+    model = load_bytes(source, "onnx", name="net")
+    assert extent_of(faultsim.make_faults(model), model).layers == {"likeness": "attention"}
 
 
 def test_a_weights_fault_belongs_to_its_own_layer(model):
