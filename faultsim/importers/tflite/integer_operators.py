@@ -51,6 +51,7 @@ def _add(step: Step) -> Value:
     require(max(scales[:2]) < 2 ** (14 if wide else 19) * scales[2], "its scales are too far apart")
     shifts_only = all(math.frexp(scale)[0] == 0.5 for scale in scales) and step.option("PotScaleInt16")
     step.approximate(wide and shifts_only and not step.micro and len(set(scales)) > 1)
+    step.approximate(wide and step.optimised)  # its vector code rounds halves up
     single = step.xnnpack and all(2**-10 <= scale / scales[2] < 2**8 for scale in scales[:2])
     rounding = "single" if single else "double"
     out = builder.qadd(x.tensor, y.tensor, scales=scales, zeros=zeros, low=low, high=high, rounding=rounding)
@@ -61,8 +62,9 @@ def _add(step: Step) -> Value:
 def _mul(step: Step) -> Value:
     x, y = step.input(0), step.input(1)
     products = product(step, step.x, step.value(1), (x.zero, y.zero))
-    multiplier = ratio(x.scale, y.scale, over=step.output.scale, single=not step.micro)
-    rounding = "float32" if step.xnnpack and 2**-16 <= multiplier < 2**8 else "double"
+    xnnpack = step.xnnpack and 2**-16 <= x.scale * y.scale / step.output.scale < 2**8
+    multiplier = ratio(x.scale, y.scale, over=step.output.scale, single=xnnpack)
+    rounding = "float32" if xnnpack else "double"
     return rescaled(step, products, multiplier, clip=layers.fused_clip(step), rounding=rounding)
 
 
@@ -92,9 +94,9 @@ def _prelu(step: Step) -> Value:
     builder, x, slopes, output = step.builder, step.input(0), step.input(1), step.output
     require(x.dtype != "int16", "it is not supported in int16")
     every, halves = tables.every_step(x), like(step, "int16")
-    above = tables.scaled(np.maximum(every, 0), ratio(x.scale, over=output.scale, single=not step.micro))
+    above = tables.scaled(np.maximum(every, 0), x.scale / output.scale)
     negative = tables.tabulated(halves, np.minimum(every, 0), "clip")
-    multiplier = ratio(x.scale, slopes.scale, over=output.scale, single=not step.micro)
+    multiplier = x.scale * slopes.scale / output.scale
     below = rescaled(halves, product(step, negative, step.value(1), (0, slopes.zero)), multiplier)
     total = builder.combine(
         as_floats(step, tables.tabulated(halves, above, "clip")), as_floats(step, below), "add"

@@ -7,7 +7,7 @@ from faultsim.importers.tflite import layers
 from faultsim.importers.tflite.dynamic_range import rounded_input
 from faultsim.importers.tflite.float_operators import activated
 from faultsim.importers.tflite.integer_layers import weighted_sums
-from faultsim.importers.tflite.rescaling import like, product, ratio, rescaled
+from faultsim.importers.tflite.rescaling import like, product, rescaled
 from faultsim.importers.tflite.step import Step
 
 
@@ -29,9 +29,9 @@ def svdf(step: Step) -> Value:
         out = units(builder.combine(Value(dense(source.tensor)), newest, "mul"))
         return activated(step, builder.combine(out, step.value(3), "add") if step.has(3) else out)
     step.approximate(rank > 1 and state.dtype == "int16")
-    multiplier = ratio(x.scale, step.input(1).scale, over=state.scale, single=True)
+    multiplier = x.scale * step.input(1).scale / state.scale
     inner = like(step, state.dtype, state.scale, state.zero)
     features = weighted_sums(inner, layers.Linear(source.tensor, dense, Value), x, multiplier, "double", None)
-    multiplier = ratio(state.scale, weights.scale, over=step.output.scale, single=True)
+    multiplier = state.scale * weights.scale / step.output.scale
     sums = units(product(step, features, newest, (state.zero, 0)))
     return rescaled(step, sums, multiplier, bias=step.param(3) if step.has(3) else None)

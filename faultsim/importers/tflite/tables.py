@@ -25,7 +25,7 @@ _CURVES: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
     "elu": lambda x: np.where(x < 0, np.expm1(x), x),
     "gelu": lambda x: x / 2 * _erfc(-x * math.sqrt(0.5)),
-    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).astype(_F32)),
     "exp": np.exp,
 }
 _ANY = (-math.inf, math.inf)
@@ -170,6 +170,7 @@ def _rsqrt(step: Step) -> Array:
 
 def _gelu(step: Step) -> Value:
     fn = "gelu_tanh" if step.option("Approximate") else "gelu"
+    step.approximate(step.output.dtype == "int16")  # such fine steps show the C library's own roundings
     return tabulated(step, _sampled(_CURVES[fn], step), fn)
 
 

@@ -272,6 +272,7 @@ def test_outputs_equal_those_of_keras(build, suffix, tmp_path):
         assert one.shape == expected.shape, port.name
         np.testing.assert_allclose(one, expected, rtol=1e-4, atol=1e-5, err_msg=port.name)
     simulator, output = faultsim.Simulator(ours, threads=1), ours.graph.output
+    assert {site.dtype for site in ours.sites.values()} == {"float32"}
     searched = simulator.linearize(ours.check_patterns(inputs), [output])[0][output]
     np.testing.assert_allclose(
         searched.reshape(3, -1), simulator.good_responses(inputs), rtol=1e-4, atol=1e-5

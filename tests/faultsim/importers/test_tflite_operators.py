@@ -21,7 +21,7 @@ NO_KERNEL = re.compile(
 # The integer kernels that we follow only to within a step, as the manual says.
 NOT_REPRODUCED = re.compile(
     r"(l2 norm|log softmax|svdf 2), .*|transposed conv, u?int8, litert-default|matmul.*int16.*"
-    r"|bilinear( by .*)?, (int16.*|uint8, litert)"
+    r"|bilinear( by .*)?, (int16.*|uint8, litert)|gelu .*, int16, .*|(add.*|sub), int16, litert-default"
 )
 
 
@@ -154,3 +154,21 @@ def test_sums_next_to_a_rounding_edge_fall_on_the_same_side(kind, dtype, runtime
         assert len(np.unique(expected)) == 2
         found = faultsim.Simulator(model, threads=1).good_responses(pattern)
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("kind", ["PRELU", "MUL"])
+def test_a_product_has_the_multiplier_of_each_runtime_to_the_last_bit(kind):
+    """With these scales, a multiplier worked out in float32 and one in float64 give different results."""
+    scales = (0.05164, 0.00955, 0.06491)
+    file, factors = RandomFile("int8"), np.arange(-127, 128, dtype=np.int8)[None]
+    inputs = [
+        file.activation((128, 255), (scales[0], 0), is_input=True),
+        file.constant(factors, (scales[1], 0)),
+    ]
+    file.operator(kind, inputs, file.activation((128, 255), (scales[2], 0)), "Mul" if kind == "MUL" else None)
+    pattern = np.arange(-128, 0, dtype=np.int8).repeat(255).reshape(1, 128, 255)
+    for runtime in RUNTIMES:
+        model = load_bytes(file.to_bytes(), "tflite", name="edge", runtime=runtime)
+        (expected,) = open_runtime(runtime, model.source).run([pattern]).values()
+        found = faultsim.Simulator(model, threads=1).good_responses(pattern)
+        np.testing.assert_array_equal(found.ravel(), expected.ravel(), runtime)

@@ -55,6 +55,7 @@ def test_an_activation_function_is_one_site_whose_range_holds(function):
     module = nn.Sequential(function, nn.Flatten()).eval()
     model, expected = faultsim.load_model(module, example_input=X), joined(module(X * 9))
     assert activations(model) == ["0"]
+    assert model.site("0").dtype == "float32"
     low, high = model.site("0").bounds
     assert low - 1e-6 <= expected.min() and expected.max() <= high
     np.testing.assert_allclose(faultsim.Simulator(model).outputs(X * 9), expected, rtol=1e-5, atol=1e-5)
@@ -75,6 +76,7 @@ def test_an_activation_function_is_one_site_whose_range_holds(function):
 def test_rarer_operators_match_torch(function):
     model = faultsim.load_model(Net(lambda _, x: function(x)), example_input=X)
     np.testing.assert_allclose(faultsim.Simulator(model).outputs(X), function(X), rtol=1e-4, atol=1e-5)
+    assert {site.dtype for site in model.sites.values()} == {"float32"}
 
 
 @pytest.mark.parametrize("start", [torch.zeros_like, torch.sigmoid])
