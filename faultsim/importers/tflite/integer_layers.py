@@ -52,7 +52,7 @@ def _linear(lay_out: Callable[[Step], layers.Linear], step: Step) -> Value:
     usual = "int64" if x.dtype == "int16" else "int32"
     sums = step.input(position).dtype if step.has(position) else usual
     require(sums in (usual, "int32"), f"its bias must be {usual}")
-    multiplier = weight.scales.astype(np.float64) * x.scale / output.scale
+    multiplier: Array = weight.scales.astype(np.float64) * x.scale / output.scale
     odd_axis = weight.dtype == "uint8" and weight.scaled_axis
     xnnpack = step.xnnpack and not odd_axis and not _leaves_gaps(step)
     if xnnpack:

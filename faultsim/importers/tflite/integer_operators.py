@@ -131,7 +131,7 @@ def _softmax(step: Step) -> Value:
 def _quantize(step: Step) -> Value:
     builder, x, output = step.builder, step.input(0), step.output
     if not x.integer and step.optimised:
-        scaled = builder.combine(step.x, builder.fixed(1 / np.float32(output.scale)), "mul")
+        scaled = builder.combine(step.x, builder.fixed(float(1 / np.float32(output.scale))), "mul")
         return whole(step, scaled, output.dtype, output.zero)
     if not x.integer:
         out = builder.quantize(step.x.tensor, output.scale, output.zero, output.dtype, half_even=False)

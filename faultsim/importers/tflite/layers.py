@@ -89,10 +89,11 @@ def dense(step: Step) -> Linear:
 def pool(step: Step, fn: str) -> Value:
     builder, options, x = step.builder, step.options, step.builder.image(step.x)
     kernel, strides = (options.FilterHeight(), options.FilterWidth()), (options.StrideH(), options.StrideW())
-    window, planes = {"strides": strides, "pads": _pads(step, kernel, strides, (1, 1))}, builder.shape(x)[:-2]
+    pooled = partial(builder.pool, strides=strides, pads=_pads(step, kernel, strides, (1, 1)))
+    planes = builder.shape(x)[:-2]
     if len(planes) == 1:
-        return Value(builder.pool(x, fn, kernel, **window), moved=True)
-    out = builder.pool(builder.reshape(x, (math.prod(planes), *builder.shape(x)[-2:])), fn, kernel, **window)
+        return Value(pooled(x, fn, kernel), moved=True)
+    out = pooled(builder.reshape(x, (math.prod(planes), *builder.shape(x)[-2:])), fn, kernel)
     return Value(builder.reshape(out, (*planes, *builder.shape(out)[1:])), moved=True)
 
 
@@ -124,16 +125,10 @@ def _convolution(
 ) -> Linear:
     """Several frames, as between SPACE_TO_BATCH_ND and its inverse, go through as one tall image."""
     builder, (frames, height, width, channels) = step.builder, x.shape
-    options = {
-        "weight": weight,
-        "strides": strides,
-        "dilations": dilations,
-        "groups": channels // weight.shape[1],
-    }
+    groups = channels // weight.shape[1]
+    products = partial(builder.conv, weight=weight, strides=strides, dilations=dilations, groups=groups)
     if frames == 1:
-        return Linear(
-            builder.image(x.value), partial(builder.conv, pads=pads, **options), partial(Value, moved=True)
-        )
+        return Linear(builder.image(x.value), partial(products, pads=pads), partial(Value, moved=True))
     padded, reach = pads[0] + height + pads[2], (weight.shape[2] - 1) * dilations[0] + 1
     pitch, rows = -(-padded // strides[0]), (padded - reach) // strides[0] + 1
     x = x.pad(1, pads[0], pitch * strides[0] - height - pads[0], step.input(places(step)[0]).zero)
@@ -144,7 +139,7 @@ def _convolution(
         out = builder.reshape(out, (weight.shape[0], frames, rows, builder.shape(out)[-1]))
         return _marked_like(step, Value(out, moved=True), sums)
 
-    return Linear(tall, partial(builder.conv, pads=(0, pads[1], 0, pads[3]), **options), restore)
+    return Linear(tall, partial(products, pads=(0, pads[1], 0, pads[3])), restore)
 
 
 def _marked_like(step: Step, value: Value, source: str) -> Value:

@@ -74,7 +74,7 @@ class _Interpreter:
         for operator, outputs in _needed(graph):
             self._count += 1
             limits.check(self._count, _MOST_OPERATORS, "operators, with the loops unrolled")
-            operands = tuple(tensor and operand(tensor) for tensor in operator.inputs)
+            operands = tuple(operand(tensor) if tensor else None for tensor in operator.inputs)
             with refusing(operator.kind + (f" at {outputs[0].name!r}" if outputs else ""), locate=True):
                 support.check_operators([operator.kind], OPERATORS)
                 if operator.kind in _CONTROL:

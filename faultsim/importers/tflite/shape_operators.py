@@ -63,7 +63,8 @@ def _slice(step: Step) -> Layout:
 
 
 def _strided_slice(step: Step) -> Layout:
-    out, axis, shape = step.layout(), 0, []
+    out, axis = step.layout(), 0
+    shape: list[int] = []
     spans = list(zip(*(step.whole_numbers(position).tolist() for position in (1, 2, 3)), strict=True))
     for number, (start, stop, stride) in enumerate(spans):
         flags = {
@@ -158,7 +159,8 @@ def _update_slice(step: Step) -> Layout:
     x, patch = step.layout(), step.layout(1)
     starts = np.clip(step.whole_numbers(2), 0, np.subtract(x.shape, patch.shape))
     picks = np.arange(size := math.prod(x.shape)).reshape(x.shape)
-    picks[tuple(map(slice, starts, starts + patch.shape))].flat = size + np.arange(math.prod(patch.shape))
+    patched = size + np.arange(math.prod(patch.shape)).reshape(patch.shape)
+    picks[tuple(map(slice, starts, starts + patch.shape))] = patched
     return joined([x.reshape([-1]), patch.reshape([-1])], 0).take(0, picks.ravel()).reshape(x.shape)
 
 

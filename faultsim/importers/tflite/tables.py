@@ -145,10 +145,8 @@ def _leaky_relu(step: Step) -> Array:
     x = every_step(source)
     slope = _F32(ratio(source.scale, over=scale, single=True))
     if step.xnnpack and all(2**-8 <= one <= 2**7 for one in (slope, abs(slope * _F32(alpha)))):
-        return (
-            x * np.where(x < 0, np.rint(256 * slope * _F32(alpha)), np.rint(256 * slope)).astype(np.int64)
-            + 128
-        ) >> 8
+        under, over = round(float(256 * slope * _F32(alpha))), round(float(256 * slope))
+        return (x * np.where(x < 0, under, over) + 128) >> 8
     above, below = (scaled(x, source.scale * one / scale) for one in (1, alpha))
     return np.where(x < 0, below, above)
 
