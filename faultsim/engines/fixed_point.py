@@ -102,8 +102,8 @@ def softmax_table(scale: float, method: str, precision: str = "float32") -> Arra
     if method == "float":
         return np.exp(np.float32(-scale) * np.arange(256, dtype=np.float32), dtype=float).astype(np.float32)
     if method == "table":
-        mantissa, shift = split_multiplier(np.array(scale / (10 / 65535)))
-        places = np.clip(scale_twice_rounded(-np.arange(2**16), mantissa, shift) + 65535, 0, 65535)
+        multiplier = split_multiplier(np.array(scale / (10 / 65535)))
+        places = np.clip(scale_twice_rounded(-np.arange(2**16), *multiplier) + 65535, 0, 65535)
         exps = interpolated(np.exp, (10 / 65535, 32767), (2 / 65535, 0), precision)
         inverses = interpolated(lambda x: 1 / (1 + x), (1 / 65535, -32768), (2 / 65535, 0), precision)
         return np.concatenate([exps[places], inverses]).astype(np.int32)

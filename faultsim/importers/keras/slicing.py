@@ -75,7 +75,7 @@ def _indexed(call: Call, key: list[Any]) -> Value:
     require(plain, "an index that is a list or a tensor is not supported")
     free = len(shape) + 1 - sum(entry is not None and entry is not ... for entry in key)
     at = key.index(...) if ... in key else len(key)
-    batch, *key = [*key[:at], *[_ALL] * free, *key[at + 1 :]]
+    batch, *key = key[:at] + [_ALL] * free + key[at + 1 :]
     whole = isinstance(batch, slice) and not batch.start and batch.stop is None and batch.step in (None, 1)
     require(whole, "it indexes the batch axis, so it mixes patterns")
     result = np.broadcast_to(False, shape)[tuple(key)].shape
