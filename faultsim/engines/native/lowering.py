@@ -81,6 +81,7 @@ class _Lowering:
         limits.check(reads, limits.WINDOW_ELEMENTS, f"elements in the windows of {node.output!r}")
         divisors = geometry.divisors(node.attrs, self._steps[x].shape, self._shape).astype(np.float32)
         fields = {**tables.geometry_fields(node.attrs), **self._reduction(node)}
+        fields["two_by_two"] = tables.is_two_by_two(fields, self._steps[x].shape, self._shape)
         return self._add(Op.pool, (x,), self._shape, divisors=divisors, **fields)
 
     def reduce(self, node: Node, x: int) -> int:
@@ -211,6 +212,8 @@ class _Lowering:
         fields = tables.convolution_fields(self._steps[x], weight, bias, attrs)
         if raw := self._graph.is_integer(node):
             fields |= tables.dot_fields(self._steps[x], weight, fields)
+        else:
+            fields |= tables.winograd_fields(weight, shape, fields)
         place = self._add(Op.integer_conv if raw else Op.conv, (x,), shape, raw=raw, **fields)
         return self._uses(node, place, weight=0, bias=fields["bias"])
 

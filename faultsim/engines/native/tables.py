@@ -7,17 +7,28 @@ from typing import Any
 import numpy as np
 
 from faultsim.base import dtypes
-from faultsim.base.arrays import Array, offsets
+from faultsim.base.arrays import Array, Shape, offsets
+from faultsim.engines.native.kernels.changes import TAME
 from faultsim.engines.native.kernels.tiles import DOT_TERMS, TILE_CHANNELS
 from faultsim.engines.native.program import Step
 
 _FLOAT_ERROR = 2.0**-21  # eight times what one float32 operation can lose
+_WINOGRAD = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2
 POINTWISE = {"kernel": (1, 1), "strides": (1, 1), "dilations": (1, 1), "pads": (0, 0, 0, 0), "groups": 1}
 
 
 def geometry_fields(attrs: Mapping[str, Any]) -> dict[str, int]:
     keys = {"kernel": "kernel", "stride": "strides", "dilation": "dilations", "pad": "pads"}
     return {f"{name}_{axis}": attrs[key][n] for name, key in keys.items() for n, axis in enumerate("yx")}
+
+
+def is_two_by_two(fields: Mapping[str, Any], source: Shape, shape: Shape) -> bool:
+    """Whether a pool is the usual one, which has a loop of its own."""
+    return all(
+        (fields[f"kernel_{axis}"], fields[f"dilation_{axis}"], fields[f"pad_{axis}"]) == (2, 1, 0)
+        and (shape[n] - 1) * fields[f"stride_{axis}"] + 2 <= source[n]
+        for n, axis in enumerate("yx", 1)
+    )
 
 
 def convolution_fields(
@@ -69,6 +80,21 @@ def dot_fields(source: Step, weight: Array, fields: Mapping[str, Any]) -> dict[s
     words = np.ascontiguousarray(bundles).view(np.int32).reshape(1, len(whole), -1)
     tap_sums = np.ascontiguousarray(whole.sum(axis=1, dtype=np.int64).T * (fields["zero"] - low))
     return {"constants": _in_blocks(words, TILE_CHANNELS), "tap_sums": tap_sums.astype(np.int32), "low": low}
+
+
+def winograd_fields(weight: Array, shape: Shape, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The transformed weights of a float convolution, or nothing if it does not suit kernels/winograd.py."""
+    spacing = {fields[f"{name}_{axis}"] for name in ("stride", "dilation") for axis in "yx"}
+    if weight.shape[2:] != (3, 3) or spacing != {1} or fields["groups"] > 1 or fields["block"] == 1:
+        return {}
+    # screening.py has room for this rounding only from 8 inputs on.
+    if weight.shape[1] < 8 or min(shape[1:]) < 4 or not np.abs(weight).max() <= TAME:
+        return {}
+    taps = weight.reshape(*weight.shape[:2], 9)
+    if (taps.any(axis=2) != taps.all(axis=2)).any():  # a zero among other taps would let rounding through
+        return {}
+    terms = (np.kron(_WINOGRAD, _WINOGRAD) @ taps.swapaxes(1, 2)).astype(np.float32)
+    return {"transformed": _in_blocks(terms.reshape(1, len(weight), -1), TILE_CHANNELS)}
 
 
 def scaling_doubt(fields: Mapping[str, Any]) -> float:

@@ -1,5 +1,7 @@
 """One thread's memory: a block's good values, the differences, and the records that point at them."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from faultsim.base import dtypes
@@ -12,6 +14,7 @@ from faultsim.engines.native.kernels.records import MEMBER_BYTES, STEP, SWEEP, W
 from faultsim.engines.native.kernels.sweeps import multiply_dots, multiply_floats, sweep_rows
 from faultsim.engines.native.kernels.tiles import DOT_TERMS
 from faultsim.engines.native.kernels.verdict import judge, study_block
+from faultsim.engines.native.kernels.winograd import convolve_patches, scratch_bytes
 from faultsim.engines.native.program import Program, Step
 
 _SAME_ELEMENTS = (Op.copy, Op.flatten)
@@ -67,11 +70,14 @@ class Worker:
             table["good"][:-1] = base
             if name == "difference":
                 table["whole"][:-1], table["base"][:-1] = whole, np.where(whole, zeros, base)
+                table["deferrable"][_clips_before_pools(steps, last_uses)] = 1
             table["changed"][:-1] = self._memory(4 * channels.sum()) + 4 * offsets(channels)[:-1]
         convolutions = [step for step in steps if step.op in (Op.conv, Op.integer_conv)]
         dots = [steps[step.inputs[0]] for step in convolutions if "tap_sums" in step.fields]
+        packed = [-(-a.channels // DOT_TERMS) * a.plane * VECTOR_BYTES for a in dots]
+        packed += [scratch_bytes(s.fields["group_inputs"]) for s in steps if "transformed" in s.fields]
         scratch = {
-            "packed": max((-(-a.channels // DOT_TERMS) * a.plane for a in dots), default=0) * VECTOR_BYTES,
+            "packed": max(packed, default=0),
             "tile": LANES * VECTOR_BYTES,
             "patched": 4 * template["param_count"].max(),
             "members": LANES * MEMBER_BYTES,
@@ -101,9 +107,10 @@ class Worker:
 
 def _common_fields(step: Step, steps: list[Step]) -> dict[str, int]:
     integer = "int" in step.dtype
+    routine = convolve_patches if "transformed" in step.fields else ROUTINES.get(step.op)
     return {
         "op": step.op,
-        "run": ROUTINES[step.op].address if step.op != Op.input else 0,
+        "run": routine.address if routine else 0,
         "channels": step.channels,
         "plane": step.plane,
         "width": step.width,
@@ -114,6 +121,18 @@ def _common_fields(step: Step, steps: list[Step]) -> dict[str, int]:
         "by_values": step.whole or any(steps[x].whole for x in step.inputs),
         "param_count": np.size(step.fields.get("params", ())),
     }
+
+
+def _clips_before_pools(steps: list[Step], last_uses: list[int]) -> list[int]:
+    """The clips that work in place, and that only a 2x2 max pool reads: it clips a quarter as many values."""
+    found = []
+    for number, (clip, pool) in enumerate(pairwise(steps)):
+        if clip.op != Op.clip or pool.op != Op.pool or pool.fields["fn"] != Op.window_max:
+            continue
+        alone = last_uses[clip.inputs[0]] == number and last_uses[number] == number + 1
+        if alone and "int" not in clip.dtype and not pool.whole and pool.fields["two_by_two"]:
+            found.append(number)
+    return found
 
 
 def _shared_places(steps: list[Step], last_uses: list[int]) -> tuple[Array, int]:

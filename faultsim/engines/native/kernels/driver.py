@@ -107,13 +107,16 @@ def _fill_pack(worker: Worker, job: Job, next_one: int, stop: int, size: int) ->
 
 @helper
 def _company(worker: Worker, member: Member) -> int:
-    """Faults on activations go together, and so do those on the weights of a layer whose input is good."""
+    """Faults on activations go together, and so do those on the weights of a layer whose input is good.
+
+    A fault on a clip keeps it from being deferred, which rounds otherwise, so it joins only its like.
+    """
     company = 0
     for address in range(member.first_event, member.end, EVENT_BYTES):
         event = event_at(address)
-        if event.channel != ACTIVATION:
-            linear = is_linear(step_at(worker.good + event.step * STEP_BYTES))
-            if not linear or event.step != event_at(member.first_event).step:
+        step = step_at(worker.difference + event.step * STEP_BYTES)
+        if event.channel != ACTIVATION or step.deferrable:
+            if not (is_linear(step) or step.deferrable) or event.step != event_at(member.first_event).step:
                 return _ALONE
             company = event.step + 1
     return company

@@ -88,6 +88,9 @@ def batchnorm(step: Step, worker: Worker, params: int) -> None:
 @Routine
 def clip(step: Step, worker: Worker, params: int) -> None:
     """Shifts the limits, not the difference, so that rounding can never make the difference larger."""
+    if step.deferred:
+        _copy(step)
+        return
     a = step_at(step.a)
     base, source, data = a.base, a.data, step.data
     low, high, rectifier = splat(step.p), splat(step.q), step.p == 0 and step.q == math.inf

@@ -4,8 +4,8 @@ import math
 
 from faultsim.engines.native.kernels.changes import begin, keep, output_rows, widen
 from faultsim.engines.native.kernels.compiler import Routine, inlined
-from faultsim.engines.native.kernels.functions import maximum
-from faultsim.engines.native.kernels.lanes import as_i32, bitmask, load, splat, store
+from faultsim.engines.native.kernels.functions import clamp
+from faultsim.engines.native.kernels.lanes import as_i32, bitmask, load, splat, store, where
 from faultsim.engines.native.kernels.machine import floats, ints
 from faultsim.engines.native.kernels.records import Op, Step, Worker, step_at
 from faultsim.engines.native.kernels.windows import finish_sum, largest_so_far, term
@@ -24,7 +24,7 @@ def pool(step: Step, worker: Worker, params: int) -> None:
     widen(a, a.changed, a.count, max(first, 0), min(last + 1, a.rows))
     for n in range(a.count):
         channel = ints(a.changed)[n]
-        if step.fn == Op.window_max and _is_two_by_two(step, a):
+        if step.fn == Op.window_max and step.two_by_two:
             keep(step, channel, _largest_of_four(step, a, channel))
         elif step.fn == Op.window_max:
             keep(step, channel, _channel(step, a, channel, True))
@@ -33,30 +33,26 @@ def pool(step: Step, worker: Worker, params: int) -> None:
 
 
 @inlined
-def _is_two_by_two(step: Step, a: Step) -> bool:
-    """The usual pool, whose loops are worth unrolling."""
-    square = (step.kernel_y == 2) & (step.kernel_x == 2) & (step.dilation_y * step.dilation_x == 1)
-    inside = ((step.rows - 1) * step.stride_y + 2 <= a.rows) & (
-        (step.width - 1) * step.stride_x + 2 <= a.width
-    )
-    return square & inside & (step.pad_y + step.pad_x == 0)
-
-
-@inlined
 def _largest_of_four(step: Step, a: Step, channel: int) -> int:
+    """A clip commutes with a maximum, so one that is deferred is applied to the result."""
     a_base, a_data, base, data, below, stride = a.base, a.data, step.base, step.data, a.width, step.stride_x
-    seen = as_i32(splat(0))
+    seen, clipped, low, high = as_i32(splat(0)), a.deferred, splat(a.p), splat(a.q)
+    if clipped:
+        a_base = step_at(a.a).base
     for row in range(step.top, step.bottom):
-        source, start = (
-            channel * a.plane + row * step.stride_y * below,
-            channel * step.plane + row * step.width,
-        )
+        source = channel * a.plane + row * step.stride_y * below
+        start = channel * step.plane + row * step.width
         for index in range(start, start + step.width):
             good = load(base, index)
-            first = load(a_base, source) - good + load(a_data, source)
-            best = maximum(first, load(a_base, source + 1) - good + load(a_data, source + 1))
-            best = maximum(best, load(a_base, source + below) - good + load(a_data, source + below))
-            best = maximum(best, load(a_base, source + below + 1) - good + load(a_data, source + below + 1))
+            p = load(a_base, source) - good + load(a_data, source)
+            q = load(a_base, source + 1) - good + load(a_data, source + 1)
+            r = load(a_base, source + below) - good + load(a_data, source + below)
+            s = load(a_base, source + below + 1) - good + load(a_data, source + below + 1)
+            upper, lower = where(q > p, q, p), where(s > r, s, r)
+            best = where(lower > upper, lower, upper)
+            if clipped:
+                best = clamp(best, low - good, high - good)
+            best = where(((p != p) | (q != q)) | ((r != r) | (s != s)), math.nan, best)
             store(data, index, best)
             seen, source = seen | as_i32(best), source + stride
     return bitmask(seen << 1 != 0)

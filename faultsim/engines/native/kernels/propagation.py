@@ -70,6 +70,7 @@ def propagate(worker: Worker, table: int, members: int, end: int, checkpoints: i
         number = due
     while number < steps:
         step, faulty = step_at(table + number * STEP_BYTES), number == due
+        step.deferred = 0 if faulty else step.deferrable
         ran = faulty and _apply_weights(step, worker, number, members, end)
         if not ran and (step_at(step.a).count | step_at(step.b).count | plain * number):
             invoke(step.run, step, worker, step.params)

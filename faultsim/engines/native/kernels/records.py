@@ -38,12 +38,15 @@ STEP = _record(
     # What changed: `count` channels, in ascending order at `changed`, on the rows `top` to `bottom`.
     "count top bottom changed data base good plain whole "
     "run op fn a b last_use channels rows width plane stored bits exact by_values "
+    # A clip that is `deferred` hands its input's differences on as they are, for a max pool to clip.
+    "deferrable deferred "
     # raw: the data are int32 sums, not floats. params: all that weight faults can change, 32 bits each.
     "raw params param_count constants "
     # Convolutions. dense: the input has one element in each channel, and the kernel too.
-    "groups group_inputs group_outputs block bias dense tap_sums "
+    "groups group_inputs group_outputs block bias dense tap_sums transformed "
     "kernel_y kernel_x stride_y stride_x dilation_y dilation_x pad_y pad_x "
-    # Pools share the fields of that geometry.
+    # Pools share the fields of that geometry. two_by_two: every window is 4 neighbours, with no padding.
+    "two_by_two "
     # Windows: `taps` sources for each element, the input rows that each row reads, and channel maps.
     "taps sources divisors row_sources feeds needs "
     # Operators along an axis of `length` elements that lie `inner` apart.
