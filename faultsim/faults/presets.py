@@ -167,7 +167,9 @@ def _blocks(source: Source, model: ModelInfo, preset: str, scope: Scope) -> tupl
         levels = (0, 1) if scope.values is None else dict.fromkeys(scope.values)
         ways: list[Ways] = [(tuple((Effect.stuck, float(level)) for level in levels),)] * len(sites)
     elif preset not in STUCK_PRESETS:
-        ways = [_bit_ways(site, scope) for site in sites]
+        kinds = {(site.dtype, site.in_hardware): site for site in sites}
+        by_kind = {kind: _bit_ways(site, scope) for kind, site in kinds.items()}
+        ways = [by_kind[site.dtype, site.in_hardware] for site in sites]
     else:
         ends: Sequence[Sequence[float]] = (
             targets.stuck_values(source, sites, data=scope.data, high=scope.high)
