@@ -22,6 +22,7 @@ _VALUE_ERROR = 2.0**-18
 _LEAST_GAIN = 1e-12
 _UNDERFLOW = 2e-19  # a smaller difference has no square in float32
 _POWERS = np.array([[1], [2]])  # gains are [norm, channel]
+_MOST_LIVE = 32  # no checkpoint where more steps are still to be read: a wide graph would cost its square
 _PAYBACK = 20  # spectral norms are worked out once the jobs so far have had this many times their work
 
 
@@ -71,6 +72,8 @@ class Checkpoints:
                     slack = slack + error * _of_ones(gain, step) if error else slack
 
     def _note(self, number: int, gains: dict[int, Array], steps: list[Step], slack: Array) -> None:
+        if len(gains) > _MOST_LIVE:
+            return
         pairs = []
         for source, gain in sorted(gains.items(), reverse=True):  # the step itself comes first
             step = steps[source]
@@ -104,6 +107,7 @@ def _backward(step: Step, slot: int, steps: list[Step], gain: Array, direct: boo
         weight = tables.unpacked(fields)
         by_output = gain.reshape(2, *weight.shape[:2], 1)
         terms = np.abs(weight).sum(axis=(3, 4), dtype=np.float64) * by_output[0]
+        # This covers Winograd's sums too: they have a ninth of the terms, which are up to 18 times as large.
         error = weight[0, 0].size * _ROUNDING
         first = (terms.max(axis=1) if direct else terms.sum(axis=1)).ravel() * (1 + error)
         return np.stack([first, spectra.input_gains(step, weight, by_output[1], direct, error)]), 0.0

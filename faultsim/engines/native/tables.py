@@ -54,8 +54,10 @@ def convolution_fields(
 
 def _in_blocks(weight: Array, block: int) -> Array:
     """From [group, output, term], the order in which tiles read."""
-    padded = np.pad(weight, ((0, 0), (0, -weight.shape[1] % block), (0, 0)))
-    return padded.reshape(-1, block, padded.shape[2]).transpose(0, 2, 1).ravel()
+    groups, outputs, terms = weight.shape
+    padded = np.zeros((groups, outputs + -outputs % block, terms), weight.dtype)
+    padded[:, :outputs] = weight
+    return padded.reshape(-1, block, terms).transpose(0, 2, 1).ravel()
 
 
 def unpacked(fields: Mapping[str, Any]) -> Array:

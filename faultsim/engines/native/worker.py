@@ -1,5 +1,8 @@
 """One thread's memory: a block's good values, the differences, and the records that point at them."""
 
+import sys
+from bisect import bisect_left
+from collections import defaultdict
 from itertools import pairwise
 
 import numpy as np
@@ -36,16 +39,7 @@ class Worker:
         self._arrays: list[Array] = []
         steps, last_uses = program.steps, program.last_uses()
         sizes, channels = np.array([s.size for s in steps]), np.array([s.channels for s in steps])
-        # A spare record at the end is the input of steps that have none, and what follows the last one.
-        template = np.zeros(len(steps) + 1, STEP)
-        for number, step in enumerate(steps):
-            for name, value in {
-                **_common_fields(step, steps),
-                **step.fields,
-                "last_use": last_uses[number],
-            }.items():
-                with np.errstate(over="ignore"):
-                    template[name][number] = value.ctypes.data if isinstance(value, np.ndarray) else value
+        template = _records(steps, last_uses)
         inputs = np.array([(*step.inputs, len(steps), len(steps))[:2] for step in steps])
 
         own = sizes * [step.op not in _SAME_ELEMENTS for step in steps]
@@ -105,6 +99,20 @@ class Worker:
         return block.ctypes.data + -block.ctypes.data % VECTOR_BYTES
 
 
+def _records(steps: list[Step], last_uses: list[int]) -> Array:
+    """A spare record at the end is the input of steps that have none, and what follows the last one."""
+    columns: dict[str, list[float]] = defaultdict(lambda: [0] * (len(steps) + 1))
+    for number, step in enumerate(steps):
+        for name, value in (_common_fields(step, steps) | step.fields).items():
+            columns[name][number] = value.ctypes.data if isinstance(value, np.ndarray) else value
+    records = np.zeros(len(steps) + 1, STEP)
+    with np.errstate(over="ignore"):
+        for name, column in columns.items():
+            records[name] = column
+    records["last_use"][:-1] = last_uses
+    return records
+
+
 def _common_fields(step: Step, steps: list[Step]) -> dict[str, int]:
     integer = "int" in step.dtype
     routine = convolve_patches if "transformed" in step.fields else ROUTINES.get(step.op)
@@ -137,19 +145,31 @@ def _clips_before_pools(steps: list[Step], last_uses: list[int]) -> list[int]:
 
 def _shared_places(steps: list[Step], last_uses: list[int]) -> tuple[Array, int]:
     """Where each step's differences go, in vectors, and the room for all. Reuse keeps them in the cache."""
-    places, live = np.zeros(len(steps), np.int64), set[int]()
+    places, holders = np.zeros(len(steps), np.int64), set[int]()
+    edges = [0, sys.maxsize]  # of the free stretches, in order: start, stop, start, ...
     for number, step in enumerate(steps):
-        live = {other for other in live if last_uses[other] >= number}
-        if (
-            step.op in _IN_PLACE
-            and last_uses[step.inputs[0]] == number
-            and step.inputs[0] not in step.inputs[1:]
-        ):
-            places[number] = places[step.inputs[0]]
+        first, *others = step.inputs or (number,)
+        if step.op in _IN_PLACE and last_uses[first] == number and first not in others:
+            places[number] = places[first]
+            holders.remove(first)
         else:
-            for other in sorted(live, key=places.__getitem__):
-                if places[other] >= places[number] + step.size:
-                    break
-                places[number] = max(places[number], places[other] + steps[other].size)
-        live.add(number)
+            size = step.size
+            places[number] = next(
+                edges[n] for n in range(0, len(edges), 2) if edges[n + 1] - edges[n] >= size
+            )
+            _toggle(edges, int(places[number]), size)
+        holders.add(number)
+        for done in holders & {other for other in (number, *step.inputs) if last_uses[other] == number}:
+            _toggle(edges, int(places[done]), steps[done].size)
+            holders.remove(done)
     return places, max(int(place) + step.size for place, step in zip(places, steps, strict=True))
+
+
+def _toggle(edges: list[int], start: int, size: int) -> None:
+    """Take a free stretch, or free a taken one. Two edges in one place cancel."""
+    for edge in (start, start + size):
+        at = bisect_left(edges, edge)
+        if edges[at] == edge:
+            del edges[at]
+        else:
+            edges.insert(at, edge)
