@@ -28,6 +28,9 @@ class Events(NamedTuple):
 
 def chunks(faults: FaultList, most: int) -> Iterator[slice]:
     """Runs of at most `most` faults whose events take little memory, however many `*` they hold."""
+    if 0 < len(faults) <= most and _surely_fits(faults):
+        yield slice(0, len(faults))
+        return
     in_runs = np.array([site.kind != "weight" for site in faults.sites])  # an event covers many elements
     for start in range(0, len(faults), most):
         stop = min(start + most, len(faults))
@@ -38,6 +41,13 @@ def chunks(faults: FaultList, most: int) -> Iterator[slice]:
         chunk = offsets(reach)[starts[:-1] - starts[0]] // _CHUNK_ELEMENTS
         bounds = [start, *(start + 1 + np.flatnonzero(np.diff(chunk))).tolist(), stop]
         yield from map(slice, bounds[:-1], bounds[1:])
+
+
+def _surely_fits(faults: FaultList) -> bool:
+    """A quick answer for the usual list, as though each `*` reached a whole tensor."""
+    wide = np.bincount(faults.rows["site"][faults.rows["stars"] != 0]).tolist()
+    reach = sum(count * faults.sites[site].size for site, count in enumerate(wide) if count)
+    return len(faults.rows) + reach <= _CHUNK_ELEMENTS
 
 
 def compile_faults(graph: Graph, program: Program, faults: FaultList) -> Events:

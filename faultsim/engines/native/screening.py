@@ -23,6 +23,7 @@ _LEAST_GAIN = 1e-12
 _UNDERFLOW = 2e-19  # a smaller difference has no square in float32
 _POWERS = np.array([[1], [2]])  # gains are [norm, channel]
 _MOST_LIVE = 32  # no checkpoint where more steps are still to be read: a wide graph would cost its square
+_CHEAP_WORK = 2**12  # operations on vectors
 _PAYBACK = 20  # spectral norms are worked out once the jobs so far have had this many times their work
 
 
@@ -53,11 +54,12 @@ class Checkpoints:
         steps = program.steps
         gains = {observed: np.ones((2, steps[observed].channels))}  # of the steps that later ones still read
         # The steps whose channels map one to one to observed values: there, only the largest counts.
-        direct, slack = {observed}, np.full(2, _VALUE_ERROR)
+        direct, slack, rest = {observed}, np.full(2, _VALUE_ERROR), 0
         with np.errstate(all="ignore"):
             gains[observed][1] = 1 if spectral else np.inf
             for number in range(observed, -1, -1):
-                self._note(number, gains, steps, slack)
+                self._note(number, gains, steps, slack, rest)
+                rest += steps[number].work
                 if (gain := gains.pop(number, None)) is None:
                     continue
                 step = steps[number]
@@ -71,7 +73,7 @@ class Checkpoints:
                     gains[source] = _joined(gains[source], passed) if source in gains else passed
                     slack = slack + error * _of_ones(gain, step) if error else slack
 
-    def _note(self, number: int, gains: dict[int, Array], steps: list[Step], slack: Array) -> None:
+    def _note(self, number: int, gains: dict[int, Array], steps: list[Step], slack: Array, rest: int) -> None:
         if len(gains) > _MOST_LIVE:
             return
         pairs = []
@@ -82,7 +84,7 @@ class Checkpoints:
             pairs.append((source, self._arrays[-1].ctypes.data))
             slack = slack + np.array([0, _UNDERFLOW * _of_ones(gain, step)[1]])
         self._arrays.append(np.array(pairs, np.int64))
-        self.records[number] = self._arrays[-1].ctypes.data, len(pairs), *slack
+        self.records[number] = self._arrays[-1].ctypes.data, len(pairs), rest < _CHEAP_WORK, *slack
 
 
 def _of_ones(gain: Array, step: Step) -> Array:

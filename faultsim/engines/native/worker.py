@@ -1,9 +1,6 @@
 """One thread's memory: a block's good values, the differences, and the records that point at them."""
 
-import sys
-from bisect import bisect_left
 from collections import defaultdict
-from itertools import pairwise
 
 import numpy as np
 
@@ -18,10 +15,9 @@ from faultsim.engines.native.kernels.sweeps import multiply_dots, multiply_float
 from faultsim.engines.native.kernels.tiles import DOT_TERMS
 from faultsim.engines.native.kernels.verdict import judge, study_block
 from faultsim.engines.native.kernels.winograd import convolve_patches, scratch_bytes
+from faultsim.engines.native.places import SAME_ELEMENTS, clips_before_pools, shared_places
 from faultsim.engines.native.program import Program, Step
 
-_SAME_ELEMENTS = (Op.copy, Op.flatten)
-_IN_PLACE = (*_SAME_ELEMENTS, Op.add, Op.batchnorm, Op.clip, Op.unary, Op.binary, Op.requantize, Op.qadd)
 _SHARED_ROUTINES = {
     "propagate": propagate,
     "load": load_block,
@@ -42,11 +38,11 @@ class Worker:
         template = _records(steps, last_uses)
         inputs = np.array([(*step.inputs, len(steps), len(steps))[:2] for step in steps])
 
-        own = sizes * [step.op not in _SAME_ELEMENTS for step in steps]
+        own = sizes * [step.op not in SAME_ELEMENTS for step in steps]
         good = self._memory(own.sum() * VECTOR_BYTES) + offsets(own)[:-1] * VECTOR_BYTES
         for number in np.flatnonzero(own == 0):
             good[number] = good[inputs[number, 0]]
-        places, extent = _shared_places(steps, last_uses)
+        places, extent = shared_places(steps, last_uses)
         faulty = self._memory(extent * VECTOR_BYTES) + places * VECTOR_BYTES
         zeros = self._memory(sizes.max() * VECTOR_BYTES)
 
@@ -64,7 +60,7 @@ class Worker:
             table["good"][:-1] = base
             if name == "difference":
                 table["whole"][:-1], table["base"][:-1] = whole, np.where(whole, zeros, base)
-                table["deferrable"][_clips_before_pools(steps, last_uses)] = 1
+                table["deferrable"][clips_before_pools(steps, last_uses)] = 1
             table["changed"][:-1] = self._memory(4 * channels.sum()) + 4 * offsets(channels)[:-1]
         convolutions = [step for step in steps if step.op in (Op.conv, Op.integer_conv)]
         dots = [steps[step.inputs[0]] for step in convolutions if "tap_sums" in step.fields]
@@ -129,47 +125,3 @@ def _common_fields(step: Step, steps: list[Step]) -> dict[str, int]:
         "by_values": step.whole or any(steps[x].whole for x in step.inputs),
         "param_count": np.size(step.fields.get("params", ())),
     }
-
-
-def _clips_before_pools(steps: list[Step], last_uses: list[int]) -> list[int]:
-    """The clips that work in place, and that only a 2x2 max pool reads: it clips a quarter as many values."""
-    found = []
-    for number, (clip, pool) in enumerate(pairwise(steps)):
-        if clip.op != Op.clip or pool.op != Op.pool or pool.fields["fn"] != Op.window_max:
-            continue
-        alone = last_uses[clip.inputs[0]] == number and last_uses[number] == number + 1
-        if alone and "int" not in clip.dtype and not pool.whole and pool.fields["two_by_two"]:
-            found.append(number)
-    return found
-
-
-def _shared_places(steps: list[Step], last_uses: list[int]) -> tuple[Array, int]:
-    """Where each step's differences go, in vectors, and the room for all. Reuse keeps them in the cache."""
-    places, holders = np.zeros(len(steps), np.int64), set[int]()
-    edges = [0, sys.maxsize]  # of the free stretches, in order: start, stop, start, ...
-    for number, step in enumerate(steps):
-        first, *others = step.inputs or (number,)
-        if step.op in _IN_PLACE and last_uses[first] == number and first not in others:
-            places[number] = places[first]
-            holders.remove(first)
-        else:
-            size = step.size
-            places[number] = next(
-                edges[n] for n in range(0, len(edges), 2) if edges[n + 1] - edges[n] >= size
-            )
-            _toggle(edges, int(places[number]), size)
-        holders.add(number)
-        for done in holders & {other for other in (number, *step.inputs) if last_uses[other] == number}:
-            _toggle(edges, int(places[done]), steps[done].size)
-            holders.remove(done)
-    return places, max(int(place) + step.size for place, step in zip(places, steps, strict=True))
-
-
-def _toggle(edges: list[int], start: int, size: int) -> None:
-    """Take a free stretch, or free a taken one. Two edges in one place cancel."""
-    for edge in (start, start + size):
-        at = bisect_left(edges, edge)
-        if edges[at] == edge:
-            del edges[at]
-        else:
-            edges.insert(at, edge)

@@ -63,3 +63,19 @@ def test_memory_does_not_grow_with_the_area_of_a_pool(fn):
 def test_more_axes_than_the_limit_are_refused():
     with pytest.raises(LimitError, match="too many axes in one activation: 17, and the limit is 16"):
         GraphBuilder().inputs([Port("x", (1,) * 17, "float32")])
+
+
+def test_many_branches_that_wait_for_their_readers_keep_their_differences():
+    b = GraphBuilder()
+    (x,) = b.inputs([Port("x", (3,), "float32")])
+    branches = [b.dense(x, b.param(f"w{n}", np.ones((1 + n % 5, 3), np.float32))) for n in range(40)]
+    total = b.reduce(x, "mean", [0], keepdims=True)
+    for branch in branches[::2] + branches[1::2]:
+        total = b.binary(total, b.reduce(b.relu(branch), "max", [0], keepdims=True), "add")
+    model = as_model(b, total)
+    faults = FaultList.of(model, [("x", [0], "stuck", 4), ("w7", [0, 0], "stuck", 1.5)])
+    simulator, patterns = Simulator(model, threads=1), np.ones((1, 3))
+    assert simulator.responses(patterns, faults).ravel().tolist() == [242, 121.5]
+    for guard, expected in [(0.25, [True, True]), (1, [True, False]), (200, [False, False])]:
+        matrix = simulator.detect(patterns, faults, observe=faultsim.Output(guard=guard))
+        assert matrix.detected().tolist() == expected

@@ -2,13 +2,14 @@
 
 from faultsim.engines.native.kernels.compiler import helper, inlined
 from faultsim.engines.native.kernels.lanes import Lanes, absolute, bitmask, load, splat, store
-from faultsim.engines.native.kernels.machine import ints
+from faultsim.engines.native.kernels.machine import ints, lowest_bit
 from faultsim.engines.native.kernels.records import Step, Worker, step_at
 
 # `good + difference` loses the small digits of a large good value: above this, a thousandth and more.
 TAME = 2.0**14
 # A value that has fallen to this share of its good value has lost as many of its digits.
 SHRUNK = 2.0**-10
+MARKS = 32  # how many channels `keep_marked` takes at a time
 
 
 @inlined
@@ -83,6 +84,18 @@ def keep(step: Step, channel: int, differs: int) -> None:
     """Leaving out a channel whose difference is zero is what stops a masked fault."""
     ints(step.changed)[step.count] = channel
     step.count += differs | step.plain | step.whole != 0
+
+
+@inlined
+def keep_marked(kept: int, count: int, channels: int, marks: int) -> int:
+    """Append `channels[n]` to a list of `count` for each bit n of `marks`, and give the new count.
+
+    For loops over single elements, where a store whose address waits for a comparison can hold up the loads.
+    """
+    while marks:
+        ints(kept)[count] = ints(channels)[lowest_bit(marks)]
+        count, marks = count + 1, marks & marks - 1
+    return count
 
 
 @helper

@@ -8,7 +8,16 @@ import math
 
 import numpy as np
 
-from faultsim.engines.native.kernels.changes import TAME, begin, need_digits, output_rows, value, widen_range
+from faultsim.engines.native.kernels.changes import (
+    MARKS,
+    TAME,
+    begin,
+    keep_marked,
+    need_digits,
+    output_rows,
+    value,
+    widen_range,
+)
 from faultsim.engines.native.kernels.compiler import Routine, helper, inlined
 from faultsim.engines.native.kernels.lanes import (
     VECTOR_BYTES,
@@ -26,6 +35,9 @@ from faultsim.engines.native.kernels.lanes import (
 from faultsim.engines.native.kernels.machine import floats, ints, invoke, longs
 from faultsim.engines.native.kernels.records import Event, Step, Worker, step_at, sweep_at
 from faultsim.engines.native.kernels.sweeps import taps_inside
+from faultsim.engines.native.kernels.tiles import TILE_CHANNELS, WITH_ADDEND, float_tile
+
+_full, _half = float_tile(TILE_CHANNELS, 1), float_tile(TILE_CHANNELS // 2, 1)
 
 
 @Routine
@@ -34,13 +46,7 @@ def convolve(step: Step, worker: Worker, params: int) -> None:
     a, sweep = step_at(step.a), sweep_at(worker.sweep)
     sweep.source, sweep.addends = a.data, params + 4 * step.bias if step.plain and step.bias else worker.zeros
     if step.dense:
-        table, changed, weight_bytes = longs(sweep.table), ints(a.changed), 4 * step.block
-        for n in range(a.count):
-            table[2 * n], table[2 * n + 1] = changed[n] * VECTOR_BYTES, changed[n] * weight_bytes
-        longs(sweep.places)[0], longs(sweep.places)[1], sweep.positions = 0, 0, 1
-        invoke(worker.multiply, step, sweep, a.count, params, 0)
-        begin(step, 0, 1)
-        keep_channels(step, 0, step.channels)
+        _dense(step, worker, params)
         return
     top, bottom = output_rows(step)
     begin(step, top, bottom)
@@ -57,6 +63,48 @@ def convolve(step: Step, worker: Worker, params: int) -> None:
             stop = (group + 1) * step.group_inputs
     if step.plain and (step.fn or params != step.params):
         _multiply_padding(step, params)
+
+
+@inlined
+def _dense(step: Step, worker: Worker, params: int) -> None:
+    a, sweep, depth = step_at(step.a), sweep_at(worker.sweep), step_at(step.a).count
+    table, changed, source, weight_bytes = longs(sweep.table), ints(a.changed), a.data, 4 * step.block
+    if step.plain and not step.fn and params == step.params:  # zeros add nothing, given finite weights
+        changed, depth = ints(worker.list_a), _nonzero(a, worker.list_a)
+    for n in range(depth):
+        table[2 * n], table[2 * n + 1] = changed[n] * VECTOR_BYTES, changed[n] * weight_bytes
+    longs(sweep.places)[0], longs(sweep.places)[1], sweep.positions = 0, 0, 1
+    outputs, data, addends, stride = step.channels, step.data, sweep.addends, 4 * step.group_inputs
+    if step.raw or step.block == 1:
+        invoke(worker.multiply, step, sweep, depth, params, 0)
+    else:
+        for first in range(0, outputs, TILE_CHANNELS):
+            reads = sweep.table, depth, params + first * stride, sweep.places, source
+            writes = (
+                data + first * VECTOR_BYTES,
+                VECTOR_BYTES,
+                outputs - first,
+                addends + 4 * first,
+                WITH_ADDEND,
+            )
+            if 2 * (outputs - first) > TILE_CHANNELS:
+                _full(reads + writes)
+            else:
+                _half(reads + writes)
+    begin(step, 0, 1)
+    keep_channels(step, 0, outputs)
+
+
+@inlined
+def _nonzero(a: Step, found: int) -> int:
+    """List the elements of a plain step that are not zero in every lane."""
+    data, count = a.data, 0
+    for start in range(0, a.channels, MARKS):
+        marks = 0
+        for n in range(min(MARKS, a.channels - start)):
+            marks |= (bitmask(load(data, start + n) != 0) != 0) << n
+        count = keep_marked(found, count, a.changed + 4 * start, marks)
+    return count
 
 
 @inlined

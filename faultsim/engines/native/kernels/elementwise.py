@@ -6,9 +6,11 @@ import numpy as np
 
 from faultsim.engines.native.kernels import functions
 from faultsim.engines.native.kernels.changes import (
+    MARKS,
     SHRUNK,
     begin,
     keep,
+    keep_marked,
     mark_all,
     need_digits,
     put,
@@ -91,29 +93,45 @@ def clip(step: Step, worker: Worker, params: int) -> None:
     if step.deferred:
         _copy(step)
         return
-    a = step_at(step.a)
-    base, source, data = a.base, a.data, step.data
-    low, high, rectifier = splat(step.p), splat(step.q), step.p == 0 and step.q == math.inf
-    changed, kept, count, plain = ints(a.changed), ints(step.changed), 0, step.plain
+    if step.plain:
+        _clip_values(step)
+    elif step.p == 0 and step.q == math.inf:
+        _clip_differences(step, True)
+    else:
+        _clip_differences(step, False)
+
+
+@inlined
+def _clip_values(step: Step) -> None:
+    source, data, low, high = step_at(step.a).data, step.data, splat(step.p), splat(step.q)
+    mark_all(step)
+    for index in range(step.channels * step.plane):
+        store(data, index, clamp(load(source, index) + 0, low, high))
+
+
+@inlined
+def _clip_differences(step: Step, rectifier: bool) -> None:
+    a, low, high = step_at(step.a), splat(step.p), splat(step.q)
+    base, source, data, changed, kept, count = a.base, a.data, step.data, a.changed, step.changed, 0
     plane, start, stop = a.plane, a.top * a.width, a.bottom * a.width
+    marks, last = 0, a.count - 1
     for n in range(a.count):
-        channel, seen = changed[n], as_i32(splat(0))
-        for index in range(channel * plane + start, channel * plane + stop):
-            if plain:
-                difference = clamp(load(source, index) + 0, low, high)
-            elif rectifier:
-                good = load(base, index)
-                clipped = where(good < 0, 0, good)
-                difference, least = good - clipped + load(source, index), 0 - clipped
-                difference = where(difference < least, least, difference)
-            else:
-                good = load(base, index)
-                clipped = clamp(good, low, high)
-                difference = clamp(good - clipped + load(source, index), low - clipped, high - clipped)
+        channel, seen = ints(changed)[n], as_i32(splat(0))
+        index, end = channel * plane + start, channel * plane + stop
+        while True:  # unlike a range, this costs nothing to enter: after a dense layer it runs once
+            good = load(base, index)
+            clipped = where(good < 0, 0, good) if rectifier else clamp(good, low, high)
+            difference, least = good - clipped + load(source, index), low - clipped
+            difference = where(difference < least, least, difference)
+            if not rectifier:
+                difference = where(difference > high - clipped, high - clipped, difference)
             store(data, index, difference)
-            seen |= as_i32(difference)
-        kept[count] = channel
-        count += bitmask(seen << 1 != 0) | plain != 0
+            seen, index = seen | as_i32(difference), index + 1
+            if index >= end:
+                break
+        marks |= (bitmask(seen & 0x7FFFFFFF != 0) != 0) << (n & MARKS - 1)
+        if n & MARKS - 1 == MARKS - 1 or n == last:
+            count, marks = keep_marked(kept, count, changed + 4 * (n & -MARKS), marks), 0
     step.count, step.top, step.bottom = count, a.top, a.bottom
 
 

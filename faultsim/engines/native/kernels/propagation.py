@@ -25,6 +25,8 @@ from faultsim.engines.native.kernels.records import (
 )
 from faultsim.engines.native.kernels.windows import flatten, window
 
+_PATIENCE = 8  # after this many misses in a row, a bound that can save little is tried once in so many
+
 ROUTINES = {
     Op.constant: elementwise.constant,
     Op.copy: elementwise.copy,
@@ -90,8 +92,11 @@ def propagate(worker: Worker, table: int, members: int, end: int, checkpoints: i
             # Bounds are worth their cost straight after the fault, and before each multiplication.
             if checkpoints and (faulty or step_at(table + (number + 1) * STEP_BYTES).op == Op.conv):
                 checkpoint = checkpoint_at(checkpoints + number * CHECKPOINT_BYTES)
-                if checkpoint.count and harmless(worker, checkpoint, lanes):
-                    return 0
+                step.misses += checkpoint.cheap
+                if checkpoint.count and (step.misses < _PATIENCE or step.misses % _PATIENCE == 0):
+                    if harmless(worker, checkpoint, lanes):
+                        step.misses = 0
+                        return 0
         number += 1
     return 1
 

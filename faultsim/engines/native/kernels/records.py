@@ -39,7 +39,8 @@ STEP = _record(
     "count top bottom changed data base good plain whole "
     "run op fn a b last_use channels rows width plane stored bits exact by_values "
     # A clip that is `deferred` hands its input's differences on as they are, for a max pool to clip.
-    "deferrable deferred "
+    # misses: how often in a row its checkpoint has stopped nothing.
+    "deferrable deferred misses "
     # raw: the data are int32 sums, not floats. params: all that weight faults can change, 32 bits each.
     "raw params param_count constants "
     # Convolutions. dense: the input has one element in each channel, and the kernel too.
@@ -64,7 +65,8 @@ EVENT = np.dtype(
 ACTIVATION = -1  # an activation event's `channel`
 
 # What screening needs after a step: `count` (step, address of its pairs of gains) pairs at `live`.
-CHECKPOINT = _record("live count", "slack square_slack")
+# cheap: the rest of the pass costs not much more than the check.
+CHECKPOINT = _record("live count cheap", "slack square_slack")
 
 # One fault of a pack. `event` is its next one. It is judged in `lanes`, and applied to those of `reach`.
 MEMBER = _record("fault first_event event end lanes reach")

@@ -73,11 +73,15 @@ def _class_score(scores: Step, number: int) -> Lanes:
 
 @inlined
 def _nonfinite(step: Step) -> int:
-    poison = splat(0)
-    for n in range(step.count):
-        for index in span(step, ints(step.changed)[n]):
-            poison += value(step, index) * 0
-    return bitmask(poison != 0)
+    poison = as_i32(splat(0))  # of numbers times zero, only NaN has more than a sign
+    if step.count == step.channels and step.bottom - step.top == step.rows:
+        for index in range(step.channels * step.plane):
+            poison |= as_i32(value(step, index) * 0)
+    else:
+        for n in range(step.count):
+            for index in span(step, ints(step.changed)[n]):
+                poison |= as_i32(value(step, index) * 0)
+    return bitmask(poison << 1 != 0)
 
 
 @Routine
@@ -93,8 +97,9 @@ def judge(worker: Worker, job: Job, table: int) -> int:
     elif scores.count:
         widen_all(scores, worker)
         best, mine, top = splat(-math.inf), splat(0), load(worker.top_class, 0)
+        label = splat(0)
         for number in range(max(scores.channels * scores.plane, 2)):
             score = _class_score(scores, number)
-            best, mine = where(score > best, score, best), where(top == number, score, mine)
+            best, mine, label = where(score > best, score, best), where(top == label, score, mine), label + 1
         differs = bitmask((best - mine >= job.threshold) & (best > mine)) & worker.decided
     return differs | nonfinite | nonfinite << LANES
