@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from faultsim import FaultList, Label, Output, Simulator
+from faultsim.engines.native import screening
 from faultsim.engines.native.engine import NativeEngine
 from faultsim.engines.native.lowering import lower
 from faultsim.graph import GraphBuilder, Port
@@ -65,7 +66,8 @@ def test_no_bit_depends_on_the_other_lanes(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_screening_changes_no_cell(seed):
+def test_screening_changes_no_cell(seed, monkeypatch):
+    monkeypatch.setattr(screening, "_PAYBACK", 0)
     model, patterns = image_network(seed)
     faults = random_faults(model, seed, 400, wild=True)
     screened, unscreened = (NativeEngine(model.graph, 1, screen=screen) for screen in (True, False))

@@ -93,10 +93,10 @@ def propagate(worker: Worker, table: int, members: int, end: int, checkpoints: i
             if checkpoints and (faulty or step_at(table + (number + 1) * STEP_BYTES).op == Op.conv):
                 checkpoint = checkpoint_at(checkpoints + number * CHECKPOINT_BYTES)
                 step.misses += checkpoint.cheap
-                if checkpoint.count and (step.misses < _PATIENCE or step.misses % _PATIENCE == 0):
-                    if harmless(worker, checkpoint, lanes):
-                        step.misses = 0
-                        return 0
+                worth_trying = step.misses < _PATIENCE or step.misses % _PATIENCE == 0
+                if checkpoint.count and worth_trying and harmless(worker, checkpoint, lanes):
+                    step.misses = 0
+                    return 0
         number += 1
     return 1
 
