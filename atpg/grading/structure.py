@@ -47,7 +47,10 @@ def drawn_sets(sets: Sequence[GradedSet], measured: Mapping[str, "Coverage"]) ->
         return []
     from atpg.structural.drawing import DrawnSet
 
-    return [DrawnSet(one.name, measured[one.name], one.detected) for one in dict.fromkeys(sets)]
+    return [
+        DrawnSet(one.name, measured[one.name], one.detected if one.sample is None else None)
+        for one in dict.fromkeys(sets)
+    ]
 
 
 def _measure(
