@@ -138,3 +138,30 @@ def quantised_mlp(params, dtype="int8", *, last=None):
             **({"beta": 1.0} if last == "SOFTMAX" else {}),
         )
     return file.to_bytes()
+
+
+def pooled_cnn():
+    """An int8 convolution, a global average over 64 values, a dense layer and a softmax."""
+    rng, file = np.random.default_rng(0), TfliteFile()
+
+    def weights(shape, scale, name):
+        kernel = file.constant(rng.integers(-127, 128, shape, np.int8), (1 / 256, 0), name)
+        return kernel, file.constant(np.zeros(shape[0], np.int32), (scale / 256, 0))
+
+    x, quant = file.input((1, 10, 10, 3), "int8", (1 / 128, 0), "x"), (1 / 40, -128)
+    window = {"padding": 1, "strideW": 1, "strideH": 1}
+    act = file.tensor((1, 8, 8, 8), "int8", quant, "act")
+    file.operator(
+        "CONV_2D",
+        [x, *weights((8, 3, 3, 3), 1 / 128, "w")],
+        act,
+        "Conv2D",
+        fusedActivationFunction=RELU,
+        **window,
+    )
+    mean = file.tensor((1, 1, 1, 8), "int8", quant, "mean")
+    file.operator("AVERAGE_POOL_2D", [act], mean, "Pool2D", filterWidth=8, filterHeight=8, **window)
+    logits = file.tensor((1, 3), "int8", (1 / 60, 0), "logits")
+    file.operator("FULLY_CONNECTED", [mean, *weights((3, 8), 1 / 40, "v")], logits, "FullyConnected")
+    file.operator("SOFTMAX", [logits], file.tensor((1, 3), "int8", (1 / 256, -128), "y"), "Softmax", beta=1.0)
+    return file.to_bytes()
