@@ -50,8 +50,10 @@ def serving(threads: int, *options: object) -> Iterator[ServerProcess]:
         yield one
 
 
-def as_job(client: Client, model: faultsim.Model, *work: object) -> faultsim.DetectionMatrix:
-    return client.jobs.matrix(client.jobs.wait(client.jobs.submit_campaign(model, *work)))
+def as_job(
+    client: Client, model: faultsim.Model, images: Array, faults: faultsim.FaultList
+) -> faultsim.DetectionMatrix:
+    return client.jobs.matrix(client.jobs.wait(client.jobs.submit_campaign(model, images, faults)))
 
 
 def overhead(threads: int, repeats: int, dask: bool) -> None:
