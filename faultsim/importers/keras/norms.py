@@ -18,9 +18,9 @@ def _batch_norm(call: Call) -> Value:
     if config.get("virtual_batch_size") and call.writer.major < 3:  # its axes count a second batch axis
         config = {**config, "axis": [axis - 1 for axis in config["axis"]]}
     axes = replace(call, config=config).axes()
-    roles = {"gamma": config.get("scale", True), "beta": config.get("center", True)}
+    roles = {"gamma": bool(config.get("scale", True)), "beta": bool(config.get("center", True))}
     roles |= {"moving_mean": True, "moving_variance": True}
-    weights = call.weights(roles | dict.fromkeys(_RENORM, config.get("renorm", False)))
+    weights = call.weights(roles | dict.fromkeys(_RENORM, bool(config.get("renorm"))))
     count = math.prod(call.shape[axis] for axis in axes)
     absent = {"gamma": (None, np.ones(count, np.float32)), "beta": (None, np.zeros(count, np.float32))}
     params = [builder.param(*(weights.get(role) or absent[role]), shape=[count]) for role in roles]
