@@ -50,6 +50,8 @@ def best_within(
 
     fixed: so many patterns at the front of the matrix and of `cover` must stay.
     """
+    if not room.holds(np.arange(fixed)):  # they fit alone, but not with the tables that the others need
+        return np.arange(fixed)
     front = cover[: min(int((np.cumsum(room.sizes[cover]) <= room.bytes).sum()), room.count)]
     if len(front) == room.count:  # sizes decide nothing
         if fixed:
@@ -62,16 +64,24 @@ def best_within(
     picks = max(
         (_exchanged(classes, room, seed, fixed) for seed in seeds), key=lambda one: _worth(classes, room, one)
     )
+    picks = _filled(classes, room, picks, 1.0, detections=detections)
     return covers.in_order(matrix, np.array(picks, np.int64), detections=detections, fixed=fixed)
 
 
 def _filled(
-    classes: FaultClasses, room: Room, picks: list[int], power: float, *, barred: int | None = None
+    classes: FaultClasses,
+    room: Room,
+    picks: list[int],
+    power: float,
+    *,
+    detections: int = 1,
+    barred: int | None = None,
 ) -> list[int]:
     """With the patterns that add most for their size, while any fits."""
     picks = list(picks)
     while len(picks) < room.patterns:
-        gains = classes.gains(classes.detections(picks) == 0) / room.sizes**power
+        gains = classes.gains(classes.detections(picks) < detections) / room.sizes**power
+        gains[picks] = 0
         gains[room.sizes > room.bytes - room.sizes[picks].sum()] = 0
         if barred is not None:
             gains[barred] = 0

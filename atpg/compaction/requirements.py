@@ -97,8 +97,9 @@ class Requirements:
 
     def check_fits_one(self, patterns: PatternSet) -> None:
         """Refuse a budget that none of these patterns fits."""
-        if self.max_bytes is not None and len(patterns) and not (room := self.room(patterns)).count:
-            least = firmware.device_bytes(patterns[[int(room.sizes.argmin())]])
+        if self.max_bytes is not None and len(patterns) and not self.room(patterns).count:
+            ways = firmware.packings(patterns)
+            least = min(way.shared_bytes + way.pattern_bytes(patterns).min() for way in ways)
             raise InputError(
                 f"a set of one pattern takes {least:,} bytes, and the budget for tables is {self.max_bytes:,}"
             )

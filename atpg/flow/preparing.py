@@ -12,7 +12,7 @@ from atpg.flow import runtime_choice
 from atpg.flow.options import RunOptions
 from atpg.flow.user_patterns import own_set, read_patterns, space_for
 from atpg.generators import Problem
-from atpg.generators.small_sets import smallest_pattern, suited_to_budget
+from atpg.generators.small_sets import smallest_patterns, suited_to_budget
 from atpg.grading.danger import has_label
 from atpg.grading.population import Targets
 from atpg.grading.structure import check_criteria
@@ -91,7 +91,7 @@ def _check_budget(problem: Problem, options: RunOptions, inputs: Array, *, new: 
         wanted.check_fits_all(problem.pattern_set(inputs))
     elif wanted.max_bytes is not None:
         wanted.check_fits_one(
-            problem.pattern_set(smallest_pattern(problem, wanted, options.method) if new else inputs)
+            problem.pattern_set(smallest_patterns(problem, wanted, options.method) if new else inputs)
         )
 
 

@@ -92,7 +92,7 @@ def generate(
     except KeyboardInterrupt:
         deadline.stopped = INTERRUPTED
     except OutOfTimeError:
-        deadline.stopped = TIME_LIMIT
+        deadline.stopped = deadline.stopped or TIME_LIMIT
         if method in _FLOWS and not len(pool):  # a first start, which compiles kernels, can take all the time
             pool.add(problem.deliverable(starts.varied(search, BLOCK)), limit=problem.drop)
     return Candidates(pool.inputs, pool.matrix, problem.drop)

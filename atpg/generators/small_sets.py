@@ -34,6 +34,7 @@ _ROUNDS = ((16, 5), (3, 1), (4, 2), (2, 1), (1, 1))
 _ENOUGH_WHOLE = _ROUNDS[0][0]
 _ZOOMS = (1, 2, 4, 8)
 _PROBED_FAULTS = 48
+_NOISY = BLOCK // 2
 _LONG_RESPONSE = 16  # bytes
 _OF_THE_USERS_DATA = ("data", "fgsm")  # methods whose patterns a tile cannot stand for
 
@@ -61,7 +62,7 @@ def generate_within(
             pool.add(start)
         fixed = len(pool)
         for fill, most in _ROUNDS:
-            if not problem.deadline.stopped:
+            if not (problem.deadline.stopped and len(pool)):
                 _add_round(pool, wanted, fixed, fill, most, rng, options)
     except KeyboardInterrupt:
         problem.deadline.stopped = INTERRUPTED
@@ -89,14 +90,14 @@ def suited_to_budget(
     return conditions
 
 
-def smallest_pattern(problem: Problem, wanted: Requirements, method: str) -> Array:
-    """[1, *input shape]: one like the smallest that `generate_within` can make."""
+def smallest_patterns(problem: Problem, wanted: Requirements, method: str) -> Array:
+    """Some like the smallest that `generate_within` can make: enough to need every table that a set does."""
     shape = problem.simulator.model.input_shape
     if not _needs_tiles(problem, wanted, method):
-        return _samples(problem, None)[:1]
+        return _samples(problem, None)[:_NOISY]
     axes = tiles.long_axes(shape, problem.space)
     least = math.prod(2 if axis in axes else size for axis, size in enumerate(shape))
-    return _samples(problem, tiles.largest_tiling(shape, axes, least, 1))[:1]
+    return _samples(problem, tiles.largest_tiling(shape, axes, least, 1))[:_NOISY]
 
 
 def _needs_tiles(problem: Problem, wanted: Requirements, method: str) -> bool:
@@ -132,10 +133,13 @@ def _add_round(
         most = min(most, left.max_patterns)
         fill = min(fill, left.max_patterns)
     aimed = replace(problem, faults=problem.faults[lacking], seed=int(rng.integers(2**31)))
-    forms = _forms(aimed, left, fill) or _forms(aimed, left, 1)
+    while not (forms := _forms(aimed, left, fill)) and fill > 1:
+        fill //= 2
     if not forms:
         return
     tiling = max(forms, key=lambda form: _effect(aimed, form))
+    if fill == 1 and tiling == Tiling.whole(tiling.shape):  # one of them would leave the room unused
+        most = _room(aimed, left, None).limit or most
     options = options | {"min_coverage": needed / len(lacking)}
     found = generate(tiles.tiled(aimed, tiling, rng), max_patterns=most, **options)
     useful = completed_cover(found.matrix, np.zeros(0, np.int64), detections=problem.detections, limit=BLOCK)
@@ -189,6 +193,6 @@ def _samples(problem: Problem, tiling: Tiling | None) -> Array:
     plain = tiles.tiled(plain, tiling, rng) if tiling else plain
     search = Search(plain, Budget(plain.simulator.model), rng)
     inputs = plain.deliverable(
-        np.concatenate([search.noise(BLOCK // 2), starts.textures(search, BLOCK // 2)])
+        np.concatenate([search.noise(_NOISY), starts.textures(search, BLOCK - _NOISY)])
     )
     return tiling.expand(inputs) if tiling else inputs

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from atpg.patterns.firmware import CODE_BYTES, device_bytes
 from atpg.patterns.tiling import Tiling
 from faultsim import DetectionMatrix, Exact, InputError
 from tests.support import devices
+from tests.support.onnx_files import node, onnx_file
 
 QUICK = {"effort": 0.05, "compare": False, "criteria": (), "proof_time": 0}
 
@@ -54,10 +56,34 @@ def test_a_choice_among_sizes_fits_and_is_near_the_best(seed):
     assert room.holds(picks) and cells[picks].any(axis=0).sum() >= 0.9 * best
 
 
+def test_room_that_is_left_goes_to_second_detections():
+    matrix = DetectionMatrix.from_numpy(np.ones((4, 3), bool))
+    picks = best_within(matrix, Room(np.array([50, 5, 6, 7]), bytes=20), np.array([0, 1]), detections=2)
+    assert sorted(picks.tolist()) == [1, 2]
+
+
+def test_a_set_to_top_up_stays_whole_when_the_others_need_larger_tables():
+    matrix = DetectionMatrix.from_numpy(np.eye(3, dtype=bool))
+    assert best_within(matrix, Room(np.full(3, 10), bytes=15), np.arange(3), fixed=2).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("elements", "levels"), [(40, 16), (40, 256), (100, None)])
+def test_the_size_that_a_refusal_names_holds_one_pattern(elements, levels):
+    weights = {"w": np.random.default_rng(0).normal(size=(elements, 4))}
+    source = onnx_file([node("MatMul", "x w", "sum"), node("Tanh", "sum")], ["N", elements], weights)
+    options = {"method": "random", "count": 8, "input_range": (-np.pi, 3), "input_levels": levels, **QUICK}
+    simulator = devices.simulator_of(source)
+    with pytest.raises(InputError, match="one pattern takes") as refusal:
+        atpg.run(simulator, max_bytes=1, **options)
+    least = int(re.search(r"takes (\d+)", str(refusal.value))[1])
+    summary = atpg.run(simulator, max_bytes=least, **options).summary
+    assert summary["patterns"] == 1 and summary["bytes"] <= least
+
+
 def test_a_budget_below_one_input_gets_tiles(cnn, tmp_path):
     result = atpg.run(cnn, max_bytes=CODE_BYTES + 300, include_code=True, input_range=(0, 1), **QUICK)
     summary, patterns = result.summary, result.patterns
-    assert summary["bytes"] == device_bytes(patterns) <= 300 and summary["detected"] >= 4
+    assert summary["bytes"] == device_bytes(patterns) <= 300 and summary["detected"] >= 5
     assert summary["detected"] == cnn.detect(patterns.inputs, result.faults).detected().sum()
     assert atpg.export(cnn, patterns, tmp_path, format="c")["flash_bytes"] <= CODE_BYTES + 300
     assert f"tables take {summary['bytes']} bytes, and its code" in " ".join(result.text().split())

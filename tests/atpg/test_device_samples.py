@@ -32,7 +32,7 @@ def test_the_dictionary_gives_the_saved_diagnosis(saved, monkeypatch):
 def test_an_export_is_made_again_and_can_be_replaced(saved):
     folder, simulator, patterns = saved
     manifest = atpg.export(simulator, patterns, folder / "again", format="bin")
-    assert_holds(manifest, folder / "export" / "manifest.json")
+    assert_holds(manifest | {"notes": []}, folder / "export" / "manifest.json")  # notes are free text
     assert atpg.export(simulator, patterns[:1], folder / "export", format="bin")["patterns"] == 1
     assert (folder / "export" / "expected.bin").stat().st_size == 4
 
