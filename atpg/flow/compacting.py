@@ -19,7 +19,7 @@ _COVER_SECONDS = 10.0
 
 
 @dataclass(frozen=True, eq=False)
-class Delivery:
+class FinalSet:
     """delivered: one of `sets`, and `matrix` is its own. sets: the full set, then the compacted ones.
 
     fragile: the positions of delivered patterns that a good device may fail.
@@ -35,13 +35,11 @@ class Delivery:
     drop: int | None = None
 
 
-def compact_candidates(plan: Plan, candidates: Candidates) -> Delivery:
+def compact_candidates(plan: Plan, candidates: Candidates) -> FinalSet:
     """Compact by the chosen method, within the budget. A set that is topped up stays in front."""
     options, problem, must_finish = plan.options, plan.problem, plan.problem.deadline.must_finish
-    method, fixed = (
-        options.compaction,
-        len(plan.inputs) * (options.start is not None or options.dangerous_first),
-    )
+    method = options.compaction
+    fixed = len(plan.inputs) if options.start is not None or options.dangerous_first else 0
     if candidates.drop and method == "exact":  # its lower bound would not hold for the whole matrix
         method = "greedy"
     compactor = Compactor(
@@ -55,9 +53,9 @@ def compact_candidates(plan: Plan, candidates: Candidates) -> Delivery:
     matrix = must_finish(partial(_simulated, problem, candidates, chosen.picks))
     delivered = GradedSet.of(name, inputs, matrix, chosen.facts)
     full = [] if name == FULL else [GradedSet.of(FULL, candidates.inputs, candidates.matrix)]
-    delivery = Delivery(delivered, matrix, [*full, delivered], drop=candidates.drop)
+    final = FinalSet(delivered, matrix, [*full, delivered], drop=candidates.drop)
     compare = options.compare and not candidates.drop
-    return _with_other_methods(problem, compactor, delivery) if compare else delivery
+    return _with_other_methods(problem, compactor, final) if compare else final
 
 
 def _simulated(problem: Problem, candidates: Candidates, picks: Array) -> DetectionMatrix:
@@ -77,26 +75,24 @@ def _simulated(problem: Problem, candidates: Candidates, picks: Array) -> Detect
     return matrix
 
 
-def keep_candidates(plan: Plan, candidates: Candidates) -> Delivery:
+def keep_candidates(plan: Plan, candidates: Candidates) -> FinalSet:
     """Deliver them as they are. Compaction is only shown beside them, and leaves the fragile ones out."""
     problem, inputs, matrix = plan.problem, candidates.inputs, candidates.matrix
-    weak, graded = (
-        fragile(problem.simulator, inputs, problem.observe),
-        GradedSet.of(AS_IT_CAME, inputs, matrix),
-    )
+    weak = fragile(problem.simulator, inputs, problem.observe)
+    graded = GradedSet.of(AS_IT_CAME, inputs, matrix)
     wrong = failed_responses(problem.simulator, plan.patterns)
-    delivery = Delivery(graded, matrix, [graded], np.flatnonzero(weak).tolist(), wrong, candidates.drop)
+    final = FinalSet(graded, matrix, [graded], np.flatnonzero(weak).tolist(), wrong, candidates.drop)
     if not plan.options.compare or candidates.drop:
-        return delivery
+        return final
     firm = np.flatnonzero(~weak)
     compactor = Compactor(inputs[firm], matrix.select(firm), problem.detections, seed=problem.seed)
-    return _with_other_methods(problem, compactor, delivery)
+    return _with_other_methods(problem, compactor, final)
 
 
-def _with_other_methods(problem: Problem, compactor: Compactor, delivery: Delivery) -> Delivery:
-    """The delivery, with a set by each method that it lacks, as far as time allows."""
-    sets = {graded.name: graded for graded in delivery.sets}
-    simulated = {graded.inputs.tobytes(): graded.first for graded in delivery.sets[1:]}
+def _with_other_methods(problem: Problem, compactor: Compactor, final: FinalSet) -> FinalSet:
+    """The same, with a set by each method that it lacks, as far as time allows."""
+    sets = {graded.name: graded for graded in final.sets}
+    simulated = {graded.inputs.tobytes(): graded.first for graded in final.sets[1:]}
 
     def grade(method: str) -> None:
         selection = _select(problem, compactor, method)
@@ -111,8 +107,8 @@ def _with_other_methods(problem: Problem, compactor: Compactor, delivery: Delive
     for method in METHODS:
         if method not in sets:
             problem.deadline.if_time_allows(partial(grade, method))
-    order = (delivery.sets[0].name, *METHODS, CUT)
-    return replace(delivery, sets=[sets[name] for name in order if name in sets])
+    order = (final.sets[0].name, *METHODS, CUT)
+    return replace(final, sets=[sets[name] for name in order if name in sets])
 
 
 def _select(problem: Problem, compactor: Compactor, method: str) -> Selection:

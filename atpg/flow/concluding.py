@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from atpg.devices.runtimes import rounds_its_own_way, simulated_runtime
-from atpg.flow.compacting import Delivery
+from atpg.flow.compacting import FinalSet
 from atpg.flow.preparing import Plan
 from atpg.grading.comparison import baseline_sets
 from atpg.grading.graded_set import GradedSet
@@ -24,48 +24,43 @@ from faultsim.detection import observation
 from faultsim.faults.extent import extent_of
 
 
-def grade_delivery(
-    plan: Plan, delivery: Delivery, untestable: Mapping[int, str], *, generated: bool = False
+def grade_final_set(
+    plan: Plan, final: FinalSet, untestable: Mapping[int, str], *, generated: bool = False
 ) -> Result:
-    """Every headline figure comes from `delivery.matrix`, the simulation of the set as it is delivered."""
+    """Every headline figure comes from `final.matrix`, the simulation of the set as it is delivered."""
     others = (
-        baseline_sets(plan.problem, len(delivery.delivered.inputs))
-        if generated and plan.options.compare
-        else []
+        baseline_sets(plan.problem, len(final.delivered.inputs)) if generated and plan.options.compare else []
     )
-    return plan.problem.deadline.must_finish(partial(_result, plan, delivery, untestable, others, generated))
+    return plan.problem.deadline.must_finish(partial(_result, plan, final, untestable, others, generated))
 
 
 def _result(
     plan: Plan,
-    delivery: Delivery,
+    final: FinalSet,
     untestable: Mapping[int, str],
     others: Sequence[GradedSet],
     generated: bool,
 ) -> Result:
-    problem, options, targets, matrix = plan.problem, plan.options, plan.targets, delivery.matrix
-    model, deadline, statuses = (
-        problem.simulator.model,
-        problem.deadline,
-        FaultStatuses(problem.faults, untestable),
-    )
-    patterns, coverage = _tried(plan, delivery.delivered.inputs), statuses.coverage(delivery.delivered)
+    problem, options, targets, matrix = plan.problem, plan.options, plan.targets, final.matrix
+    model, deadline = problem.simulator.model, problem.deadline
+    statuses = FaultStatuses(problem.faults, untestable)
+    patterns, coverage = _tried(plan, final.delivered.inputs), statuses.coverage(final.delivered)
     false_fails = record.false_fails(patterns.verification)
     # No coverage is worth anything if the set rejects good devices, or if there is no set.
-    sound = options.min_coverage is None or not (false_fails or delivery.wrong_responses)
+    sound = options.min_coverage is None or not (false_fails or final.wrong_responses)
     fresh = by_exact = None
     if generated:
         by_exact = deadline.if_time_allows(partial(exact_view, problem, patterns, coverage["fault_coverage"]))
     if targets.fresh:
         fresh = deadline.if_time_allows(partial(estimate, problem, targets.fresh, patterns.inputs))
     by_output = deadline.if_time_allows(partial(output_view, problem, patterns)) if options.compare else None
-    structure = measure_sets(problem, [*delivery.sets, *others], options.criteria, plan.warnings)
+    structure = measure_sets(problem, [*final.sets, *others], options.criteria, plan.warnings)
 
     def entry(graded: GradedSet) -> SetEntry:
         return statuses.grade(graded, structure[graded.name].summary() if graded.name in structure else {})
 
-    sets = [entry(graded) for graded in delivery.sets]
-    delivered = sets[delivery.sets.index(delivery.delivered)]
+    sets = [entry(graded) for graded in final.sets]
+    delivered = sets[final.sets.index(final.delivered)]
     extent = extent_of(problem.faults, model)
     summary = Summary(
         format_version=FORMAT_VERSION,
@@ -88,9 +83,9 @@ def _result(
         aliased=aliased(problem, patterns, matrix),
         detections=problem.detections,
         detected_enough=int((matrix.counts() >= problem.detections).sum()),
-        drop=delivery.drop,
-        fragile_patterns=delivery.fragile,
-        wrong_responses=delivery.wrong_responses,
+        drop=final.drop,
+        fragile_patterns=final.fragile,
+        wrong_responses=final.wrong_responses,
         false_fails=false_fails,
         warnings=plan.warnings,
         model={"name": model.name, "id": model.id, "format": model.format},
@@ -114,7 +109,7 @@ def _result(
         comparison=[entry(graded) for graded in others],
     )
     measured = structure.get(delivered["name"])
-    drawn = drawn_sets([delivery.delivered, *delivery.sets, *others], structure)
+    drawn = drawn_sets([final.delivered, *final.sets, *others], structure)
     return Result(
         model, patterns, problem.faults, matrix, dict(untestable), summary, measured, targets.sample, drawn
     )
@@ -126,9 +121,8 @@ def _tried(plan: Plan, inputs: Array) -> PatternSet:
     if plan.runners and len(patterns):
         checker, ours = Checker.of(simulator, patterns), simulator.good_responses(inputs)
         checks = tuple(runner.check(checker, ours)[0] for runner in plan.runners)
-        failed = {check.runtime for check in checks if check.false_fails} - {
-            simulated_runtime(simulator.model)
-        }
-        runtimes = tuple(name for name in patterns.runtimes if name not in failed)
+        failed = {check.runtime for check in checks if check.false_fails}
+        simulated = simulated_runtime(simulator.model)  # it stays, as the responses are those of the first
+        runtimes = tuple(name for name in patterns.runtimes if name == simulated or name not in failed)
         patterns = replace(patterns, verification=checks, runtimes=runtimes)
     return patterns.with_record_of(plan.patterns) if isinstance(plan.patterns, PatternSet) else patterns

@@ -5,7 +5,7 @@ from typing import Any
 from atpg.compaction.methods import NO_COMPACTION
 from atpg.flow.candidates import generate_candidates, simulate_candidates
 from atpg.flow.compacting import compact_candidates, keep_candidates
-from atpg.flow.concluding import grade_delivery
+from atpg.flow.concluding import grade_final_set
 from atpg.flow.dangerous_first import aim_at_dangerous
 from atpg.flow.options import PROOF_SECONDS, RunOptions, takes_options
 from atpg.flow.preparing import prepare
@@ -29,8 +29,8 @@ def run(model: Model | BaseSimulator, **keywords: Any) -> Result:
     plan = aim_at_dangerous(plan, untestable)
     candidates = generate_candidates(plan, untestable)
     untestable |= prove_missed(plan, candidates, in_hardware=False)
-    delivery = compact_candidates(plan, candidates)
-    return grade_delivery(plan, delivery, untestable, generated=True)
+    final = compact_candidates(plan, candidates)
+    return grade_final_set(plan, final, untestable, generated=True)
 
 
 @takes_options()
@@ -50,7 +50,7 @@ def compact(model: Model | BaseSimulator, patterns: PatternSet | Patterns, **key
     plan = prepare(model, options, options.call_in_words(compact), patterns)
     candidates = simulate_candidates(plan, only_usable=True)
     untestable = prove_missed(plan, candidates)
-    return grade_delivery(plan, compact_candidates(plan, candidates), untestable)
+    return grade_final_set(plan, compact_candidates(plan, candidates), untestable)
 
 
 @takes_options(proof_time=PROOF_SECONDS)
@@ -64,4 +64,4 @@ def grade(model: Model | BaseSimulator, patterns: PatternSet | Patterns, **keywo
     plan = prepare(model, options, options.call_in_words(grade), patterns, delivers=False)
     candidates = simulate_candidates(plan, only_usable=False)
     untestable = prove_missed(plan, candidates)
-    return grade_delivery(plan, keep_candidates(plan, candidates), untestable)
+    return grade_final_set(plan, keep_candidates(plan, candidates), untestable)

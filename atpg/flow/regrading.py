@@ -10,7 +10,7 @@ from atpg.devices.guard import admission
 from atpg.devices.runners import Runner
 from atpg.flow.candidates import simulate_candidates
 from atpg.flow.compacting import keep_candidates
-from atpg.flow.concluding import grade_delivery
+from atpg.flow.concluding import grade_final_set
 from atpg.flow.options import PROOF_SECONDS, RunOptions
 from atpg.flow.preparing import Plan, prepare
 from atpg.flow.proving import prove_missed
@@ -56,7 +56,7 @@ def regrade(plan: Plan, inputs: Array, runners: Sequence[Runner] = ()) -> Result
     tried = {(one.runtime, one.deployed): one for one in (*plan.runners, *runners)}
     plan = replace(plan, inputs=inputs, runners=list(tried.values()))
     candidates = simulate_candidates(plan, only_usable=False)
-    return grade_delivery(plan, keep_candidates(plan, candidates), prove_missed(plan, candidates))
+    return grade_final_set(plan, keep_candidates(plan, candidates), prove_missed(plan, candidates))
 
 
 def _goal(summary: Mapping[str, Any], name: str) -> float | None:

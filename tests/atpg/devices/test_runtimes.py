@@ -14,6 +14,7 @@ from atpg.cli.main import main
 from atpg.devices import deviation
 from faultsim.runtimes import RUNTIMES, RuntimeKind, open_runtime
 from tests.support import devices
+from tests.support.onnx_files import node, onnx_file
 
 TFLITE = ("litert", "litert-default", "tflite-micro")
 QUICK = {"effort": 0.1, "criteria": (), "compare": False}
@@ -192,6 +193,25 @@ def test_the_run_says_when_exact_outputs_would_detect_far_more(file):
         result.summary["by_exact"]["detected"] == exact.sum() > result.summary["detected"] + 0.1 * len(faults)
     )
     assert "--observe exact" in str(result)
+
+
+@pytest.mark.parametrize("steps_off", [0, 1])
+def test_exact_outputs_are_not_advised_where_the_runtime_gives_other_bits(steps_off):
+    nodes = [
+        node("MatMul", "x w", "sum"),
+        node("QuantizeLinear", "sum step zero", "stored"),
+        node("DequantizeLinear", "stored step zero"),
+    ]
+    constants = {"w": np.eye(3) + 0.3, "step": np.float32(1 / 64), "zero": np.int8(0)}
+    simulator = devices.simulator_of(onnx_file(nodes, ["N", 3], constants))
+    faults = faultsim.make_faults(simulator, "weight-bits", bits=[18, 23])
+
+    def device(x):
+        return simulator.outputs(x) + steps_off / 64
+
+    options = {"faults": faults, "method": "random", "count": 4, "proof_time": 0, **QUICK}
+    result = atpg.run(simulator, runtime=device, observe=faultsim.Output(guard=6), **options)
+    assert (result.summary["by_exact"] is None) == bool(steps_off)
 
 
 def test_the_saved_sample_of_a_verified_set_opens_whole():
