@@ -3,7 +3,7 @@
 Each set is made for 2,000 faults and 1,000 training images. It is assessed on the 1,000 test images and on a
 fresh sample of the faults.
 
-    python -m benchmarks.safety [--patterns 32] [--observe exact] [--fresh 20000]
+    python -m benchmarks.safety [--patterns 32] [--observe exact] [--fresh 12000]
 """
 
 import argparse
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--patterns", type=int, default=32)
     parser.add_argument("--max-bytes", type=int)
     parser.add_argument("--observe", choices=("exact", "label"), default="exact")
-    parser.add_argument("--fresh", type=int, default=20_000)
+    parser.add_argument("--fresh", type=int, default=12_000)
     parser.add_argument("--effort", type=float, default=1.0)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()

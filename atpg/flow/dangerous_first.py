@@ -19,8 +19,9 @@ from atpg.generators.small_sets import generate_within
 from atpg.grading.danger import has_label
 from faultsim.base.arrays import Array
 from faultsim.detection.observation import Label, labels_and_leads
+from faultsim.faults.kindred import others_like
 
-_WORK = 30.0
+_WORK, _OTHERS = 30.0, 2048
 _FAULTS, _LEAST_INPUTS = (256, 16_384), 4 * BLOCK
 
 
@@ -67,11 +68,20 @@ def _dangerous(plan: Plan, untestable: Collection[int]) -> Array:
 
 def _sensitive(plan: Plan, problem: Problem, wanted: Requirements) -> Array:
     """A label changes only where a search has brought it about, so that search keeps half of the room."""
-    most = wanted.max_patterns or len(plan.inputs) + USUAL_COUNT
-    count = most - len(plan.inputs)
-    if isinstance(problem.observe, Label):
-        count, wanted = count // 2, replace(wanted, max_bytes=wanted.max_bytes and -(-wanted.max_bytes // 2))
-    return _extended(plan, problem, wanted, plan.inputs, "sensitive", count) if count else plan.inputs
+    inputs, by_label = plan.inputs, isinstance(problem.observe, Label)
+    most = wanted.max_patterns or len(inputs) + USUAL_COUNT
+    if by_label:
+        most = (most + len(inputs)) // 2
+        wanted = replace(wanted, max_bytes=wanted.max_bytes and -(-wanted.max_bytes // 2))
+    aims = [problem]
+    if wanted.max_bytes and not by_label:  # tiles are made only for faults that are listed and missed
+        rng = np.random.default_rng([problem.seed, 4])
+        others = others_like(problem.faults, problem.simulator.model, _OTHERS, rng)
+        aims += [replace(problem, faults=others, seed=int(rng.integers(2**31)))] * bool(len(others))
+    for aim in aims:
+        if len(inputs) < most and not problem.deadline.stopped:
+            inputs = _extended(plan, aim, wanted, inputs, "sensitive", most - len(inputs))
+    return inputs
 
 
 def _extended(
@@ -79,6 +89,8 @@ def _extended(
 ) -> Array:
     """The inputs, and as many of a method's patterns as are of use and fit."""
     start = inputs if len(inputs) else None
+    if len(inputs) and wanted.left_by(problem.pattern_set(inputs)) is None:
+        return inputs
     found = generate_within(
         problem, wanted, method=method, effort=plan.options.effort, count=count, start=start
     )

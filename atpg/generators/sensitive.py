@@ -17,8 +17,7 @@ from atpg.generators.search import Linear, Search
 from faultsim.base.arrays import Array
 from faultsim.detection.observation import Exact
 from faultsim.faults.fault_list import FaultList
-from faultsim.faults.kindred import kindred
-from faultsim.faults.population import choose
+from faultsim.faults.kindred import others_like
 from faultsim.model import ModelInfo, Site
 
 USUAL_COUNT = 32
@@ -81,11 +80,8 @@ def _hits(search: Search, patterns: Array, faults: FaultList) -> Array:
 def _targets(search: Search) -> tuple[FaultList, Array]:
     """The problem's faults and, with less weight, others like them: a few could be learnt by heart."""
     own, budget = search.problem.faults, search.budget
-    population = kindred(own, search.model)[1]
     count = int(min(_OTHERS_WORK * budget.effort / budget.fault_cost(BLOCK), _MOST_OTHERS * budget.effort))
-    if not population.size or not count:
-        return own, np.ones(len(own))
-    others = FaultList.from_rows(search.model, population.rows(choose(population.size, count, search.rng)))
+    others = others_like(own, search.model, count, search.rng)
     return FaultList.join([own, others]), np.repeat([1.0, _OTHERS_WEIGHT], [len(own), len(others)])
 
 

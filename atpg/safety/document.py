@@ -81,7 +81,8 @@ def _headline(summary: SafetySummary) -> dict[str, str]:
 def _blocks(summary: SafetySummary) -> page.Section:
     estimates = wording.estimates_table(summary)
     held = " ".join(
-        f"{TITLES[name]}: {kinds_in_words(one['kinds'])}." for name, one in summary["blocks"].items()
+        f"{TITLES[name]}, as simulated for the chart: {kinds_in_words(one['kinds'])}."
+        for name, one in summary["blocks"].items()
     )
     return page.section(
         "Permanent faults by block",
@@ -94,7 +95,8 @@ def _blocks(summary: SafetySummary) -> page.Section:
             [
                 f"These estimates, at {wording.confidence(summary)}, are for all the faults that the list "
                 "stands for. The chart and the failure rates use them"
-                + ", as they come from faults that the set was not made for." * bool(summary["fresh_faults"])
+                + ", as they come from faults that were drawn after the set was made."
+                * bool(summary["fresh_faults"])
                 + "." * (not summary["fresh_faults"]),
                 page.table(*estimates),
             ]

@@ -59,7 +59,7 @@ def conditions(found: Findings) -> dict[str, str]:
     if summary["fresh_faults"] and (shares := summary["permanent"]):
         whole = f"all {shares['population']:,}" if shares["population"] else "all"
         text["Estimate"] = (
-            f"On {count_of(summary['fresh_faults'], 'fresh fault')}, which the set was not made for, "
+            f"On {count_of(summary['fresh_faults'], 'fresh fault')}, drawn after the set was made, "
             f"diagnostic coverage of {whole} such permanent faults is "
             f"{interval(shares['diagnostic_coverage'])}, and conservative coverage "
             f"{interval(shares['conservative_coverage'])}, at {confidence(summary)}."

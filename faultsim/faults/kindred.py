@@ -6,7 +6,7 @@ import numpy as np
 
 from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import Effect, FaultList
-from faultsim.faults.population import Block, Population, place_count
+from faultsim.faults.population import Block, Population, choose, place_count
 from faultsim.model import ModelInfo
 
 Kind = tuple[int, int, int, float]
@@ -43,6 +43,14 @@ def kindred(faults: FaultList, model: ModelInfo) -> tuple[Array, Population]:
         for site, stars, effect, value in sorted(wanted)
     )
     return stands, Population(model, tuple(blocks))
+
+
+def others_like(faults: FaultList, model: ModelInfo, count: int, rng: np.random.Generator) -> FaultList:
+    """Up to `count` random faults of those that the list stands for. A complete list has none."""
+    population = kindred(faults, model)[1]
+    if not population.size or not count:
+        return faults[:0]
+    return FaultList.from_rows(model, population.rows(choose(population.size, count, rng)))
 
 
 def _widened(kinds: list[Kind], faults: FaultList) -> set[Kind]:
