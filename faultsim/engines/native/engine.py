@@ -1,4 +1,4 @@
-"""Turns each request into jobs for the kernels."""
+"""Turns each request into launches for the kernels."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,9 +9,9 @@ from faultsim.base.arrays import Array, Progress
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import labels_and_leads
 from faultsim.engines.native import events
-from faultsim.engines.native.jobs import Workers
 from faultsim.engines.native.kernels.lanes import LANES
 from faultsim.engines.native.kernels.records import Task
+from faultsim.engines.native.launches import Workers
 from faultsim.engines.native.lowering import lower
 from faultsim.engines.native.screening import Screen
 from faultsim.faults.fault_list import FaultList
@@ -89,7 +89,7 @@ class NativeEngine:
         return matrix.keep_first(drop) if drop else matrix
 
     def _compiled(self, patterns: Array, faults: FaultList, chunk: slice) -> tuple[dict[str, Any], Array]:
-        """The fields of a job for a chunk's distinct faults, and which of those each fault is."""
+        """The fields of a launch for a chunk's distinct faults, and which of those each fault is."""
         part = faults if chunk.stop - chunk.start == len(faults) else faults[chunk]
         distinct = events.compile_faults(self._graph, self._program, part)
         fields = {"patterns": patterns, "events": distinct.events, "starts": distinct.starts}

@@ -24,7 +24,7 @@ _UNDERFLOW = 2e-19  # a smaller difference has no square in float32
 _POWERS = np.array([[1], [2]])  # gains are [norm, channel]
 _MOST_LIVE = 32  # no checkpoint where more steps are still to be read: a wide graph would cost its square
 _CHEAP_WORK = 2**12  # operations on vectors
-_PAYBACK = 20  # spectral norms are worked out once the jobs so far have had this many times their work
+_PAYBACK = 20  # spectral norms are worked out once the launches so far have had this many times their work
 
 
 class Screen:
@@ -37,7 +37,7 @@ class Screen:
         self.bounded = "int" not in program.steps[observed].dtype
 
     def checkpoints(self, work: float) -> Array:
-        """For a job of at most this many operations on vectors."""
+        """For a launch of at most this many operations on vectors."""
         self._work += work
         spectral = self._work >= _PAYBACK * self._spectral_work
         if spectral not in self._known:

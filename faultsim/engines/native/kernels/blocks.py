@@ -4,30 +4,30 @@ from faultsim.engines.native.kernels.changes import mark_all, value, widen_all
 from faultsim.engines.native.kernels.compiler import Routine
 from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES, as_i32, load, store, to_f32, transpose
 from faultsim.engines.native.kernels.machine import floats, longs
-from faultsim.engines.native.kernels.records import STEP_BYTES, Job, Worker, step_at
+from faultsim.engines.native.kernels.records import STEP_BYTES, Launch, Worker, step_at
 
 
 @Routine
-def load_block(worker: Worker, job: Job, table: int) -> None:
+def load_block(worker: Worker, launch: Launch, table: int) -> None:
     step, patterns = step_at(table), longs(worker.patterns)
     size, data = step.channels * step.plane, step.data
     whole = size - size % LANES
     for start in range(0, whole, LANES):
         square = data + start * VECTOR_BYTES
         for lane in range(LANES):
-            store(square, lane, load(job.patterns + 4 * (patterns[lane] * size + start), 0))
+            store(square, lane, load(launch.patterns + 4 * (patterns[lane] * size + start), 0))
         transpose(square)
     for index in range(whole, size):
         for lane in range(LANES):
-            floats(data)[index * LANES + lane] = floats(job.patterns)[patterns[lane] * size + index]
+            floats(data)[index * LANES + lane] = floats(launch.patterns)[patterns[lane] * size + index]
     mark_all(step)
 
 
 @Routine
-def export(worker: Worker, job: Job, table: int, first_row: int, lanes: int) -> None:
+def export(worker: Worker, launch: Launch, table: int, first_row: int, lanes: int) -> None:
     """Copy the wanted steps of these lanes to their arrays, where pattern 0 has `first_row`."""
-    wanted, square = longs(job.exports), worker.tile
-    for number in range(job.export_count):
+    wanted, square = longs(launch.exports), worker.tile
+    for number in range(launch.export_count):
         step = step_at(table + wanted[2 * number] * STEP_BYTES)
         size = step.channels * step.plane
         rows = wanted[2 * number + 1] + 4 * first_row * size

@@ -1,4 +1,4 @@
-"""One thread's share of a job. Threads take whole blocks of patterns, and then help with unfinished ones.
+"""One thread's share of a launch. Threads take whole blocks of patterns, and then help with unfinished ones.
 
 A block of 8 patterns or fewer is repeated across the lanes, and each copy gets a fault of its own.
 """
@@ -23,7 +23,7 @@ from faultsim.engines.native.kernels.records import (
     EVENT_BYTES,
     MEMBER_BYTES,
     STEP_BYTES,
-    Job,
+    Launch,
     Member,
     Task,
     Worker,
@@ -36,59 +36,62 @@ _ALONE = -1
 
 
 @Routine
-def work(worker: Worker, job: Job) -> None:
-    mode, unfinished = swap_float_mode(FLUSH_TO_ZERO), job.blocks
-    while unfinished and not peek(job.counters):
-        block = fetch_add(job.counters + COUNTER_BYTES, 1)
-        if block >= job.blocks:
+def work(worker: Worker, launch: Launch) -> None:
+    mode, unfinished = swap_float_mode(FLUSH_TO_ZERO), launch.blocks
+    while unfinished and not peek(launch.counters):
+        block = fetch_add(launch.counters + COUNTER_BYTES, 1)
+        if block >= launch.blocks:
             block = unfinished = unfinished - 1
-            if peek(_next_fault(job, block)) >= job.faults:
+            if peek(_next_fault(launch, block)) >= launch.faults:
                 continue
-        _work_on(worker, job, block)
+        _work_on(worker, launch, block)
     swap_float_mode(mode)
 
 
 @inlined
-def _next_fault(job: Job, block: int) -> int:
-    return job.counters + (2 + block) * COUNTER_BYTES
+def _next_fault(launch: Launch, block: int) -> int:
+    return launch.counters + (2 + block) * COUNTER_BYTES
 
 
 @inlined
-def _work_on(worker: Worker, job: Job, block: int) -> None:
-    start = longs(job.bounds)[block]
-    size = longs(job.bounds)[block + 1] - start
+def _work_on(worker: Worker, launch: Launch, block: int) -> None:
+    start = longs(launch.bounds)[block]
+    size = longs(launch.bounds)[block + 1] - start
     for lane in range(LANES):
-        longs(worker.patterns)[lane] = longs(job.order)[start + lane % size]
-    invoke(worker.load, worker, job, worker.good)
+        longs(worker.patterns)[lane] = longs(launch.order)[start + lane % size]
+    invoke(worker.load, worker, launch, worker.good)
     invoke(worker.propagate, worker, worker.good, 0, 0, 0, 0)
-    if job.task == Task.activations:
-        invoke(worker.export, worker, job, worker.good, 0, (1 << size) - 1)
+    if launch.task == Task.activations:
+        invoke(worker.export, worker, launch, worker.good, 0, (1 << size) - 1)
         return
-    invoke(worker.study, worker, job)
-    batch = job.batch * (LANES // size)
+    invoke(worker.study, worker, launch)
+    batch = launch.batch * (LANES // size)
     while True:
-        fault = fetch_add(_next_fault(job, block), batch)
-        stop = min(fault + batch, job.faults)
+        fault = fetch_add(_next_fault(launch, block), batch)
+        stop = min(fault + batch, launch.faults)
         if fault >= stop:
             return
         while fault < stop:
-            if peek(job.counters):
+            if peek(launch.counters):
                 return
-            fault, count = _fill_pack(worker, job, fault, stop, size)
+            fault, count = _fill_pack(worker, launch, fault, stop, size)
             if count:
-                _settle(worker, job, worker.members + count * MEMBER_BYTES, (1 << count * size) - 1)
+                _settle(worker, launch, worker.members + count * MEMBER_BYTES, (1 << count * size) - 1)
 
 
 @inlined
-def _fill_pack(worker: Worker, job: Job, next_one: int, stop: int, size: int) -> tuple[int, int]:
+def _fill_pack(worker: Worker, launch: Launch, next_one: int, stop: int, size: int) -> tuple[int, int]:
     """Take as many faults as can run side by side. Gives the position of the next, and how many they are."""
-    starts, count, company, lanes = longs(job.starts), 0, _ALONE, (1 << size) - 1
-    screened = job.checkpoints != 0 and lanes & worker.usable & worker.wild == 0
+    starts, count, company, lanes = longs(launch.starts), 0, _ALONE, (1 << size) - 1
+    screened = launch.checkpoints != 0 and lanes & worker.usable & worker.wild == 0
     while next_one < stop and (count + 1) * size <= LANES:
-        fault = longs(job.active)[next_one]
-        first, end = job.events + starts[fault] * EVENT_BYTES, job.events + starts[fault + 1] * EVENT_BYTES
+        fault = longs(launch.active)[next_one]
+        first, end = (
+            launch.events + starts[fault] * EVENT_BYTES,
+            launch.events + starts[fault + 1] * EVENT_BYTES,
+        )
         one_weight = screened and end == first + EVENT_BYTES and event_at(first).channel != ACTIVATION
-        if one_weight and harmless_weight(worker, job.checkpoints, event_at(first), lanes & worker.usable):
+        if one_weight and harmless_weight(worker, launch.checkpoints, event_at(first), lanes & worker.usable):
             next_one += 1
             continue
         member = member_at(worker.members + count * MEMBER_BYTES)
@@ -123,39 +126,51 @@ def _company(worker: Worker, member: Member) -> int:
 
 
 @inlined
-def _settle(worker: Worker, job: Job, end: int, lanes: int) -> None:
-    if job.task != Task.responses:
+def _settle(worker: Worker, launch: Launch, end: int, lanes: int) -> None:
+    if launch.task != Task.responses:
         lanes &= worker.usable
     if lanes & ~worker.wild:
-        lanes &= ~_simulate(worker, job, worker.difference, worker.members, end, lanes & ~worker.wild)
+        lanes &= ~_simulate(worker, launch, worker.difference, worker.members, end, lanes & ~worker.wild)
     for address in range(worker.members, end if lanes else 0, MEMBER_BYTES):
         if lanes & member_at(address).lanes:
-            invoke(worker.load, worker, job, worker.plain)
+            invoke(worker.load, worker, launch, worker.plain)
             _simulate(
-                worker, job, worker.plain, address, address + MEMBER_BYTES, lanes & member_at(address).lanes
+                worker,
+                launch,
+                worker.plain,
+                address,
+                address + MEMBER_BYTES,
+                lanes & member_at(address).lanes,
             )
 
 
 @helper
-def _simulate(worker: Worker, job: Job, table: int, members: int, end: int, lanes: int) -> int:
+def _simulate(worker: Worker, launch: Launch, table: int, members: int, end: int, lanes: int) -> int:
     """Gives the lanes that are settled. The others need a plain pass."""
     worker.blurred = 0
-    reached = invoke(worker.propagate, worker, table, members, end, job.checkpoints, lanes)
+    reached = invoke(worker.propagate, worker, table, members, end, launch.checkpoints, lanes)
     if table == worker.difference:
         lanes &= ~worker.blurred
-    if job.task == Task.responses:
+    if launch.task == Task.responses:
         for address in range(members, end, MEMBER_BYTES):
             member = member_at(address)
-            invoke(worker.export, worker, job, table, member.fault * job.pattern_count, lanes & member.lanes)
+            invoke(
+                worker.export,
+                worker,
+                launch,
+                table,
+                member.fault * launch.pattern_count,
+                lanes & member.lanes,
+            )
     elif reached:
-        verdict = invoke(worker.judge, worker, job, table)
+        verdict = invoke(worker.judge, worker, launch, table)
         for address in range(members, end if verdict & lanes else 0, MEMBER_BYTES):
             member = member_at(address)
-            row, mine = member.fault * job.row_bytes, lanes & member.lanes
-            found = _record(worker, job.detections + row, verdict & mine)
-            _record(worker, job.nonfinite + row, verdict >> LANES & mine)
-            if job.counts:
-                fetch_add(job.counts + 8 * member.fault, found)
+            row, mine = member.fault * launch.row_bytes, lanes & member.lanes
+            found = _record(worker, launch.detections + row, verdict & mine)
+            _record(worker, launch.nonfinite + row, verdict >> LANES & mine)
+            if launch.counts:
+                fetch_add(launch.counts + 8 * member.fault, found)
     return lanes
 
 

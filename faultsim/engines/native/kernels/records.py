@@ -88,7 +88,7 @@ WORKER = _record(
 
 Task = IntEnum("Task", "label output responses activations")
 
-JOB = _record(
+LAUNCH = _record(
     # Block n has the patterns `order[bounds[n] : bounds[n + 1]]`. `active` has the numbers of the `faults`.
     "task patterns pattern_count order bounds blocks events starts active faults batch checkpoints "
     # counters: the cancel flag, the next block, and then each block's next fault, a cache line apart.
@@ -98,7 +98,7 @@ JOB = _record(
 )
 COUNTER_BYTES = 64
 
-step_at, event_at, checkpoint_at, worker_at, job_at = map(record_at, (STEP, EVENT, CHECKPOINT, WORKER, JOB))
+step_at, event_at, checkpoint_at = map(record_at, (STEP, EVENT, CHECKPOINT))
 member_at, sweep_at, MEMBER_BYTES = record_at(MEMBER), record_at(SWEEP), MEMBER.itemsize
 STEP_BYTES, EVENT_BYTES, CHECKPOINT_BYTES = STEP.itemsize, EVENT.itemsize, CHECKPOINT.itemsize
 
@@ -108,4 +108,4 @@ Checkpoint = Annotated[Any, CHECKPOINT]
 Member = Annotated[Any, MEMBER]
 Sweep = Annotated[Any, SWEEP]
 Worker = Annotated[Any, WORKER]
-Job = Annotated[Any, JOB]
+Launch = Annotated[Any, LAUNCH]

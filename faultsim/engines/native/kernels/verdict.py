@@ -19,7 +19,7 @@ from faultsim.engines.native.kernels.lanes import (
 from faultsim.engines.native.kernels.machine import ints
 from faultsim.engines.native.kernels.records import (
     STEP_BYTES,
-    Job,
+    Launch,
     Op,
     Step,
     Task,
@@ -32,7 +32,7 @@ LARGEST_SCREENED = 1e6
 
 
 @Routine
-def study_block(worker: Worker, job: Job) -> None:
+def study_block(worker: Worker, launch: Launch) -> None:
     """Note what the verdicts need from the good pass.
 
     usable: the lanes whose outputs are finite. wild: those with a value too large to take differences from.
@@ -49,8 +49,8 @@ def study_block(worker: Worker, job: Job) -> None:
     store(worker.magnitude, 0, as_f32(largest) + 1)
     worker.wild = ~bitmask(as_f32(largest) <= TAME)
     worker.usable = ~_nonfinite(step_at(worker.good + worker.output * STEP_BYTES))
-    limit = splat(job.threshold)
-    if job.task == Task.label:
+    limit = splat(launch.threshold)
+    if launch.task == Task.label:
         scores = step_at(worker.good + worker.scores * STEP_BYTES)
         best, second, top = splat(-math.inf), splat(-math.inf), splat(0)
         for number in range(max(scores.channels * scores.plane, 2)):
@@ -58,9 +58,9 @@ def study_block(worker: Worker, job: Job) -> None:
             second = where(score > best, best, where(score > second, score, second))
             top, best = where(score > best, number, top), where(score > best, score, best)
         store(worker.top_class, 0, top)
-        decided = best - second >= job.threshold
+        decided = best - second >= launch.threshold
         worker.decided = bitmask(decided)
-        limit = where(decided, (best - second + job.threshold) / 2, LARGEST_SCREENED)
+        limit = where(decided, (best - second + launch.threshold) / 2, LARGEST_SCREENED)
     store(worker.limit, 0, where(limit > LARGEST_SCREENED, LARGEST_SCREENED, limit))
 
 
@@ -85,15 +85,15 @@ def _nonfinite(step: Step) -> int:
 
 
 @Routine
-def judge(worker: Worker, job: Job, table: int) -> int:
+def judge(worker: Worker, launch: Launch, table: int) -> int:
     """The lanes that detect the fault which `table` has run. Above them, those with non-finite outputs."""
     output, scores = step_at(table + worker.output * STEP_BYTES), step_at(table + worker.scores * STEP_BYTES)
     nonfinite, differs = _nonfinite(output), 0
-    if job.task == Task.output:
+    if launch.task == Task.output:
         good = step_at(worker.good + worker.output * STEP_BYTES).data
         for n in range(output.count):
             for index in span(output, ints(output.changed)[n]):
-                differs |= bitmask(absolute(value(output, index) - load(good, index)) > job.threshold)
+                differs |= bitmask(absolute(value(output, index) - load(good, index)) > launch.threshold)
     elif scores.count:
         widen_all(scores, worker)
         best, mine, top = splat(-math.inf), splat(0), load(worker.top_class, 0)
@@ -101,5 +101,5 @@ def judge(worker: Worker, job: Job, table: int) -> int:
         for number in range(max(scores.channels * scores.plane, 2)):
             score = _class_score(scores, number)
             best, mine, label = where(score > best, score, best), where(top == label, score, mine), label + 1
-        differs = bitmask((best - mine >= job.threshold) & (best > mine)) & worker.decided
+        differs = bitmask((best - mine >= launch.threshold) & (best > mine)) & worker.decided
     return differs | nonfinite | nonfinite << LANES

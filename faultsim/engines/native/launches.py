@@ -1,4 +1,4 @@
-"""Runs a job of the kernels, on several threads."""
+"""Runs a launch of the kernels, on several threads."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 from faultsim.base.arrays import Array
 from faultsim.engines.native.kernels import driver
 from faultsim.engines.native.kernels.lanes import LANES, VECTOR_BYTES
-from faultsim.engines.native.kernels.records import COUNTER_BYTES, JOB, Task
+from faultsim.engines.native.kernels.records import COUNTER_BYTES, LAUNCH, Task
 from faultsim.engines.native.program import Program
 from faultsim.engines.native.worker import Worker
 
@@ -20,7 +20,7 @@ _THREAD_WORK, _BRIEF_WORK = 2**22, 2**30
 
 
 class Workers:
-    """The memory of a program's threads, kept from one job to the next."""
+    """The memory of a program's threads, kept from one launch to the next."""
 
     def __init__(self, program: Program, threads: int) -> None:
         self._program, self.pass_work = program, sum(step.work for step in program.steps)
@@ -31,7 +31,7 @@ class Workers:
     def run(
         self, task: Task, order: Array, fields: dict[str, Any], report: Callable[[float], None] | None = None
     ) -> None:
-        """`order` is the patterns' numbers, and `fields` the rest of a `JOB`, with arrays for addresses."""
+        """`order` is the patterns' numbers, `fields` the rest of a `LAUNCH`, with arrays for addresses."""
         if not len(order):
             return
         faults = len(fields.get("active", ()))
@@ -48,16 +48,18 @@ class Workers:
         }
         batch = min(faults // (64 if self._threads == 1 else 512) + 1, 256)
         fields.update(counters=counters, pattern_count=len(fields["patterns"]), batch=batch)
-        values = (fields.get(name, 0) for name in JOB.names or ())
-        job = np.array(tuple(one.ctypes.data if isinstance(one, np.ndarray) else one for one in values), JOB)
+        values = (fields.get(name, 0) for name in LAUNCH.names or ())
+        launch = np.array(
+            tuple(one.ctypes.data if isinstance(one, np.ndarray) else one for one in values), LAUNCH
+        )
         passes = blocks + faults * len(order) // LANES
         work = passes * self.pass_work
         count = min(self._threads, blocks + passes // 4, work // _THREAD_WORK + 1)
         workers = [self._worker() for _ in range(count)]
         if count == 1 and work < _BRIEF_WORK:
-            driver.work(workers[0].address, job.ctypes.data)
+            driver.work(workers[0].address, launch.ctypes.data)
         else:
-            _watch(workers, job, fields, report)
+            _watch(workers, launch, fields, report)
         self._idle += workers[: max(self._threads - len(self._idle), 0)]
 
     def _worker(self) -> Worker:
@@ -78,14 +80,14 @@ def _blocks(patterns: int, faults: int) -> Array:
 
 
 def _watch(
-    workers: list[Worker], job: Array, fields: dict[str, Any], report: Callable[[float], None] | None
+    workers: list[Worker], launch: Array, fields: dict[str, Any], report: Callable[[float], None] | None
 ) -> None:
     """This thread only watches, so that Ctrl-C and `report` can stop the others."""
     counters, faults, started = fields["counters"], fields["faults"], []
     _ = driver.work.address  # compiled here, where an error reaches the caller
 
     def work(worker: Worker, kept_alive: object) -> None:
-        driver.work(worker.address, job.ctypes.data)
+        driver.work(worker.address, launch.ctypes.data)
 
     try:
         for worker in workers:
