@@ -83,7 +83,11 @@ def _remarks(entry: SetEntry) -> str:
     if "lower_bound" in entry:
         least = entry["lower_bound"]
         fewest = least >= entry["patterns"]
-        return "no smaller subset of the candidates will do" if fewest else f"at least {least:,} are needed"
+        return (
+            "no smaller subset of the candidates will do"
+            if fewest
+            else f"at least {least:,} of the candidates are needed"
+        )
     if "clusters" in entry:
         repair = f", repaired with {entry['repair_patterns']:,} more" * bool(entry["repair_patterns"])
         return (
