@@ -63,9 +63,8 @@ def command_time(*words: object) -> float:
 
 
 def main() -> None:
-    for row in ROWS:
-        kind = "flips" if row.flips else "stuck-at"
-        print(f"{row.network} {kind}: two threads give {in_own_process(two_threads, row)[0]:.2f}x")
+    for row in (row for row in ROWS if row.patterns >= 32):
+        print(f"{row}: two threads give {in_own_process(two_threads, row)[0]:.2f}x")
     (bits, detected, seconds), memory = in_own_process(all_weight_bits)
     print(f"lenet5, all {bits:,} weight bits, 256 patterns: {detected:,} found, {seconds:.1f} s, {memory} MB")
     for patterns, flips in [(256, 190_000), (256, 1_900_000), (2560, 190_000)]:

@@ -180,7 +180,9 @@ def main() -> None:
     os.environ.update(AVX2 if args.avx2 else {})  # numba reads it in each new process
     lines, wrong, batches = [], 0, dict[str, int]()
     for row in (row for row in ROWS if row.network in args.networks or not args.networks):
-        batch = batches[row.network] = batches.get(row.network) or best_batch(row)
+        if row.network not in batches:  # a child would inherit the peak memory of this process
+            batches[row.network] = in_own_process(best_batch, row)[0]
+        batch = batches[row.network]
         rate, other, memory, matrix = in_own_process(race, row, batch, 2 * args.seconds)[0]
         line = {"job": str(row), "faults": matrix.shape[1], "pairs/s": round(rate), "MB": memory}
         line |= {"runtime/s": round(other), "batch": batch}
