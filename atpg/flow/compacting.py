@@ -1,4 +1,4 @@
-"""From candidates to the delivered set: compaction, the budget, and a fresh simulation of each set."""
+"""From candidates to the delivered set: compaction, the budget, and a fresh simulation of the choice."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -92,17 +92,11 @@ def keep_candidates(plan: Plan, candidates: Candidates) -> FinalSet:
 def _with_other_methods(problem: Problem, compactor: Compactor, final: FinalSet) -> FinalSet:
     """The same, with a set by each method that it lacks, as far as time allows."""
     sets = {graded.name: graded for graded in final.sets}
-    simulated = {graded.inputs.tobytes(): graded.first for graded in final.sets[1:]}
 
     def grade(method: str) -> None:
-        selection = _select(problem, compactor, method)
-        inputs = compactor.inputs[selection.picks]
-        if (key := inputs.tobytes()) not in simulated:
-            # Dropping a fault at its first detection leaves the coverage and its curve as they are.
-            simulated[key] = problem.simulate(
-                f"simulating the {method} set", inputs, drop=1
-            ).first_detections()
-        sets[method] = GradedSet(method, inputs, simulated[key], selection.facts)
+        chosen = _select(problem, compactor, method)
+        inputs, matrix = compactor.inputs[chosen.picks], compactor.matrix.select(chosen.picks)
+        sets[method] = GradedSet.of(method, inputs, matrix, chosen.facts)
 
     for method in METHODS:
         if method not in sets:

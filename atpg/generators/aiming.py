@@ -5,14 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from atpg.generators import ties
+from atpg.generators.budget import Budget
 from atpg.generators.excitation import Excitation
 from atpg.generators.search import Linear, Search
 from faultsim.base.arrays import Array
 
-SAFETY = 2.0
+SAFETY = 1.5
 """The strength that is aimed at. Closing the ties and rounding move the effects a little."""
 _TIED = 0.25  # in score deviations: a lead that closing the ties takes away at little cost
-_FAIR = 0.1  # a strength that a few Gauss-Newton steps may still raise to 1
+_ROOM = (
+    6.0  # a neuron that need barely fire is driven up to so much further, or the next step would silence it
+)
 _LOYALTY = 0.15  # what another label must gain, per goal, in the logarithm of the strength
 
 
@@ -35,14 +38,17 @@ class Aims:
     way: [goal, class], weights on the scores that pick the fault's most promising effect.
     need: the level of excitation at which that effect would be strong enough.
     stuck: the effect is too weak, and more excitation alone may not mend that.
-    effect: its size now, in the scores' units.
+    strength: its size now, as a multiple of the least that detects once the ties are closed.
     """
 
     tops: Array
     way: Array
     need: Array
     stuck: Array
-    effect: Array
+    strength: Array
+
+    def __getitem__(self, which: Array) -> "Aims":
+        return Aims(self.tops, self.way[which], self.need[which], self.stuck[which], self.strength[which])
 
 
 class Aiming:
@@ -54,6 +60,7 @@ class Aiming:
         # A softmax passes most on at a tie, so ties also help where outputs are observed behind one.
         self.tying = search.by_label or search.squashed(sample)
         centred = scores - scores.mean(axis=1, keepdims=True) if self.tying else scores
+        self._classes = scores.shape[1]
         self.deviation = float(centred.std()) or 1.0
         self._needed = max(search.problem.threshold, 1e-7)
         if search.by_label:
@@ -72,39 +79,28 @@ class Aiming:
         if (silent := known & (level < nudge)).any():
             change[silent] = faulty[silent] - self._faulty(patterns, goals[silent], nudged=True)
         elements = excitation.elements[goals.fault]
-        level = np.where(silent, nudge * elements, level)
+        measured_at = np.where(silent, nudge * elements, level)
         if self.tying:
             tops = np.where(free, self._best_tops(good.scores, goals, change, tops), tops)
         way = self.ways(good.scores[goals.pattern], change, tops[goals.pattern])
         strength = np.maximum(self.strength(change, way), 1e-9)
-        need, most = SAFETY * level / strength, excitation.reach[goals.fault] * elements
+        need, most = SAFETY * measured_at / strength, excitation.reach[goals.fault] * elements
         plain = (elements == 1) & (need < np.minimum(most / 2, 40 * nudge))
         stuck = ~known | ~(plain | (silent & (elements > 1)))
         return Aims(
             tops,
             way,
-            np.where(known, np.minimum(need, 0.95 * most), 0),
-            stuck & (strength < 2 * SAFETY),
-            np.where(silent, 0, strength * self._needed),
+            np.where(known, np.minimum(np.clip(nudge, need, _ROOM * need), 0.95 * most), 0),
+            stuck & (strength < 4 * SAFETY),
+            np.where(silent, strength * level / np.maximum(measured_at, 1e-30), strength),
         )
 
-    def label_flips(
-        self, patterns: Array, scores: Array, goals: Goals, tops: Array, most: int
-    ) -> ties.LabelFlips:
-        """For each pattern, the `most` goals nearest to being missed, of those with a fair effect."""
-        faults, classes = np.full((2, len(patterns), most), -1)
-        change = self._faulty(patterns, goals, nudged=False) - self._search.scores(patterns)[goals.pattern]
-        ways = self.ways(scores[goals.pattern], change, tops[goals.pattern])
-        margins = ((scores[goals.pattern] + change) * ways).sum(axis=1)
-        order = np.argsort(margins, kind="stable")
-        order = order[self.strength(change, ways)[order] > _FAIR]
-        for pattern in range(len(patterns)):
-            mine = order[goals.pattern[order] == pattern][:most]
-            faults[pattern, : len(mine)], classes[pattern, : len(mine)] = (
-                goals.fault[mine],
-                ways[mine].argmax(axis=1),
-            )
-        return ties.LabelFlips(faults, classes)
+    def ceilings(self, scores: Array, goals: Goals, aims: Aims) -> Array:
+        """[pattern, class]: the longest leads that the goals' effects overturn with room."""
+        ceilings, least = np.full(scores.shape, np.inf), ties.least_lead(self._search)
+        longest = least + np.maximum(aims.strength - 1, 0) * self._needed / 2
+        np.minimum.at(ceilings, (goals.pattern, aims.way.argmax(axis=1)), longest)
+        return ceilings
 
     def ways(self, scores: Array, change: Array, tops: Array) -> Array:
         """For rows of good scores and of a fault's change to them, weights that pick the best effect."""
@@ -120,15 +116,10 @@ class Aiming:
         """The effects, as multiples of the least that detects once the ties are closed."""
         return np.asarray((change * ways).sum(axis=1) / self._needed)
 
-    def reached(self, scores: Array, goals: Goals, aims: Aims) -> Array:
-        """The effects, as multiples of the least that detects while the good scores are as they are."""
-        behind = np.maximum(-(scores[goals.pattern] * aims.way).sum(axis=1), 0) if self.tying else 0.0
-        return np.asarray(aims.effect / (behind + self._needed))
-
     def _promise(self, scores: Array, change: Array, tops: Array) -> Array:
         """[row, class]: the strength with which the class overtakes, less for one that is far behind."""
         rows = np.arange(len(scores))
-        behind = np.maximum(scores.max(axis=1, keepdims=True) - scores - self.zone, 0)
+        behind = scores.max(axis=1, keepdims=True) - scores
         gain = (change - change[rows, tops, None]) / self._needed
         promise = np.where(gain > 0, gain, 1e-9) / (1 + (behind + behind[rows, tops, None]) / self.zone)
         promise[rows, tops] = 0
@@ -146,7 +137,30 @@ class Aiming:
 
     def _faulty(self, patterns: Array, goals: Goals, *, nudged: bool) -> Array:
         """[goal, class]: the scores under each goal's fault."""
-        search = self._search
-        faults, column = np.unique(goals.fault, return_inverse=True)
-        chosen = self._excitation.nudged(faults) if nudged else search.problem.faults[faults]
-        return search.classes(search.responses(patterns, chosen, scores=True)[column, goals.pattern])
+        search, scores = self._search, np.zeros((len(goals.fault), self._classes))
+        for group in _groups(search.budget, goals):
+            mine = np.flatnonzero(np.isin(goals.pattern, group))
+            faults, column = np.unique(goals.fault[mine], return_inverse=True)
+            chosen = self._excitation.nudged(faults) if nudged else search.problem.faults[faults]
+            responses = search.responses(patterns[group], chosen, scores=True)
+            scores[mine] = search.classes(responses[column, np.searchsorted(group, goals.pattern[mine])])
+        return scores
+
+
+def _groups(budget: Budget, goals: Goals) -> list[list[int]]:
+    """Patterns to simulate together, each on the faults of all. That pays only where they share many."""
+    groups: list[tuple[list[int], set[int]]] = []
+    for pattern in np.unique(goals.pattern).tolist():
+        own = set(goals.fault[goals.pattern == pattern].tolist())
+        groups.append(([], set()))
+        patterns, faults = min(
+            groups,
+            key=lambda one, own=own: (  # type: ignore[misc]
+                budget.simulation_cost(len(one[0]) + 1, len(one[1] | own))
+                - (budget.simulation_cost(len(one[0]), len(one[1])) if one[0] else 0)
+            ),
+        )
+        patterns.append(pattern)
+        faults |= own
+        groups = [group for group in groups if group[0]]
+    return [patterns for patterns, _ in groups]

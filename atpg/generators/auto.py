@@ -39,7 +39,7 @@ def propose(search: Search, *, gradients: bool = True, unmerged: bool = True) ->
         with budget.phase("merging patterns", end - budget.spent):
             merging.merge(shortlist)
     except (KeyboardInterrupt, OutOfTimeError):
-        shortlist.choose()
+        shortlist.guess()
         yield shortlist.trials.patterns[shortlist.best]
         raise
     yield np.concatenate([shortlist.trials.patterns[shortlist.best], earlier])

@@ -12,13 +12,13 @@ from atpg.deadline import Deadline
 from faultsim.model import ModelInfo
 
 BLOCK = 16
-"""The simulator takes as long for one pattern as for this many."""
+"""The simulator works on so many patterns at once or, with fewer, on several faults side by side."""
 
 _CALL = 3e-4
 _CALL_TENSOR = 4e-5  # for each tensor of the model, in each call
 _PRODUCT = 2e-11
 _ELEMENT = 2e-9
-_INTEGER_ELEMENT = 5e-9
+_INTEGER_ELEMENT = 3e-9
 _INPUT = 3e-8  # for each element of a pattern: the optimiser's own work, and a first layer's
 _FAULT_SHARE = 0.1  # of a whole pass, for the difference that one fault makes
 _TRIAL_ELEMENT = 5e-10  # with a fault in the hardware, which takes a whole pass on packed bytes
@@ -58,24 +58,25 @@ class Budget:
         self._text, self._start, self._end = "", 0.0, 0.0
         self._fixed: tuple[int, int] | None = None
 
-    def allowance(self, faults: int) -> float:
+    def allowance(self, faults: int, share: float = 1.0) -> float:
         """The work that this many faults deserve. It grows far more slowly than the problem does."""
         step = self.pass_cost(2 * BLOCK)
         most = min(max(1500 * step, _MOST_WORK[0]), _MOST_WORK[1])
-        return self.effort * min(max(0.68 * faults * step ** (1 / 3), _LEAST_WORK), most)
+        return self.effort * max(share * min(0.68 * faults * step ** (1 / 3), most), _LEAST_WORK)
 
     def pass_cost(self, patterns: int) -> float:
         """Of one run of the network, forward or backward."""
         return self._call_cost + patterns * self.pattern_cost
 
     def simulation_cost(self, patterns: int, faults: int) -> float:
-        return self.pass_cost(patterns) + faults * self.fault_cost(patterns)
+        return self.pass_cost(max(patterns, BLOCK // 2)) + faults * self.fault_cost(patterns)
 
     def fault_cost(self, patterns: int) -> float:
         """Of simulating one more fault."""
         if self._trial_cost is not None:
             return max(patterns, 1) * self._trial_cost
-        return -(-max(patterns, 1) // BLOCK) * BLOCK * self.pattern_cost * _FAULT_SHARE
+        blocks = -(-patterns // BLOCK) if patterns > BLOCK else 1 / (BLOCK // max(patterns, 1))
+        return blocks * BLOCK * self.pattern_cost * _FAULT_SHARE
 
     @contextmanager
     def phase(self, text: str, work: float) -> Iterator[None]:

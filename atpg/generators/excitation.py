@@ -78,6 +78,12 @@ class Excitation:
             levels[mine], drives[mine] = distance.sum(axis=1), drive.max(axis=1)
         return levels, drives
 
+    def shortfall(self, tensors: Mapping[str, Array], patterns: Array, faults: Array, needs: Array) -> Array:
+        """For such pairs: the share of `needs` that the levels lack, and more if far from firing."""
+        levels, drives = self.measure(tensors, patterns, faults)
+        lack = 1 - levels / np.maximum(needs, 1e-30) + np.maximum(-drives, 0) * (levels == 0)
+        return np.where(needs > 0, lack, -np.inf)
+
     def push(
         self, tensors: Mapping[str, Array], pairs: tuple[Array, Array], forces: Array, focus: Array
     ) -> dict[str, Array]:

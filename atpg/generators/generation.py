@@ -44,6 +44,7 @@ METHODS: dict[str, Method] = {
 }
 
 _FLOWS = ("auto", "evolution")
+_FLOW_SHARE = 0.45  # of the allowance: steering gains little after that
 _SAMPLE_SIZES = (512, 8192)
 _SAMPLE_WORK = 6.0  # the most that simulating one block of patterns on a sample should take
 _SAMPLED_PASSES = 4
@@ -99,9 +100,9 @@ def generate(
 
 
 def allowance(problem: Problem, effort: float) -> float:
-    """The work that a search of this problem gets, in units of about a second."""
+    """The work that the default flow gets for this problem, in units of about a second."""
     budget = Budget(problem.simulator.model, effort=effort)
-    return budget.allowance(min(len(problem.faults), _sample_size(budget)))
+    return budget.allowance(min(len(problem.faults), _sample_size(budget)), _FLOW_SHARE)
 
 
 def _run_in_passes(search: Search, pool: Pool, aimed: Array, *, gradients: bool) -> None:
@@ -130,7 +131,7 @@ def _run_in_passes(search: Search, pool: Pool, aimed: Array, *, gradients: bool)
         part = replace(
             search,
             problem=replace(problem, faults=problem.faults[targets], detections=1),
-            allowance=budget.allowance(len(targets)) * math.sqrt(problem.detections) / passes,
+            allowance=budget.allowance(len(targets), _FLOW_SHARE) * math.sqrt(problem.detections) / passes,
             max_patterns=room and -(-room // max(passes - done, 1)),
             min_coverage=wanted / len(lacking),
         )
@@ -173,7 +174,7 @@ def _collect(proposals: Iterator[Array], pool: Pool, count: int | None = None) -
 
 
 def _sample_size(budget: Budget) -> int:
-    return int(np.clip(_SAMPLE_WORK / budget.fault_cost(1), *_SAMPLE_SIZES))
+    return int(np.clip(_SAMPLE_WORK / budget.fault_cost(BLOCK), *_SAMPLE_SIZES))
 
 
 def _sample(search: Search, positions: Array, size: int) -> Array:

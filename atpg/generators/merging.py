@@ -14,7 +14,6 @@ from faultsim.base.arrays import Array
 
 _STEPS = 60
 _LONGEST = 2.5  # times that, after rounds that bring nothing
-_LEAK = 0.2  # in half of the rounds: it helps to add a fault, and makes it harder to keep the others
 _PATIENCE = 8  # rounds that bring nothing
 _GROWTH = 0.12  # of a weight, for each pattern that was steered to the fault in vain
 _SPARE = 0.1  # what a second detection is worth: it frees the first pattern for other faults
@@ -23,12 +22,13 @@ _SPARE = 0.1  # what a second detection is worth: it frees the first pattern for
 def merge(shortlist: Shortlist) -> None:
     search = shortlist.search
     weights = np.ones(len(shortlist.found))
-    team, record, stale = shortlist.trials[shortlist.best], (len(shortlist.best), 0), 0
-    while search.budget.left > 0 and stale < _PATIENCE * search.budget.effort:
+    team, record = shortlist.trials[shortlist.best], (len(shortlist.best), 0)
+    stale, doubt = 0, 0.0
+    while search.budget.left > 0 and doubt < _PATIENCE * search.budget.effort:
         # A team far smaller than the best set merges much at once, but it may be too small to succeed.
         if (len(team) >= len(shortlist.best) or stale % 3 == 2) and shortlist.complete:
             team = shortlist.trials[shortlist.best]
-        team = _thinned(shortlist, team, weights, eager=stale == 0)
+        team = _thinned(shortlist, team, weights, 1 if stale else max(len(team) // 4, 1))
         if not len(team):
             return
         _round(shortlist, team, weights, int(_STEPS * min(1 + stale / 2, _LONGEST)))
@@ -38,11 +38,12 @@ def merge(shortlist: Shortlist) -> None:
         weights[lacking] += _GROWTH * shortlist.width / max(lacking.sum(), 1)
         merit = len(shortlist.best), len(team) + int(lacking.sum())
         stale, record = (0, merit) if merit < record or not record[1] else (stale + 1, record)
+        # Where each pattern would have to take over many faults, more rounds seldom help.
+        doubt = stale and doubt + (max(lacking.sum() / len(team), 1) if shortlist.complete else 1)
 
 
-def _thinned(shortlist: Shortlist, team: Trials, weights: Array, *, eager: bool) -> Trials:
-    """Without the patterns that are missed least: enough to leave the others something to take over."""
-    wanted = max(len(team) // 4, 1) if eager else 1
+def _thinned(shortlist: Shortlist, team: Trials, weights: Array, wanted: int) -> Trials:
+    """Without the patterns that are missed least: enough to leave the others `wanted` faults to take over."""
     while len(team) and (shortlist.found & ~team.hits.any(axis=0)).sum() < wanted:
         alone = team.hits & (team.hits.sum(axis=0) == 1)
         team = team[np.arange(len(team)) != (alone @ weights).argmin()]
@@ -68,10 +69,11 @@ def _round(shortlist: Shortlist, team: Trials, weights: Array, steps: int) -> No
     )
     weight = np.sqrt(weights[fault] / weights[own[pattern]]).clip(0.5, 2)
     goals = Goals(pattern, fault, weight)[np.argsort(-urgency, kind="stable")]
-    rate = 0.2 * 16.0 ** -rng.random(width)
-    pull = 0.03 * np.sqrt(kept.sum(axis=1))
-    leak = _LEAK * rng.integers(2)
-    plan = StepPlan(parents.tops, rng.random(width) < 0.7, pull, rate, steps, leak)
+    rate = 0.3 * 8.0 ** -rng.random(width)
+    # Ties that no goal needs keep other faults by chance, but they cost the goals.
+    sizes = kept.sum(axis=1)
+    pull = 0.02 * np.sqrt(sizes) * (rng.random(width) < np.minimum(sizes / 16, 0.6))
+    plan = StepPlan(parents.tops, rng.random(width) < 0.7, pull, rate, steps)
     shortlist.improve(parents.patterns, goals, plan)
 
 

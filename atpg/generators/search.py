@@ -31,11 +31,10 @@ class Linear:
         """[pattern, element]: the gradient of a weighted sum of the scores and of other tensors."""
         model, budget = self._search.model, self._search.budget
         budget.spend(budget.pass_cost(len(self.scores)))
-        weights = {name: part.astype(np.float32) for name, part in (others or {}).items()}
+        weights = dict(others or {})
         own = score_weights[:, -model.score_count :].astype(np.float32)
         weights[model.scores] = own.reshape(self.tensors[model.scores].shape) + weights.get(model.scores, 0)
-        gradient = self._pullback(weights).reshape(len(own), -1)
-        return np.nan_to_num(gradient, posinf=0.0, neginf=0.0)
+        return np.array(self._pullback(weights)).reshape(len(own), -1)
 
 
 @dataclass(eq=False)

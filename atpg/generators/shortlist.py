@@ -12,12 +12,13 @@ from atpg.generators.evolution import WIDTH, Evolution
 from atpg.generators.excitation import Excitation
 from atpg.generators.search import Search
 from atpg.generators.steering import Steering, StepPlan
-from atpg.generators.trials import Trials
+from atpg.generators.trials import Trials, strengths
 from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
 
 _KEPT = 192  # trials, beyond those of the best set
 _COVER_WORK = 0.02
+_EASY = 0.9  # the share of the last block of trials that detect a fault, at which it is dropped
 _WATCHED_RESPONSES = 2**23
 
 
@@ -40,20 +41,26 @@ class Shortlist:
         self.trials = Trials.none(search)
         self.found = np.zeros(len(search.problem.faults), bool)
         self.best = np.zeros(0, int)
+        self._dropped, self._taken_back = np.zeros((2, len(self.found)), bool)
+        self._confirmed = b""
         self.step_scale = 1.0
+        # Where a call costs more than its patterns do, more patterns come almost free.
         spare = budget.pass_cost(0) / budget.pattern_cost
-        self.batch = min(int(np.clip(1 + spare // BLOCK, 1, 2)) * BLOCK, search.batch)
-        self.width = self.batch if self._steering is steering else WIDTH
+        width = min(2 * BLOCK if spare > BLOCK else BLOCK if spare > BLOCK / 4 else BLOCK // 2, search.batch)
+        self.batch = min(max(width, BLOCK), search.batch)
+        self.width = width if self._steering is steering else WIDTH
         watched = 10 * budget.pass_cost(self.width) / budget.fault_cost(self.width)
         self._watched = max(
             int(min(watched, 256, _WATCHED_RESPONSES / self.width / search.model.score_count)), 1
         )
 
     def try_out(self, patterns: Array) -> Trials:
-        """Simulate patterns and remember them."""
-        new = Trials.of(self.search, self._excitation, patterns)
+        """Simulate patterns and remember them. Faults that nearly all patterns detect are dropped."""
+        new = Trials.of(self.search, self._excitation, patterns, self._dropped)
         self.trials += new
         self.found = self.found | new.hits.any(axis=0)
+        if len(latest := self.trials.hits[self.trials.usable][-BLOCK:]) == BLOCK:
+            self._dropped = self._dropped | (latest.mean(axis=0) >= _EASY) & ~self._taken_back
         return new
 
     def improve(self, patterns: Array, goals: Goals, plan: StepPlan) -> Trials:
@@ -69,6 +76,28 @@ class Shortlist:
         return new
 
     def choose(self, team: Trials | None = None) -> None:
+        """`guess`, and then take back the dropped faults that the best set misses after all."""
+        search, former = self.search, self.trials[self.best]
+        self.guess(team)
+        while len(missed := self._wrongly_dropped()):
+            for some in filter(None, (self.trials, former, team)):
+                some.strength[:, missed] = strengths(search, some.patterns, search.problem.faults[missed])
+            self._dropped[missed], self._taken_back[missed] = False, True
+            self.guess(former)
+
+    def _wrongly_dropped(self) -> Array:
+        problem, budget, dropped = self.search.problem, self.search.budget, np.flatnonzero(self._dropped)
+        inputs = self.trials.patterns[np.sort(self.best)]
+        if not len(dropped) or inputs.tobytes() == self._confirmed:
+            return dropped[:0]
+        budget.spend(budget.simulation_cost(2, len(dropped)))
+        found = problem.simulator.detect(
+            problem.deliverable(inputs), problem.faults[dropped], observe=problem.observe, drop=1
+        )
+        self._confirmed = inputs.tobytes()
+        return np.asarray(dropped[~found.detected()])
+
+    def guess(self, team: Trials | None = None) -> None:
         """Find the best set among the trials, and forget the oldest of the others. `team` may be a start."""
         if team:
             self.trials += team
@@ -84,7 +113,7 @@ class Shortlist:
         keep[best] = True
         if search.max_patterns and len(best) > search.max_patterns:
             best = best_subset(matrix, search.max_patterns, start=self.best)
-        elif len(self.best) < len(best) and self.complete:
+        elif len(self.best) <= len(best) and self.complete:
             best = self.best
         keep[best] = True
         keep[self.trials.promise()[:, ~self.found].argmax(axis=0)[:_KEPT]] = True

@@ -13,7 +13,7 @@ _LONGEST = 4  # times that: a fault that resists needs a slow descent more than 
 _TRIES = 40
 _PATIENCE = 3  # rounds that find nothing, once every fault has had a try
 _COMPANY = 8
-_LEAK = 0.4
+_LEAK = 0.1  # in every other round that follows a vain one: it wakes silent layers, but blurs the aim
 
 
 def hunt(shortlist: Shortlist) -> None:
@@ -27,7 +27,7 @@ def hunt(shortlist: Shortlist) -> None:
         nearest = shortlist.trials.strength[:, left].max(axis=0)
         left = left[np.argsort(tries[left] + distance(nearest) + search.rng.random(len(left)))]
         own = np.resize(left, min(shortlist.width, 8 * len(left)))
-        _round(shortlist, own, left, tries[own] + np.arange(len(own)) // len(left))
+        _round(shortlist, own, left, tries[own] + np.arange(len(own)) // len(left), stale)
         stale = 0 if shortlist.found[left].any() else stale + bool(tries[left].all())
         np.add.at(tries, own, 1)
         shortlist.choose()
@@ -38,7 +38,7 @@ def distance(strength: Array) -> Array:
     return np.where(strength > 0, -np.log2(np.maximum(strength, 1e-30)), 4.0)
 
 
-def _round(shortlist: Shortlist, own: Array, left: Array, tries: Array) -> None:
+def _round(shortlist: Shortlist, own: Array, left: Array, tries: Array, stale: int) -> None:
     """Even tries go on from the most promising pattern so far, and odd ones start afresh."""
     search, rng, count = shortlist.search, shortlist.search.rng, len(own)
     promise = shortlist.trials.promise()[:, own]
@@ -63,4 +63,6 @@ def _round(shortlist: Shortlist, own: Array, left: Array, tries: Array) -> None:
     rate = np.where(afresh | (tries == 0), 0.25, 0.2 * 4.0 ** -rng.random(count))
     affordable = search.budget.left / (3 * search.budget.pass_cost(count))
     steps = int(max(min(_STEPS * min(1 + tries.mean() / 3, _LONGEST), affordable), _STEPS))
-    shortlist.improve(patterns, goals, StepPlan(tops, np.ones(count, bool), pull, rate, steps, _LEAK))
+    shortlist.improve(
+        patterns, goals, StepPlan(tops, np.ones(count, bool), pull, rate, steps, _LEAK * (stale % 2))
+    )

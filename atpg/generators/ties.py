@@ -1,11 +1,7 @@
 """Closing ties: move a pattern until its rival classes trail the top one by just over the guard.
 
-A detection is a set of inequalities: the top class leads every rival in the good network, and trails one in
-the faulty one. Gradient ascent comes near them, and Gauss-Newton steps meet them to a fraction of the guard.
+Gradient ascent comes near such a tie, and Gauss-Newton steps meet it to a fraction of the guard.
 """
-
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,16 +10,8 @@ from atpg.generators.search import Linear, Search
 from faultsim.base.arrays import Array
 
 MOST_RIVALS = 9
-_FAULTY_LEAD = 2.0  # to aim at, as a multiple of the least: rounding to the grid takes some away
+_MOVES = 4  # on one set of slopes, which costs a backward pass for each rival
 _TIGHT = 1.2  # a lead of this multiple of the least is not worth shortening
-
-
-@dataclass(frozen=True, eq=False)
-class LabelFlips:
-    """[pattern, slot]: under each of `faults`, that one of `classes` should take the lead. -1 is no fault."""
-
-    faults: Array
-    classes: Array
 
 
 def least_lead(search: Search) -> float:
@@ -51,101 +39,75 @@ def close(
     rivals: Array,
     *,
     steps: int,
-    flips: LabelFlips | None = None,
+    ceilings: Array | None = None,
 ) -> Array:
     """Patterns on the input grid, at which class `tops` barely leads its nearest `rivals` classes.
 
-    Where so many cannot be tied, fewer are, and a flip that cannot be brought about is given up.
+    ceilings: [pattern, class], the longest leads over other classes. What cannot be met is given up.
     """
-    none = np.zeros((len(patterns), 0), int)
-    closing = _Closing(search, patterns, tops, rivals, flips or LabelFlips(none, none))
-    moving = np.arange(len(patterns))
-    for step in range(steps):
+    closing, moving = _Closing(search, patterns, tops, rivals, ceilings), np.arange(len(patterns))
+    for _ in range(steps):
         if len(moving):
-            moving = closing.step(moving, first=not step)
+            moving = closing.step(moving)
     return closing.settled()
 
 
 class _Closing:
-    """A pattern's conditions are the good leads over its nearest classes, and then its flips' leads."""
+    """A pattern's conditions are bounds on the leads over its nearest classes."""
 
     def __init__(
-        self, search: Search, patterns: Array, tops: Array, rivals: Array, flips: LabelFlips
+        self, search: Search, patterns: Array, tops: Array, rivals: Array, ceilings: Array | None
     ) -> None:
+        count, classes = len(patterns), max(search.model.score_count, 2)
         self._search, self._patterns, self._tops = search, patterns.copy(), tops
-        self._faults, self._winners = flips.faults.copy(), flips.classes
-        self._rivals, self._least = np.minimum(rivals, MOST_RIVALS), least_lead(search)
+        self._ceilings = np.full((count, classes), np.inf) if ceilings is None else ceilings.copy()
+        self._classes = np.zeros((count, min(MOST_RIVALS, classes - 1)), int)
+        self._slopes = np.zeros((*self._classes.shape, search.size), np.float32)
+        self._rivals, self._least = np.minimum(rivals, self._classes.shape[1]), least_lead(search)
 
-    def step(self, which: Array, *, first: bool) -> Array:
-        """Move these patterns once, and return those that should move again."""
-        search = self._search
-        values, classes, slopes_of = self._read(self._patterns[which], which)
-        slopes, good = slopes_of(), classes.shape[1]
-        if first:
-            self._slopes, self._classes = slopes[:, :good].copy(), classes.copy()
-        self._slopes[which], self._classes[which] = slopes[:, :good], classes
-        low, high = self._bounds(which, good)
-        errors = np.clip(values, low, high) - values
-        before = np.linalg.norm(errors, axis=1)
-        move = moves.shortest(search.space, self._patterns[which], slopes, low - values, high - values)
-        trying = np.flatnonzero(before > 0)
-        for share in (1.0, 0.4, 0.1):
-            if not len(trying):
+    def step(self, which: Array) -> Array:
+        """Take these patterns' slopes, move them, and return those that should move again."""
+        search, tops, low = self._search, self._tops[which], self._least
+        linear = search.linearize(self._patterns[which])
+        self._classes[which] = classes = nearest(linear.scores, tops)
+        leads, self._slopes[which] = leads_and_slopes(linear, tops, classes)
+        high, shares = self._highest(which), np.ones((len(which), 1), np.float32)
+        enough = max(low / 2, 2 * (search.model.score_step or 0.0))
+        before = np.linalg.norm(np.clip(leads, low, high) - leads, axis=1)
+        errors = before.copy()
+        for _ in range(_MOVES):
+            if not len(at := np.flatnonzero(errors > enough)):
                 break
-            trial = search.clip(self._patterns[which[trying]] + share * move[trying])
-            values = self._read(trial, which[trying])[0]
-            left = np.clip(values, low[trying], high[trying]) - values
-            better = np.linalg.norm(left, axis=1) < before[trying]
-            self._patterns[which[trying[better]]], errors[trying[better]] = trial[better], left[better]
-            trying = trying[~better]
-        after = np.linalg.norm(errors, axis=1)
-        unfinished = after > max(self._least / 2, 2 * (search.model.score_step or 0.0))
-        stalled = unfinished & (after > 0.8 * before)
-        self._ask_less(which[stalled], errors[stalled], good)
-        return which[unfinished]
+            start, slopes = self._patterns[which[at]], self._slopes[which[at]]
+            move = moves.shortest(search.space, start, slopes, low - leads[at], high[at] - leads[at])
+            trial = search.clip(start + shares[at] * move)
+            reached = _leads(search.linearize(trial).scores, tops[at], classes[at])
+            left = np.linalg.norm(np.clip(reached, low, high[at]) - reached, axis=1)
+            better = left < errors[at]
+            shares[at[~better]] /= 3
+            at = at[better]
+            self._patterns[which[at]], leads[at], errors[at] = trial[better], reached[better], left[better]
+        stalled = (errors > enough) & (errors > before / 2)
+        self._ask_less(which[stalled], (leads - high)[stalled])
+        return np.asarray(which[errors > enough])
 
-    def _ask_less(self, which: Array, errors: Array, good: int) -> None:
-        """Ties that no fault asks for go first, and then the flip that is furthest off."""
-        tied = self._rivals[which] > self._fewest(which)
-        self._rivals[which] = np.maximum(np.minimum(self._rivals[which], good) // 2, self._fewest(which))
-        if self._faults.shape[1]:
-            self._faults[which[~tied], errors[~tied, good:].argmax(axis=1)] = -1
+    def _ask_less(self, which: Array, excess: Array) -> None:
+        """Ties that no fault asks for go first, and then the ceiling that is furthest off."""
+        fewest = np.isinf(self._ceilings[which]).all(axis=1).astype(int)
+        spent = self._rivals[which] <= fewest
+        self._rivals[which] = np.maximum(self._rivals[which] // 2, fewest)
+        which = which[spent]
+        self._ceilings[which, self._classes[which, excess[spent].argmax(axis=1)]] = np.inf
 
-    def _fewest(self, which: Array) -> Array:
-        return (self._faults[which] < 0).all(axis=1).astype(int)
-
-    def _bounds(self, which: Array, good: int) -> tuple[Array, Array]:
-        wanted = np.where(self._faults[which] >= 0, _FAULTY_LEAD * self._least, -np.inf)
-        low = np.column_stack([np.full((len(which), good), self._least), wanted])
-        return low, np.where(
-            np.arange(low.shape[1]) < np.minimum(self._rivals[which, None], good), low, np.inf
-        )
-
-    def _read(self, patterns: Array, which: Array) -> tuple[Array, Array, Callable[[], Array]]:
-        """The conditions' values [pattern, condition], the nearest classes, and what gives the slopes."""
-        search, tops, faults = self._search, self._tops[which], self._faults[which]
-        good = search.linearize(patterns)
-        classes, (owner, slot) = nearest(good.scores, tops), np.nonzero(faults >= 0)
-        values = np.column_stack([_leads(good.scores, tops, classes), np.zeros(faults.shape)])
-        flip, winners = (owner, classes.shape[1] + slot), self._winners[which[owner], slot]
-        if len(owner):
-            faulty = search.linearize(patterns[owner], faults=search.problem.faults[faults[owner, slot]])
-            values[flip] = _leads(faulty.scores, winners, tops[owner, None])[:, 0]
-
-        def slopes() -> Array:
-            rows = np.zeros((*values.shape, search.size), np.float32)
-            for place, rival in enumerate(classes.T):
-                rows[:, place] = _slope(good, tops, rival)
-            if len(owner):
-                rows[flip] = _slope(faulty, winners, tops[owner])
-            return rows
-
-        return values, classes, slopes
+    def _highest(self, which: Array) -> Array:
+        """[pattern, rival]: the longest leads that are wanted."""
+        tied = np.arange(self._classes.shape[1]) < self._rivals[which, None]
+        return np.where(tied, self._least, np.take_along_axis(self._ceilings[which], self._classes[which], 1))
 
     def settled(self) -> Array:
         """Choose the rounding, by the simulator's own scores: the tightest ties in which the guard holds."""
         search, least, step = self._search, self._least, self._search.model.score_step
-        patterns, ceilings = search.space.snap(self._patterns), self._ceilings()
+        patterns, ceilings = search.space.snap(self._patterns), self._highest(np.arange(len(self._tops)))
         best, best_slack = patterns.copy(), np.full(len(patterns), np.inf)
         which: Array = np.arange(len(patterns))
         room: Array = np.zeros(len(patterns))
@@ -172,19 +134,6 @@ class _Closing:
                 patterns + move(search.space, patterns, self._slopes[which], low - leads, high - leads)
             )
         return best
-
-    def _ceilings(self) -> Array:
-        """[pattern, rival]: the longest good leads that keep the ties, and that the faults still overturn."""
-        every, good = np.arange(len(self._patterns)), self._classes.shape[1]
-        values, classes, _ = self._read(self._patterns, every)
-        limits = np.full((len(every), max(self._search.model.score_count, 2)), np.inf)
-        limits[every[:, None], classes] = self._bounds(every, good)[1][:, :good]
-        for slot, winner in enumerate(self._winners.T):
-            lead = np.where(classes == winner[:, None], values[:, :good], np.inf).min(axis=1)
-            limit = lead + values[:, good + slot] - self._least
-            counts = (self._faults[:, slot] >= 0) & (limit > self._least / 2)
-            np.minimum.at(limits, (every[counts], winner[counts]), np.maximum(limit[counts], self._least))
-        return np.take_along_axis(limits, self._classes, 1)
 
 
 def _leads(scores: Array, tops: Array, classes: Array) -> Array:

@@ -32,15 +32,16 @@ class Trials:
     drive: Array
 
     @classmethod
-    def of(cls, search: Search, excitation: Excitation, values: Array) -> "Trials":
-        patterns, problem = search.space.snap(values), search.problem
+    def of(cls, search: Search, excitation: Excitation, values: Array, dropped: Array) -> "Trials":
+        """The faults of the mask `dropped` are not simulated, and are taken to be detected."""
+        patterns, problem, live = search.space.snap(values), search.problem, np.flatnonzero(~dropped)
         usable = problem.usable(problem.deliverable(patterns))
-        every = np.arange(len(problem.faults))
-        tensors = search.activations(patterns, excitation.tensors(every))
-        measures = [excitation.measure(tensors, np.full(len(every), n), every) for n in range(len(patterns))]
-        level, drive = np.stack(measures, axis=1)
-        tops = search.scores(patterns).argmax(axis=1)
-        return cls(patterns, tops, usable, strengths(search, patterns, problem.faults), level, drive)
+        strength, level, drive = np.full((3, len(patterns), len(dropped)), _HUGE, np.float32)
+        tensors = search.activations(patterns, excitation.tensors(live))
+        for n in range(len(patterns)):
+            level[n, live], drive[n, live] = excitation.measure(tensors, np.full(len(live), n), live)
+        strength[:, live] = strengths(search, patterns, problem.faults[live])
+        return cls(patterns, search.scores(patterns).argmax(axis=1), usable, strength, level, drive)
 
     @classmethod
     def none(cls, search: Search) -> "Trials":

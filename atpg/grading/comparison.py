@@ -24,16 +24,19 @@ def baseline_sets(problem: Problem, size: int) -> list[GradedSet]:
     """Sets of `size` patterns on the same grid. They are measured only, so fragile patterns stay in them."""
     if not size:
         return []
-    part, sample = affordable_part(problem)
+    part, sample = affordable_part(problem, size)
     return [replace(one, sample=sample) for one in _sets(part, size)]
 
 
-def affordable_part(problem: Problem) -> tuple[Problem, Array | None]:
+def affordable_part(problem: Problem, patterns: int = 0) -> tuple[Problem, Array | None]:
     """The problem for figures beside the main one, with the positions of its faults if they are a sample.
 
-    On a long list for an accelerator, each such figure would take longer than the whole search.
+    On a long list for an accelerator, each such figure would take longer than the whole search. So would
+    weak sets of many `patterns` on any long list, as they leave most faults for every pattern.
     """
-    if problem.drop is None or len(problem.faults) <= _SAMPLED_FAULTS:
+    work = len(problem.faults) * Budget(problem.simulator.model).fault_cost(patterns)
+    slow = problem.drop is not None or (patterns and work > 2 * _SELECTION_WORK)
+    if not slow or len(problem.faults) <= _SAMPLED_FAULTS:
         return problem, None
     sample = np.sort(np.random.default_rng(problem.seed).permutation(len(problem.faults))[:_SAMPLED_FAULTS])
     return replace(problem, faults=problem.faults[sample]), sample

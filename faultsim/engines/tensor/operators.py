@@ -37,6 +37,11 @@ class Call(NamedTuple):
             return _LeakyClip.apply(x, low, high, self.leak)
         return torch.relu(x) if (low, high) == (0, math.inf) else x.clamp(low, high)
 
+    def saturate(self, x: Tensor) -> Tensor:
+        """`clip` to an integer layer's range, for gradients. hardtanh's takes one pass, and clamp's four."""
+        low, high = self.attrs["low"], self.attrs["high"]
+        return self.clip(x, low, high) if self.leak or low >= high else functional.hardtanh(x, low, high)
+
 
 class _LeakyClip(torch.autograd.Function):
     """Where it clips, a share of the gradient passes if going uphill would lead back into the range.
@@ -52,8 +57,9 @@ class _LeakyClip(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        passed = (gradient * ctx.inwards).clamp_(min=0).mul_(ctx.inwards)
-        return (gradient - gradient * ctx.inwards.abs()).add_(passed, alpha=ctx.leak), None, None, None
+        along = gradient * ctx.inwards
+        blocked = along.sub_(along.relu(), alpha=ctx.leak)
+        return torch.addcmul(gradient, blocked, ctx.inwards, value=-1), None, None, None
 
 
 def _gradient_of(x: Tensor) -> Tensor:
@@ -195,8 +201,8 @@ def _requantize(call: Call) -> Tensor:
     bias = call.params["bias"].reshape(along) if "bias" in call.params else x.new_zeros(())
     wide = len(call.inputs) > 1
     if call.leak is not None:
-        scaled = ((x + 256 * call.inputs[1] if wide else x) + bias.float()) * multiplier.float()
-        return call.clip(scaled.float() + attrs["zero"], attrs["low"], attrs["high"])
+        offset, total = (bias * multiplier + attrs["zero"]).float(), x + 256 * call.inputs[1] if wide else x
+        return call.saturate(torch.addcmul(offset, total.float(), multiplier.float()))
     total = x.long() + bias.long()
     if wide:
         total = total + 256 * call.inputs[1].long()
@@ -224,14 +230,15 @@ _FIXED_SCALINGS = {
 
 def _qadd(call: Call) -> Tensor:
     scales, zeros = call.attrs["scales"], call.attrs["zeros"]
-    x, y = (part - zero for part, zero in zip(call.aligned(), zeros, strict=False))
     if call.leak is not None:
-        total = (x * scales[0] + y * scales[1]) / scales[2]
-    else:
-        *constants, headroom = fixed_point.add_constants(scales, call.dtype, call.attrs["rounding"]).tolist()
-        x = fixed_point.scale_twice_rounded(x.long() << headroom, *constants[0::3])
-        y = fixed_point.scale_twice_rounded(y.long() << headroom, *constants[1::3])
-        total = fixed_point.scale_twice_rounded(x + y, *constants[2::3]).float()
+        (x, y), a, b = call.aligned(), float(scales[0] / scales[2]), float(scales[1] / scales[2])
+        offset = x.new_full((), zeros[2] - a * zeros[0] - b * zeros[1])
+        return call.saturate(offset.add(x, alpha=a).add(y, alpha=b))
+    x, y = (part - zero for part, zero in zip(call.aligned(), zeros, strict=False))
+    *constants, headroom = fixed_point.add_constants(scales, call.dtype, call.attrs["rounding"]).tolist()
+    x = fixed_point.scale_twice_rounded(x.long() << headroom, *constants[0::3])
+    y = fixed_point.scale_twice_rounded(y.long() << headroom, *constants[1::3])
+    total = fixed_point.scale_twice_rounded(x + y, *constants[2::3]).float()
     return call.clip(total + zeros[2], call.attrs["low"], call.attrs["high"])
 
 
