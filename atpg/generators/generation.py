@@ -44,7 +44,7 @@ METHODS: dict[str, Method] = {
 }
 
 _FLOWS = ("auto", "evolution")
-_FLOW_SHARE = 0.45  # of the allowance: steering gains little after that
+_FLOW_SHARE = 0.45  # of the allowance, which is set for the simpler methods
 _SAMPLE_SIZES = (512, 8192)
 _SAMPLE_WORK = 6.0  # the most that simulating one block of patterns on a sample should take
 _SAMPLED_PASSES = 4
@@ -113,6 +113,7 @@ def _run_in_passes(search: Search, pool: Pool, aimed: Array, *, gradients: bool)
     problem, budget = search.problem, search.budget
     total, size = int(aimed.sum()), _sample_size(budget)
     passes = problem.detections + (_SAMPLED_PASSES - 1 if total > size else 0)
+    share = 1.0 if total > size else _FLOW_SHARE  # the passes over a long list divide the work already
     nearest: Array | None = None
     spare = int(total > size and search.max_patterns is not None)  # a pass for the room that the others leave
     for done in range(passes + spare):
@@ -131,7 +132,7 @@ def _run_in_passes(search: Search, pool: Pool, aimed: Array, *, gradients: bool)
         part = replace(
             search,
             problem=replace(problem, faults=problem.faults[targets], detections=1),
-            allowance=budget.allowance(len(targets), _FLOW_SHARE) * math.sqrt(problem.detections) / passes,
+            allowance=budget.allowance(len(targets), share) * math.sqrt(problem.detections) / passes,
             max_patterns=room and -(-room // max(passes - done, 1)),
             min_coverage=wanted / len(lacking),
         )

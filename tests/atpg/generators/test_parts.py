@@ -1,0 +1,73 @@
+"""The parts of the default flow that save work. Verdicts are checked against the numpy twin."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from atpg.generators import aiming, starts, ties
+from atpg.generators.aiming import Goals
+from atpg.generators.budget import BLOCK, Budget
+from atpg.generators.forces import Urges
+from atpg.generators.search import Search
+from atpg.generators.shortlist import Shortlist
+from tests.support.search_networks import Network
+
+NET = Network()
+
+
+def search():
+    return Search(NET.problem(), Budget(NET.simulator.model), np.random.default_rng(0))
+
+
+def test_easy_faults_are_dropped_and_return_when_the_best_set_misses_them(monkeypatch):
+    shortlist, simulated = Shortlist(search(), gradients=True), []
+    firm = NET.data[NET.leads(NET.data)[:, 0] > 0.02]
+    detects = NET.detects(firm)
+    first = firm[[detects.sum(axis=1).argmax()]]
+    easy = NET.detects(first)[0]
+    shortlist.try_out(np.repeat(first, BLOCK, axis=0))
+
+    responses = NET.simulator.responses
+    monkeypatch.setattr(
+        NET.simulator,
+        "responses",
+        lambda x, faults, **kw: simulated.append(faults) or responses(x, faults, **kw),
+    )
+    shortlist.try_out(firm[:64])
+    assert sum(map(len, simulated)) == (~easy).sum() < len(easy)
+
+    shortlist.choose()
+    best = shortlist.trials.patterns[shortlist.best]
+    assert NET.detects(best).any(axis=0)[easy].all()
+    assert np.array_equal(shortlist.trials[shortlist.best].hits.any(axis=0), NET.detects(best).any(axis=0))
+
+
+def test_aiming_simulates_patterns_together_only_where_they_share_their_faults():
+    budget = Budget(NET.simulator.model)
+    budget.pattern_cost = 1e-3  # as in a deep network
+    pattern = np.repeat(np.arange(8), 50)
+    goals = Goals(pattern, np.tile(np.arange(50), 8) + 50 * (pattern % 2), np.ones(len(pattern)))
+    assert aiming._groups(budget, goals) == [[0, 2, 4, 6], [1, 3, 5, 7]]
+    assert aiming._groups(budget, replace(goals, fault=goals.fault % 50)) == [list(range(8))]
+
+
+def test_closing_keeps_a_lead_under_its_ceiling_and_over_the_guard():
+    one = search()
+    patterns = starts.varied(one, 12)
+    scores, rows = one.scores(patterns), np.arange(12)
+    tops, rivals = np.argsort(-scores, axis=1)[:, :2].T
+    ceilings = np.full(scores.shape, np.inf)
+    ceilings[rows, rivals] = 0.05
+    after = NET.scores(ties.close(one, patterns, tops, 0 * rows, steps=5, ceilings=ceilings))
+    leads = after[rows, tops] - after[rows, rivals]
+    assert np.median(scores[rows, tops] - scores[rows, rivals]) > 0.1
+    assert leads.min() >= 0.01 and (leads <= 0.05).mean() > 0.8
+
+
+def test_of_the_goals_that_stay_out_of_reach_the_less_hopeful_half_is_given_up():
+    urges = Urges(Goals(np.array([0, 0, 0, 1]), np.arange(4), np.ones(4)), 2)
+    for _ in range(20):
+        forces = urges.forces(np.array([-1.0, 1.0, 3.0, 3.0]))
+    assert forces[0] == 0 < forces[1]
+    urges.give_up()
+    assert urges.held.tolist() == [True, True, False, True]
