@@ -18,7 +18,6 @@ _CALL = 3e-4
 _CALL_TENSOR = 4e-5  # for each tensor of the model, in each call
 _PRODUCT = 2e-11
 _ELEMENT = 2e-9
-_INTEGER_ELEMENT = 3e-9
 _INPUT = 3e-8  # for each element of a pattern: the optimiser's own work, and a first layer's
 _FAULT_SHARE = 0.1  # of a whole pass, for the difference that one fault makes
 _TRIAL_ELEMENT = 5e-10  # with a fault in the hardware, which takes a whole pass on packed bytes
@@ -46,9 +45,9 @@ class Budget:
         )
         self.effort = effort
         self.spent = 0.0
-        elements = sum(s.size * (_INTEGER_ELEMENT if "int" in s.dtype else _ELEMENT) for s in activations)
-        self.pattern_cost = products * _PRODUCT + elements + _INPUT * math.prod(model.input_shape)
-        trial = products * _PRODUCT + _TRIAL_ELEMENT * sum(site.size for site in activations)
+        elements = sum(site.size for site in activations)
+        self.pattern_cost = products * _PRODUCT + elements * _ELEMENT + _INPUT * math.prod(model.input_shape)
+        trial = products * _PRODUCT + elements * _TRIAL_ELEMENT
         self._trial_cost = trial if model.hardware else None
         self._call_cost = _CALL + _CALL_TENSOR * len(activations)
         self._deadline = deadline or Deadline()
