@@ -8,6 +8,7 @@ fresh sample of the faults.
 
 import argparse
 import time
+from typing import Any
 
 import atpg
 import faultsim
@@ -15,7 +16,7 @@ from atpg.safety.wording import interval
 from benchmarks.common import as_int8, load_data, reference
 
 _LISTED = 2000
-_SETS = {
+_SETS: dict[str, dict[str, Any]] = {
     "default": {},
     "near-tie": {"method": "near-tie", "compaction": "none"},
     "dangerous-first": {"dangerous_first": True},

@@ -41,7 +41,7 @@ class Classing:
         self, faults: FaultList, detected: Array | None = None, untestable: Mapping[int, str] | None = None
     ) -> pd.DataFrame:
         """detected, untestable: what the run has found out about these faults, if it had them."""
-        known, stage = detected is not None, self.deadline.stage
+        stage = self.deadline.stage
         if detected is None:
             problem = Problem(self.simulator, faults, self.patterns.conditions, deadline=self.deadline)
             detected = problem.simulate("simulating the self-test", self.patterns.inputs, drop=1).detected()
@@ -52,11 +52,7 @@ class Classing:
         first[doubtful] = self.danger.first_inputs(
             self.simulator, self.data, faults[doubtful], stage("simulating the data")
         )
-        # A fault that changes no output is untestable too, so the run's prover has settled the others.
-        quiet = doubtful & ~detected & (first < 0)
-        if known:
-            quiet &= np.isin(np.arange(len(faults)), list(untestable or {}))
-        safe |= self._proved(faults, np.flatnonzero(quiet))
+        safe |= self._proved(faults, np.flatnonzero(doubtful & ~detected & (first < 0)))
 
         escapes = np.flatnonzero((first >= 0) & ~detected)
         escapes = escapes[np.argsort(first[escapes], kind="stable")[:_MOST_RANKED]]

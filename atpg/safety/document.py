@@ -110,7 +110,7 @@ def _blocks(summary: SafetySummary) -> page.Section:
 
 def _chart(summary: SafetySummary) -> Markup:
     values = {
-        key: np.array([block["shares"][key]["value"] for block in summary["blocks"].values()])  # type: ignore[literal-required]
+        key: np.array([block["shares"][key]["value"] for block in summary["blocks"].values()])
         for key in ("dangerous", "escaping", "residual", "safe")
     }
     caught = values["dangerous"] - values["escaping"]

@@ -42,9 +42,9 @@ def write_folder(found: Findings, folder: Path) -> dict[Path, Path]:
         if rows:
             columns = {name: np.array([dict(row)[name] for row in rows], object) for name in rows[0]}
             write_table(staged / FMEDA, columns | {"format_version": [FORMAT_VERSION] * len(rows)})
-        hashes = {path.name: digest(path) for path in sorted(staged.iterdir())}
+        hashes = {path.name: str(digest(path)) for path in sorted(staged.iterdir())}
         write_file(staged / REPORT, document(found, hashes))
-        hashes[REPORT] = digest(staged / REPORT)
+        hashes[REPORT] = str(digest(staged / REPORT))
         write_file(
             staged / SAFETY, json.dumps({**found.summary, "files": hashes}, indent=2, allow_nan=False) + "\n"
         )

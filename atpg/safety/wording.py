@@ -180,7 +180,7 @@ def neurons_text(summary: SafetySummary) -> str:
 
 def run_summary(found: Findings) -> of_run.Summary:
     """With the keys that the first release did not write."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "simulated_runtime": None,
         "runtimes": [],
         "stay_in_range": False,

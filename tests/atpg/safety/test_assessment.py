@@ -1,5 +1,7 @@
 """The classes and the figures, against ONNX Runtime and cases that are worked by hand."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -20,6 +22,7 @@ from tests.support.proof_networks import dense_network
 PARAMS = devices.weights()
 DATA = np.random.default_rng(1).random((70, devices.INPUTS), np.float32)
 QUICK = {"compare": False, "criteria": (), "proof_time": 0}
+assess = partial(atpg.assess, proof_time=0)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +50,7 @@ def test_the_dangerous_faults_are_those_of_onnx_runtime(simulator):
         ({"tolerance": 0.5}, (abs(faulty - good) > 0.5).any(axis=2)),
         ({"judge": lambda good, faulty: faulty[1] > good[1] + 0.25}, faulty[..., 1] > good[:, 1] + 0.25),
     ):
-        summary, inputs = atpg.assess(result, DATA, sample=0, **options).summary, (hits | wild).sum(axis=1)
+        summary, inputs = assess(result, DATA, sample=0, **options).summary, (hits | wild).sum(axis=1)
         dangerous = inputs > 0
         assert 0 < (dangerous & detected).sum() < dangerous.sum() < len(faults)
         assert (summary["dangerous"], summary["dangerous_detected"]) == (
@@ -65,9 +68,9 @@ def test_a_model_with_several_outputs_is_told_which_has_the_classes(simulator):
     tapped = devices.simulator_of(devices.mlp_file(PARAMS, hidden_output=True))
     plain, result = (graded(one, make_faults(one, "weight-bits", sample=200)) for one in (simulator, tapped))
     with pytest.raises(InputError, match="--label-of"):
-        atpg.assess(result, DATA)
-    found = atpg.assess(result, DATA, label_of="logits", sample=0)._own.table
-    assert found["first_input"].equals(atpg.assess(plain, DATA, sample=0)._own.table["first_input"])
+        assess(result, DATA)
+    found = assess(result, DATA, label_of="logits", sample=0)._own.table
+    assert found["first_input"].equals(assess(plain, DATA, sample=0)._own.table["first_input"])
 
 
 def test_a_fault_that_the_test_cannot_see_is_not_safe():
@@ -87,26 +90,24 @@ def test_a_regression_needs_a_tolerance():
     model = dense_network(([[1], [0.1]], [0, 0]), ([[1, 1]], [0]), classifier=False)
     faults, data = FaultList.of(model, [("act1", (n,), "stuck", 0) for n in (0, 1)]), [[1.0]]
     with pytest.raises(InputError, match=r"has no label.*--tolerance"):
-        atpg.assess(atpg.grade(model, data, faults=faults, **QUICK), data)
+        assess(atpg.grade(model, data, faults=faults, **QUICK), data)
     result = atpg.grade(model, data, faults=faults, observe=Output(0.5), **QUICK)
-    coverages = [
-        atpg.assess(result, data, tolerance=t).summary["diagnostic_coverage"] for t in (None, 0.05, 2)
-    ]
+    coverages = [assess(result, data, tolerance=t).summary["diagnostic_coverage"] for t in (None, 0.05, 2)]
     assert coverages == [1, 0.5, None]
-    assert not atpg.assess(result, data, tolerance=2, min_diagnostic_coverage=0).summary["requirement_met"]
+    assert not assess(result, data, tolerance=2, min_diagnostic_coverage=0).summary["requirement_met"]
     for judge, cause in ((lambda good, faulty: 1 / 0, "ZeroDivisionError"), (np.subtract, "True or False")):
         with pytest.raises(InputError, match=cause):
-            atpg.assess(result, data, judge=judge)
+            assess(result, data, judge=judge)
 
 
 @pytest.mark.parametrize("strata", [True, False])
 def test_a_sample_is_judged_on_fresh_faults(simulator, strata):
     (population,) = populations(simulator, "weight-bits", Scope())
-    truth = atpg.assess(graded(simulator, population.faults()), DATA, proof_time=0).summary
+    truth = assess(graded(simulator, population.faults()), DATA).summary
     assert truth["fresh_faults"] == 0
     assert set(truth["permanent"]["diagnostic_coverage"].values()) == {truth["diagnostic_coverage"]}
     sample = stratified(population, margin=0.05) if strata else population.faults(500, seed=0)
-    found = atpg.assess(graded(simulator, sample), DATA, proof_time=0)
+    found = assess(graded(simulator, sample), DATA)
     shares = found.summary["blocks"]["weight-memory"]["shares"]
     assert shares["population"] == population.size
     assert np.mean(found._fresh.faults.rows == found._own.faults.rows) < 0.2
@@ -153,7 +154,7 @@ def test_the_failure_rates_add_up_and_give_no_credit_that_is_not_earned(simulato
     others = make_faults(simulator, ["activation-bits", "stuck-at"], bits=[30])
     result = graded(simulator, FaultList.join([kernels, others]))
     rates = {"Weight memory": (100, 40), "activation_buffer": (20, 300), "MAC array": 8}
-    summary = atpg.assess(result, DATA, rates=rates, max_residual=100).summary
+    summary = assess(result, DATA, rates=rates, max_residual=100).summary
     reach, missed = 160 * 8 / (174 * 32), 1 - result.matrix.detected()[: len(kernels)].mean()
     assert [(row["block"][0], row["failure_mode"], row["residual_fit"]) for row in summary["fmeda"]] == [
         ("w", "permanent", pytest.approx(100 * reach * missed)),
@@ -174,14 +175,14 @@ def test_the_failure_rates_add_up_and_give_no_credit_that_is_not_earned(simulato
         len(result.faults),
         10,
     )
-    moved = atpg.assess(result, DATA, rates=rates, neurons_in="mac-array").summary
+    moved = assess(result, DATA, rates=rates, neurons_in="mac-array").summary
     assert moved["blocks"]["mac-array"]["faults"] == summary["blocks"]["neurons"]["faults"] == 20
 
 
 def test_a_holdout_may_be_of_another_block(simulator):
     weights = make_faults(simulator, "weight-bits", sample=300)
-    summary = atpg.assess(graded(simulator, None), DATA, holdout=weights, proof_time=0).summary
-    direct = atpg.assess(graded(simulator, weights), DATA, sample=0).summary
+    summary = assess(graded(simulator, None), DATA, holdout=weights).summary
+    direct = assess(graded(simulator, weights), DATA, sample=0).summary
     found = summary["blocks"]["weight-memory"]["shares"]["diagnostic_coverage"]
     assert summary["faults"] == 20 and found["low"] < found["value"] < found["high"]
     assert found["value"] == pytest.approx(direct["diagnostic_coverage"])
@@ -189,10 +190,10 @@ def test_a_holdout_may_be_of_another_block(simulator):
 
 def test_a_set_that_good_devices_fail_meets_no_requirement(simulator):
     result = atpg.grade(simulator, DATA[:30], observe=Label(2.0), **QUICK)
-    summary = atpg.assess(result, DATA, min_diagnostic_coverage=0).summary
+    summary = assess(result, DATA, min_diagnostic_coverage=0).summary
     assert not summary["requirement_met"] and "fragile" in summary["warnings"][0]
     with pytest.raises(InputError, match="made for the model"):
-        atpg.assess(result, DATA, simulator=faultsim.Simulator(dense_network(([[1]], [0]))))
+        assess(result, DATA, simulator=faultsim.Simulator(dense_network(([[1]], [0]))))
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_bad_input_is_named(safety, capsys, words, cause):
 
 
 def test_a_run_of_the_first_release_is_assessed(tmp_path):
-    found = atpg.assess(FIXTURES / "run-v1", atpg.PatternSet.load(FIXTURES / "run-v1").inputs)
+    found = atpg.assess(FIXTURES / "run-v1", atpg.PatternSet.load(FIXTURES / "run-v1").inputs, proof_time=0)
     found.save(tmp_path)
     assert (found.summary["faults"], found.summary["diagnostic_coverage"]) == (16, 1) and "100.0%" in str(
         found
