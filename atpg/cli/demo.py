@@ -10,6 +10,7 @@ import atpg
 from atpg.cli import options, run_options
 from atpg.cli.words import command_line
 from atpg.results import run_folder
+from faultsim.detection.observation import Exact
 from faultsim.hardware.example import example_files
 from faultsim.io.files import write_file
 
@@ -40,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
             trained.model,
             data=trained.data,
             input_levels=demo.INPUT_LEVELS,
+            # So small a network has too few roundings for a weak gate fault to change its label.
+            observe=Exact() if args.hardware else None,
             seed=args.seed,
             progress=progress,
         )
@@ -50,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
     folder = Path(args.out)
     model = folder / run_folder.RunFolder(folder).summary()["model"]["file"]
     words = ["atpg", "run", model, "--data", folder / "data.npy", "--input-levels", demo.INPUT_LEVELS]
-    words += ["--runtime", trained.model.runtime, "--hardware", folder / "array.toml"] if hardware else []
+    if hardware:
+        words += ["--hardware", folder / "array.toml", "--observe", "exact"]
+        words += ["--runtime", trained.model.runtime]
     words += ["--seed", args.seed] if args.seed else []
     print(
         f"The same job, as you would run it on your own network:\n  {command_line(map(str, words))} --out DIR"

@@ -21,6 +21,7 @@ _ELEMENT = 2e-9
 _INPUT = 3e-8  # for each element of a pattern: the optimiser's own work, and a first layer's
 _FAULT_SHARE = 0.1  # of a whole pass, for the difference that one fault makes
 _TRIAL_ELEMENT = 5e-10  # with a fault in the hardware, which takes a whole pass on packed bytes
+_TRIAL, _TRIAL_OPERATION = 8e-6, 2e-9  # each trial, and each product that its faulty PE makes
 _LEAST_WORK = 6.0
 _MOST_WORK = (180.0, 900.0)  # the second is for networks so large that the first buys only a few rounds
 
@@ -48,7 +49,9 @@ class Budget:
         elements = sum(site.size for site in activations)
         self.pattern_cost = products * _PRODUCT + elements * _ELEMENT + _INPUT * math.prod(model.input_shape)
         trial = products * _PRODUCT + elements * _TRIAL_ELEMENT
-        self._trial_cost = trial if model.hardware else None
+        self._trial_cost: float | None = None
+        if array := model.hardware:
+            self._trial_cost = _TRIAL + trial + products * _TRIAL_OPERATION / (array.rows * array.columns)
         self._call_cost = _CALL + _CALL_TENSOR * len(activations)
         self._deadline = deadline or Deadline()
         left = self._deadline.seconds_left
