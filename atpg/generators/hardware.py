@@ -12,11 +12,8 @@ from atpg.generators.search import Search
 from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import FaultList
 
-_STARTS, _CLIMBS, _KEPT = (
-    16,
-    4,
-    8,
-)  # in each round: new ties, those moved to the brink, and earlier candidates
+# In each round: new starts, those that are moved to the brink, and candidates from earlier rounds.
+_STARTS, _CLIMBS, _KEPT = 16, 4, 8
 _SAMPLE = 256
 _DEPTHS = (4.0, 7.0)
 _LEAST_GAIN = 1e-4  # of the list: a pattern that adds less is not worth a tester's time
@@ -63,6 +60,10 @@ class _Rounds:
         """The candidate that detects most of these faults, and the share that it does."""
         search, problem = self._search, self._search.problem
         fresh = starts.varied(search, _STARTS)
+        if not search.by_label:  # the largest sums, for the top carries, come from the ends of the range
+            middle = search.low + search.span / 2
+            fresh[2::4] = np.where(search.noise(len(fresh[2::4])) > middle, search.high, search.low)
+            fresh[3::4] = np.where(fresh[3::4] > middle, search.high, search.low)
         if self._tying:
             rivals = np.resize([9, 9, 5, 2], len(fresh))
             fresh = ties.close(search, fresh, search.scores(fresh).argmax(axis=1), rivals, steps=8)
