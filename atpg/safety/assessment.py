@@ -128,7 +128,7 @@ def assess(
     )
 
     level = confidence or (evidence.sample.confidence if evidence.sample else _CONFIDENCE)
-    summary = _summary(classing, evidence, own, others, level, known_rates, goals, seed)
+    summary = _summary(classing, evidence, own, others, level, known_rates, goals, seed, holdout is not None)
     return Assessment(model, summary, evidence, own, others)
 
 
@@ -175,10 +175,12 @@ def _summary(
     rates: Mapping[str, Rate],
     goals: Goals,
     seed: int,
+    holdout: bool,
 ) -> SafetySummary:
     model, data, basis = classing.simulator.model, classing.data, findings.standing(own, others)
     blocks, passing = (
-        findings.by_block(own, basis, model, confidence, transient=kind) for kind in (False, True)
+        findings.by_block(own, basis, model, confidence, transient=kind, holdout=holdout)
+        for kind in (False, True)
     )
     lasting = basis.table[~basis.table["transient"]]
     permanent = figures.shares(lasting, confidence) if len(lasting) else None
@@ -188,6 +190,8 @@ def _summary(
     warnings = [f"A good device does not pass the set: {defect}." for defect in defects] + [
         *evidence.warnings
     ]
+    if holdout:
+        warnings += findings.narrower(own, blocks, model)
     if classing.widened:
         warnings.append(
             "The data leaves the set's input range. Safe faults were proved anew for the wider range."

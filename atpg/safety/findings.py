@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from atpg.pages.fault_kinds import kind_counts
+from atpg.pages.numbers import percent
 from atpg.safety import figures
-from atpg.safety.blocks import BLOCKS, analysed_share
+from atpg.safety.blocks import BLOCKS, TITLES, analysed_share
 from atpg.safety.classing import worst_escapes
 from atpg.safety.evidence import Evidence
 from atpg.safety.fmeda import Block
@@ -46,8 +47,9 @@ def standing(own: Classed, fresh: Classed | None) -> Classed:
 
 
 def by_block(
-    own: Classed, basis: Classed, model: ModelInfo, confidence: float, *, transient: bool
+    own: Classed, basis: Classed, model: ModelInfo, confidence: float, *, transient: bool, holdout: bool
 ) -> dict[str, Block]:
+    """holdout: the user chose the fresh faults, so they need not stand for all that the run's own do."""
     found: dict[str, Block] = {}
     for number, name in enumerate(BLOCKS):
         listed, used = (
@@ -56,13 +58,26 @@ def by_block(
         )
         if used.any():
             # A thin draw may skip a tensor that the list, and so the population, has.
-            both = FaultList.join([own.faults[listed], basis.faults[used]])
+            reach = FaultList.join([basis.faults[used], *[own.faults[listed]] * (not holdout)])
             found[name] = {
                 **figures.counts(own.table[listed]),
                 "kinds": kind_counts(basis.faults[used]),
-                "analysed": analysed_share(both, model),
+                "analysed": analysed_share(reach, model),
                 "shares": figures.shares(basis.table[used], confidence),
             }
+    return found
+
+
+def narrower(own: Classed, blocks: Mapping[str, Block], model: ModelInfo) -> list[str]:
+    """A warning for each block of which the fresh faults stand for clearly less than the run's own."""
+    found = []
+    for name, block in blocks.items():
+        listed = ((own.table["block"] == BLOCKS.index(name)) & ~own.table["transient"]).to_numpy()
+        if listed.any() and (whole := analysed_share(own.faults[listed], model)) > block["analysed"] + 0.01:
+            found.append(
+                f"{TITLES[name]}: the fresh faults stand for {percent(block['analysed'])} of it, and the "
+                f"run's list for {percent(whole)}. Estimates and requirements hold for the fresh ones alone."
+            )
     return found
 
 

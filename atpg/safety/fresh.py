@@ -33,17 +33,25 @@ class Fresh:
 
 
 def from_holdout(holdout: FaultList | Sample, model: ModelInfo, groups: Array, group_of: Grouping) -> Fresh:
-    """The user's own draw, for the groups that it has faults in. With no strata, all are equally likely."""
+    """The user's own draw, for the groups that it has faults in. With no strata, it is even in each group."""
     faults = holdout.faults if isinstance(holdout, Sample) else holdout
     if not isinstance(faults, FaultList) or not len(faults):
         raise InputError("the fresh faults must be a fault list that is not empty")
     faults.check_model(model)
-    if isinstance(holdout, Sample):
-        weights = holdout.weights
-    else:
-        drawn = kindred(faults, model)[0].any() or len(faults.rows) > len(faults)
-        weights = np.full(len(faults), ENDLESS if drawn else 1.0)
-    return Fresh(faults, weights, np.isin(groups, group_of(faults)))
+    theirs = group_of(faults)
+    weights = holdout.weights if isinstance(holdout, Sample) else _even_weights(faults, model, theirs)
+    return Fresh(faults, weights, np.isin(groups, theirs))
+
+
+def _even_weights(faults: FaultList, model: ModelInfo, groups: Array) -> Array:
+    if len(faults.rows) > len(faults):
+        return np.full(len(faults), ENDLESS)
+    weights = np.ones(len(faults))
+    for group in np.unique(groups).tolist():
+        mine = np.flatnonzero(groups == group)
+        stands, population = kindred(faults[mine], model)
+        weights[mine[stands]] = max(population.size / max(stands.sum(), 1), 1)
+    return weights
 
 
 def draw(evidence: Evidence, model: ModelInfo, groups: Array, size: int | None, seed: int) -> Fresh | None:

@@ -188,6 +188,27 @@ def test_a_holdout_may_be_of_another_block(simulator):
     assert found["value"] == pytest.approx(direct["diagnostic_coverage"])
 
 
+def test_a_holdout_earns_credit_only_for_what_it_stands_for(simulator):
+    result = graded(simulator, make_faults(simulator, "weight-bits", sample=300))
+    biases = make_faults(simulator, "bias-bits")
+    summary = atpg.assess(result, DATA, holdout=biases, rates={"weight-memory": 174}, proof_time=0).summary
+    assert [row["failure_rate_fit"] for row in summary["fmeda"]] == pytest.approx([14, 160])
+    assert "fresh ones alone" in summary["warnings"][0]
+
+
+def test_gross_faults_earn_no_credit_for_the_cells_that_they_hit(simulator):
+    whole = FaultList.of(simulator.model, [(name, (None, None), "stuck", 0) for name in ("w1", "w2")])
+    faults = FaultList.join([whole, make_faults(simulator, "weight-bits", multiple=20, sample=30)])
+    summary = atpg.assess(graded(simulator, faults), DATA, rates={"weight-memory": 12}).summary
+    assert list(summary["blocks"]) == ["several"] and summary["rates"]["residual_fit"] == 12
+
+
+def test_a_holdout_does_not_outweigh_the_other_blocks(simulator):
+    weights = make_faults(simulator, "weight-bits", sample=300)
+    summary = atpg.assess(graded(simulator, None), DATA, holdout=weights, proof_time=0).summary
+    assert summary["permanent"]["population"] == 20 + 160 * 32
+
+
 def test_a_set_that_good_devices_fail_meets_no_requirement(simulator):
     result = atpg.grade(simulator, DATA[:30], observe=Label(2.0), **QUICK)
     summary = assess(result, DATA, min_diagnostic_coverage=0).summary
