@@ -20,11 +20,13 @@ def verdict(summary: SafetySummary) -> str:
         return (
             f"None of the {faults} is dangerous on the {inputs}, so there is no diagnostic coverage to give."
         )
+    shares = summary["permanent"] if summary["fresh_faults"] else None
+    fresh = shares["diagnostic_coverage"] if shares else None
     return (
         f"The self-test detects {summary['dangerous_detected']:,} of the "
         f"{count_of(summary['dangerous'], 'fault')} shown to be dangerous: a diagnostic coverage of "
         f"{percent(coverage)}."
-    )
+    ) + (f" On fresh faults it is {interval(fresh)}." if fresh else "")
 
 
 def warnings(summary: SafetySummary) -> list[str]:
