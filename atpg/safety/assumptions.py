@@ -3,7 +3,7 @@
 from atpg.pages.numbers import Table, count_of, percent
 from atpg.report import wording as of_run
 from atpg.safety import wording
-from atpg.safety.blocks import ARRAY, BUFFER, HARDWARE, TITLES, WEIGHTS, weight_bytes
+from atpg.safety.blocks import ARRAY, BUFFER, HARDWARE, SEVERAL, TITLES, WEIGHTS, weight_bytes
 from atpg.safety.findings import Findings
 
 NO_CLAIM = (
@@ -20,7 +20,6 @@ def assumptions(found: Findings) -> dict[str, str]:
         for name, block in summary["blocks"].items()
         if name in HARDWARE and block["analysed"] < 1
     ]
-    multiple = len(found._own.faults.rows) > len(found._own.faults)
     safe = summary["safe_inputs"]
     return {
         "Model": "The device runs the model with the SHA-256 below. Retraining, converting or quantising it "
@@ -43,7 +42,8 @@ def assumptions(found: Findings) -> dict[str, str]:
         else "The set states no input range, so no fault could be proved safe.",
         "Fault model": "One fault is present at a time, and all the faults of a block are equally likely. "
         + (f"The faults stand for {' and '.join(partly)}, and the rest earns no credit. " if partly else "")
-        + "Multiple faults count as they are listed. " * multiple
+        + "Faults in several cells at once stand for no block, and earn no credit. "
+        * (SEVERAL in summary["blocks"])
         + "Control logic, address decoders, buses, clocks, power, delay faults and dependent failures "
         "are not modelled.",
     }

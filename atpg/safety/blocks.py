@@ -7,7 +7,7 @@ import numpy as np
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.faults.describe import fault_table
-from faultsim.faults.fault_list import Effect, FaultList
+from faultsim.faults.fault_list import Effect, FaultList, reaches
 from faultsim.faults.kindred import kindred, kinds_of
 from faultsim.faults.targets import neuron_sites
 from faultsim.model import ModelInfo, Site
@@ -25,7 +25,7 @@ TITLES = {
     BUFFER: "Activation buffer",
     ARRAY: "MAC array",
     NEURONS: "Neurons and channels",
-    SEVERAL: "Several blocks at once",
+    SEVERAL: "Several places at once",
 }
 BLOCKS = tuple(TITLES)
 
@@ -37,12 +37,16 @@ def blocks_of(faults: FaultList, neurons_in: str | None = None) -> Array:
 
     A stuck neuron or a fault in a whole channel is a symptom that any block could cause, so it is in none
     of them unless the user says so with `neurons_in`. A bit or an element of an activation is stored data.
+    A fault in several cells is far easier to detect than one cell's, so it cannot stand for their block.
     """
     rows, count = faults.rows, len(faults.rows)
     codes = np.array([BLOCKS.index(_OF_SITE[site.kind]) for site in faults.sites])[rows["site"]]
     kinds = fault_table(FaultList(faults.sites, rows, np.arange(count + 1), np.arange(count)))["kind"]
     symptoms = [kind for kind in kinds.unique() if kind.startswith(("channel", "neuron stuck-at"))]
-    codes[kinds.isin(symptoms).to_numpy()] = BLOCKS.index(neurons_in or NEURONS)
+    symptom = kinds.isin(symptoms).to_numpy()
+    several = np.add.reduceat(reaches(faults, rows), faults.starts[:-1]) > 1
+    codes[several[faults.owners()]] = BLOCKS.index(SEVERAL)
+    codes[symptom] = BLOCKS.index(neurons_in or NEURONS)
     low, high = (reduce.reduceat(codes, faults.starts[:-1]) for reduce in (np.minimum, np.maximum))
     return np.where(low == high, low, BLOCKS.index(SEVERAL))
 
