@@ -42,7 +42,7 @@ class BaseSimulator(ABC):
     def activations(self, patterns: Patterns, tensors: Sequence[str]) -> dict[str, Array]:
         """float32 [pattern, *shape] for each of these tensors of the good network.
 
-        A tensor is an activation site, a site's `pre_activation`, or `model.scores`.
+        A tensor is an activation site, a site's `pre_activation` in the site's layout, or `model.scores`.
         """
 
     @abstractmethod

@@ -100,7 +100,7 @@ class Simulator(BaseSimulator):
         self._check_names(tensors, len(checked))
         for name, values in zip(tensors, self._engine.activations(checked, tensors), strict=True):
             tensor = self.model.graph.tensors[name]
-            axes = (0, *(axis + 1 for axis in tensor.axes))
+            axes = (0, *(axis + 1 for axis in self.model.graph.shown_axes(name)))
             found[name] = np.ascontiguousarray(values.reshape(len(checked), *tensor.shape).transpose(axes))
         return found
 

@@ -32,7 +32,7 @@ class Excitation:
 
     A fault's level is the summed distance of its elements from the stuck value. Arrays are [fault]:
     known: it is such a fault. elements: how many it has. reach: the furthest that one of them can get.
-    nudge: a small distance, at which `nudged` holds them.
+    nudge: a small distance, at which `nudged` holds them. fused: no tensor comes before its clipping.
     """
 
     def __init__(self, search: Search, sample: Array) -> None:
@@ -42,6 +42,8 @@ class Excitation:
         on_activation = np.array([site.kind == "activation" for site in faults.sites])[rows["site"]]
         stuck = (rows["effect"] == Effect.stuck) & (np.abs(rows["value"]) < 1e30)
         self.known = on_activation & stuck & (np.diff(faults.starts) == 1)
+        fused = np.array([bool(site.bounds and not site.pre_activation) for site in faults.sites])
+        self.fused = self.known & fused[rows["site"]]
         self.elements, self.reach, self.nudge, self._way, self._scale = np.ones((5, len(faults)), np.float32)
         self._offset, self._stuck = rows["offset"], np.where(self.known, rows["value"], 0).astype(np.float32)
         self._groups: list[_Group] = []

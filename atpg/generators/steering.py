@@ -17,6 +17,7 @@ _LAST_RATE = 0.004
 _STIFFNESS = (0.15, 3.0)  # of the ties, for each score deviation, at the first step and the last
 _FOCUS = (0.5, 0.05)
 _LOOSE, _SETTLED = 0.45, 0.6  # the shares of the steps after which ties are held, and the label is kept
+_WAKING = 0.3  # the leak where there would be no gradient without one
 _CLOSING_STEPS = 5
 
 
@@ -48,7 +49,7 @@ class Steering:
         self._aiming = Aiming(search, excitation, sample)
         # Under this, crossing the whole input range would move the scores by no share of their spread.
         least = 1e-3 / (np.mean(search.span) * np.sqrt(search.size))
-        for leak in (0.0, 0.3):  # the sample may switch a whole layer off
+        for leak in (0.0, _WAKING):  # the sample may switch a whole layer off
             good = search.linearize(sample, leak=leak)
             probe = search.rng.standard_normal(good.scores.shape) / np.sqrt(good.scores.shape[1])
             slopes = np.linalg.norm(good.gradient(probe), axis=1) / self._aiming.deviation
@@ -62,8 +63,9 @@ class Steering:
         search, excitation, aiming, adam = self._search, self._excitation, self._aiming, Adam(0.8, 0.95)
         tensors, tops, loose = excitation.tensors(goals.fault), plan.tops, np.zeros(len(patterns), bool)
         urges, springs, next_turn = Urges(goals, len(patterns)), Springs(search, plan.pull), 0
+        asleep = False
         for step, done in enumerate(np.linspace(0, 1, plan.steps)):
-            leak = max(plan.leak, self._leak) * max(1 - done / _SETTLED, 0.0)
+            leak = max(max(plan.leak, self._leak) * (1 - done / _SETTLED), _WAKING * asleep)
             good = search.linearize(patterns, tensors, leak=leak)
             if step % _AIM_EVERY == 0:
                 tops = np.where(loose, good.scores.argmax(axis=1), tops)
@@ -76,6 +78,7 @@ class Steering:
                     urges.give_up()
                 ceilings = aiming.ceilings(good.scores, goals[urges.held], aims[urges.held])
             short = excitation.shortfall(good.tensors, goals.pattern, goals.fault, aims.need)
+            asleep = bool((excitation.fused[goals.fault] & urges.held & (short >= 1)).any())
             forces = urges.forces(np.where(aims.stuck, np.log(SAFETY / np.maximum(strength, 1e-9)), short))
             stiffness = _between(_STIFFNESS, done) / aiming.deviation
             held = np.where(loose | (not aiming.tying), -1, tops)

@@ -181,6 +181,14 @@ class Graph:
         weight = self.weights[param.weight]
         return param.view(weight.decode(weight.values, integer=self.is_integer(node)))
 
+    def shown_axes(self, name: str) -> Shape:
+        """A tensor's layout for callers: the file's, and for an unnamed pre-activation that of its site."""
+        tensor = self.tensors[name]
+        if not tensor.site and name != self.scores:
+            after = (one for one in self.tensors.values() if one.site and one.pre_activation == name)
+            tensor = next((one for one in after if one.shape == tensor.shape), tensor)
+        return tensor.axes
+
     def needed(self, *targets: str) -> tuple[Node, ...]:
         """The nodes that the target tensors depend on, in order."""
         wanted, nodes = set(targets), []

@@ -117,13 +117,15 @@ class TensorEngine:
     def linearize(
         self, patterns: Array, names: Sequence[str], faults: FaultList | None, leak: float
     ) -> tuple[dict[str, Array], Pullback]:
-        x, tensors = self._tensor(patterns).requires_grad_(), self._graph.tensors
+        x, graph = self._tensor(patterns).requires_grad_(), self._graph
         alone = len(x) * self._elements < _THREADED_ELEMENTS
         with self._settings(alone=alone), torch.enable_grad():
             injection = Injection(self._graph, faults) if faults else None
             values = self._forward(x, names, injection=injection, leak=leak)
             probes = {
-                name: _batched(values[name], len(x)).permute(0, *(axis + 1 for axis in tensors[name].axes))
+                name: _batched(values[name], len(x)).permute(
+                    0, *(axis + 1 for axis in graph.shown_axes(name))
+                )
                 for name in names
             }
 

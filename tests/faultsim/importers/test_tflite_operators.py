@@ -121,6 +121,22 @@ def test_the_engines_agree_under_faults_and_gradients_reach_the_input(name, dtyp
     assert pull({model.scores: np.ones_like(values[model.scores])}).any()
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_a_pre_activation_has_the_layout_of_its_site(dtype):
+    file = RandomFile(dtype)
+    CASES[dtype]["conv"](file)
+    model = load_bytes(file.to_bytes(), "tflite", name="case")
+    simulator, patterns = faultsim.Simulator(model, threads=1), file.values((5, *model.input_shape))
+    sites = [site for site in model.sites.values() if site.pre_activation and len(site.shape) == 3]
+    assert sites
+    for site in sites:
+        names = [site.pre_activation, site.name]
+        for values in (simulator.activations(patterns, names), simulator.linearize(patterns, names)[0]):
+            before, after = (values[name].reshape(-1, site.channels) for name in names)
+            rising = np.take_along_axis(after, before.argsort(axis=0), axis=0)
+            assert (np.diff(rising, axis=0) >= 0).all()
+
+
 @pytest.mark.parametrize(("dtype", "runtime"), [*(("int8", name) for name in RUNTIMES), ("uint8", "litert")])
 @pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"])
 @pytest.mark.parametrize("per_channel", [False, True])
