@@ -120,6 +120,8 @@ def assess(
     )
     table = classing.table(evidence.faults, evidence.detected, evidence.untestable)
     weights = evidence.sample.weights if evidence.sample else np.ones(len(table))
+    if sample == 0 and not evidence.sample:
+        weights = fresh.even_weights(evidence.faults, model, groups)
     own = Classed(
         evidence.faults, table.assign(weight=np.where(drawn.replaced, 0, weights) if drawn else weights)
     )

@@ -39,13 +39,17 @@ def from_holdout(holdout: FaultList | Sample, model: ModelInfo, groups: Array, g
         raise InputError("the fresh faults must be a fault list that is not empty")
     faults.check_model(model)
     theirs = group_of(faults)
-    weights = holdout.weights if isinstance(holdout, Sample) else _even_weights(faults, model, theirs)
+    if isinstance(holdout, Sample):
+        weights = holdout.weights
+    elif len(faults.rows) > len(faults):
+        weights = np.full(len(faults), ENDLESS)
+    else:
+        weights = even_weights(faults, model, theirs)
     return Fresh(faults, weights, np.isin(groups, theirs))
 
 
-def _even_weights(faults: FaultList, model: ModelInfo, groups: Array) -> Array:
-    if len(faults.rows) > len(faults):
-        return np.full(len(faults), ENDLESS)
+def even_weights(faults: FaultList, model: ModelInfo, groups: Array) -> Array:
+    """float [fault]: how many faults each stands for, were each group a simple random sample."""
     weights = np.ones(len(faults))
     for group in np.unique(groups).tolist():
         mine = np.flatnonzero(groups == group)

@@ -48,7 +48,7 @@ class Goals:
             )
         if found:
             message = "; ".join(defects) or "no false fail is known"
-            found.append(Gate(name="a good device passes", met=not defects, message=message))
+            found.append(Gate(name="no known false fail", met=not defects, message=message))
         return found
 
 

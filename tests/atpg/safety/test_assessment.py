@@ -186,6 +186,7 @@ def test_a_holdout_may_be_of_another_block(simulator):
     found = summary["blocks"]["weight-memory"]["shares"]["diagnostic_coverage"]
     assert summary["faults"] == 20 and found["low"] < found["value"] < found["high"]
     assert found["value"] == pytest.approx(direct["diagnostic_coverage"])
+    assert direct["permanent"]["diagnostic_coverage"] == pytest.approx(found)
 
 
 def test_a_holdout_earns_credit_only_for_what_it_stands_for(simulator):
