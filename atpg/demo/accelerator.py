@@ -16,6 +16,7 @@ from faultsim.simulator import Simulator
 # Each layer's weights, and the stride of a convolution.
 _LAYERS = {"conv1": ((8, 1, 3, 3), 1), "conv2": ((8, 8, 3, 3), 2), "logits": ((10, 128), 0)}
 _STEPS, _BATCH = 400, 64
+_SIDE = 8
 
 
 def train(seed: int = 0) -> Demo:
@@ -36,7 +37,8 @@ def train(seed: int = 0) -> Demo:
     source = _quantised([param.detach().numpy() for param in params], seen)
     model = load_bytes(source, "onnx", name="digits_int8", runtime="onnxruntime")
     right = Simulator(model).scores(data[-HELD_OUT:]).argmax(axis=1) == labels[-HELD_OUT:]
-    return Demo(on_hardware(model, Hardware(8, 8, WEIGHT_STATIONARY, example_mac())), data, right.mean())
+    hardware = Hardware(_SIDE, _SIDE, WEIGHT_STATIONARY, example_mac())
+    return Demo(on_hardware(model, hardware), data, right.mean())
 
 
 def _layers(params: list[torch.Tensor], pixels: Array) -> list[torch.Tensor]:

@@ -88,3 +88,32 @@ def test_a_folder_and_a_dictionary_of_version_1_give_their_diagnosis(tmp_path, m
     old, new = (json.loads((folder / name).read_text()) for name in ("diagnosis.json", "new.json"))
     assert {key: new[key] for key in old} == old
     assert "likeliest first:\n   row 1, column 0: " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("detections", [1, 2])
+def test_a_run_that_drops_faults_grades_its_set_as_the_simulator_does(monkeypatch, tmp_path, detections):
+    monkeypatch.setattr("atpg.generators.problem._MATRIX_WORK", 0.0)
+    monkeypatch.setattr("atpg.grading.comparison._SAMPLED_FAULTS", 100)
+    monkeypatch.setattr("atpg.generators.brinks._STEPS", 20)
+    source, hardware = small_classifier("int8").to_bytes(), Hardware(2, 2, WEIGHT_STATIONARY)
+    model = load_bytes(source, "tflite", name="small", runtime="litert", hardware=hardware)
+    result = atpg.run(model, detections=detections, max_patterns=5, criteria=["nc:0.5"], effort=0.3)
+    result.save(tmp_path)
+    summary, simulator = result.summary, faultsim.Simulator(model)
+    options = {"observe": result.patterns.observe, "drop": detections}
+    assert result.matrix == simulator.detect(result.patterns.inputs, result.faults, **options)
+    assert (summary["faults"], summary["drop"]) == (512, detections)
+    assert {entry["faults"] for entry in (*summary["comparison"], summary["by_output"])} == {100}
+    assert summary["test_coverage"] > max(entry["test_coverage"] for entry in summary["comparison"])
+
+
+def test_the_demo_covers_its_gates_and_leaves_its_description(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr("atpg.demo.accelerator._SIDE", 2)
+    monkeypatch.setattr("atpg.demo.accelerator._STEPS", 50)
+    assert main(["demo", "--hardware", "--out", str(tmp_path)]) == 0
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    others = {entry["name"]: entry["test_coverage"] for entry in summary["comparison"]}
+    assert summary["test_coverage"] >= max(0.99, others["real inputs"], others["random inputs"])
+    assert summary["untestable"] and not summary["false_fails"]
+    assert all((tmp_path / name).is_file() for name in ("array.toml", "mac.v", "cells.lib"))
+    assert "array.toml --observe exact" in capsys.readouterr().out
