@@ -26,7 +26,7 @@ def add_patterns(search: Search, pool: Pool, wanted: Array) -> None:
     if not wanted.any():
         return
     problem, effort = search.problem, search.budget.effort
-    testable = len(wanted) - np.count_nonzero(pool.untestable)
+    testable = len(wanted) - int(pool.untestable.sum())
     allowed_misses = (1 - (search.min_coverage or 1.0)) * testable
     rounds, failures = _Rounds(search), 0
     for _ in range(int(_MOST_ROUNDS * max(effort, 1) * problem.detections)):
