@@ -39,7 +39,8 @@ def merge(shortlist: Shortlist) -> None:
         merit = len(shortlist.best), len(team) + int(lacking.sum())
         stale, record = (0, merit) if merit < record or not record[1] else (stale + 1, record)
         # Where each pattern would have to take over many faults, more rounds seldom help.
-        doubt = stale and doubt + (max(lacking.sum() / len(team), 1) if shortlist.complete else 1)
+        load = max(lacking.sum() / len(team), 1) if shortlist.complete else 1
+        doubt = doubt + load if stale or load > 1 else 0.0
 
 
 def _thinned(shortlist: Shortlist, team: Trials, weights: Array, wanted: int) -> Trials:
