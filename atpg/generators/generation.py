@@ -43,7 +43,7 @@ METHODS: dict[str, Method] = {
     "random": noise.propose,
 }
 
-_FLOWS = ("auto", "evolution")
+FLOWS = ("auto", "evolution")
 _FLOW_SHARE = 0.6  # of the allowance, which is set for the simpler methods
 _SAMPLE_SIZES = (512, 8192)
 _SAMPLE_WORK = 6.0  # the most that simulating one block of patterns on a sample should take
@@ -84,7 +84,7 @@ def generate(
         with threadpool_limits(1, user_api="blas"):
             if start is not None:
                 pool.add(model.check_patterns(start))
-            if method in _FLOWS:
+            if method in FLOWS:
                 in_hardware = problem.faults.in_hardware()
                 hardware.add_patterns(search, pool, in_hardware & ~pool.untestable)
                 _run_in_passes(search, pool, ~in_hardware, gradients=method == "auto")
@@ -94,7 +94,7 @@ def generate(
         deadline.stopped = INTERRUPTED
     except OutOfTimeError:
         deadline.stopped = deadline.stopped or TIME_LIMIT
-        if method in _FLOWS and not len(pool):  # a first start, which compiles kernels, can take all the time
+        if method in FLOWS and not len(pool):  # a first start, which compiles kernels, can take all the time
             pool.add(problem.deliverable(starts.varied(search, BLOCK)), limit=problem.drop)
     return Candidates(pool.inputs, pool.matrix, problem.drop)
 

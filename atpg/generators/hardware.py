@@ -50,11 +50,9 @@ class _Rounds:
 
     def __init__(self, search: Search) -> None:
         self._search, self._kept = search, np.zeros((0, search.size), np.float32)
-        model = search.model
         # A softmax passes most on at a tie, so ties also help where outputs are observed behind one.
         self._tying = search.by_label or search.squashed(search.noise(1))
-        one_arithmetic = model.runtime and model.bit_exact and len(search.problem.conditions.runtimes) < 2
-        self._climbing = search.by_label and bool(one_arithmetic) and model.score_step is not None
+        self._climbing = brinks.suit(search.problem)
 
     def best(self, faults: FaultList) -> tuple[Array, float]:
         """The candidate that detects most of these faults, and the share that it does."""

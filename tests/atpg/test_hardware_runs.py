@@ -103,6 +103,7 @@ def test_a_run_that_drops_faults_grades_its_set_as_the_simulator_does(monkeypatc
     options = {"observe": result.patterns.observe, "drop": detections}
     assert result.matrix == simulator.detect(result.patterns.inputs, result.faults, **options)
     assert (summary["faults"], summary["drop"]) == (512, detections)
+    assert any("own roundings" in warning for warning in summary["warnings"])
     assert {entry["faults"] for entry in (*summary["comparison"], summary["by_output"])} == {100}
     assert summary["test_coverage"] > max(entry["test_coverage"] for entry in summary["comparison"])
 

@@ -21,7 +21,7 @@ from faultsim.hardware.description import Hardware
 from faultsim.model import Model
 
 _CHUNK_PES = 2**20  # that the faults of a chunk reach, if each takes a whole row or column
-_BATCH_ELEMENTS = 2**21  # of the largest tensor, over the trials that go through a stage together
+_BATCH_ELEMENTS = 2**22  # of the largest tensor, over the trials that go through a stage together
 _MOST_BATCH = 1024
 _TASK_BATCHES = 8  # that are screened together, so that the excited trials fill their lanes
 _GOOD_ELEMENTS = 2**24  # of all tensors, over the patterns whose good values are kept
