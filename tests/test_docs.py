@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -40,8 +41,17 @@ def test_the_examples_run(page, demo, tmp_path, monkeypatch):
         if language == "python":
             exec(compile(block, page.name, "exec"), names)
         else:
-            done = subprocess.run(["bash", "-ec", block], capture_output=True, text=True)
-            assert done.returncode == 0, block + done.stderr
+            run_shell(block)
+
+
+def run_shell(block):
+    """Plain `atpg` lines run in this process, as starting one takes longer than most of them do."""
+    for part in re.split(r"(?m)^(atpg [^|&;<>$*`\\\n]*)$", block.replace("\\\n", " ")):
+        if re.fullmatch(r"atpg [^|&;<>$*`\\\n]*", part):
+            assert main(shlex.split(part, comments=True)[1:]) == 0, part
+        elif part.strip():
+            done = subprocess.run(["bash", "-ec", part], capture_output=True, text=True)
+            assert done.returncode == 0, part + done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

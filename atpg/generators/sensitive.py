@@ -49,7 +49,7 @@ def propose(search: Search) -> Iterator[Array]:
             if not len(best):
                 break
             chosen += list(best)
-            left = ~_hits(search, best, faults).any(axis=0)
+            left = np.flatnonzero(~_hits(search, best, faults).any(axis=0))
             faults, weights = faults[left], weights[left]
     except (KeyboardInterrupt, OutOfTimeError):
         if chosen:

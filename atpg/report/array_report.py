@@ -1,5 +1,7 @@
 """The report's part on an accelerator: the array, shaded by coverage, and its registers and cell types."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
@@ -74,7 +76,7 @@ def array_picture(hardware: Hardware, counts: Array) -> Figure:
     if (side := max(hardware.rows, hardware.columns)) <= _MOST_LABELLED:
         for row, column in np.argwhere(undetected):
             colour = "white" if shares[row, column] < lowest + 0.4 * (1 - lowest) else "black"
-            style = {"color": colour, "fontsize": 8, "gid": WIDE_ONLY if side > 8 else None}
+            style: dict[str, Any] = {"color": colour, "fontsize": 8, "gid": WIDE_ONLY if side > 8 else None}
             axes.text(column, row, str(undetected[row, column]), ha="center", va="center", **style)
     return figure
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,9 +39,9 @@ def network_drawing(
 ) -> Section:
     """The drawing, which opens on the first set. untestable: bool [fault], true for those proved so."""
     figures = np.cumsum([one.coverage.network.neurons * len(one.coverage.parts) for one in sets[1:]])
-    drawn = sets[: 1 + np.count_nonzero(figures <= _OTHER_SETS_FIGURES)]
-    placed = cache(lambda layers: place_faults(sets[0].coverage.model, layers, faults))
-    entries = []
+    drawn = sets[: 1 + int(np.count_nonzero(figures <= _OTHER_SETS_FIGURES))]
+    placed = cache(lambda layers: place_faults(sets[0].coverage.model, layers, cast(FaultList, faults)))
+    entries: list[dict[str, Any]] = []
     for one in drawn:
         result, share = one.coverage, 1 / (len(drawn) - 1) if entries else 1.0
         network = result.network

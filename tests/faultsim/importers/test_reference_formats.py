@@ -119,5 +119,6 @@ def test_the_file_goes_through_a_run(reference, simulate, name, tmp_path):
     paths = ["--faults", str(tmp_path / "faults.csv"), "--out", str(tmp_path / "out")]
     assert main(["run", str(reference / "models" / name), *shlex.split(options), *paths]) == 0
     patterns = load_inputs(tmp_path / "out", simulator.model)
-    found = simulator.detect(patterns, faults, observe=faultsim.Output()).detected()
-    assert json.loads((tmp_path / "out" / "summary.json").read_text())["detected"] == found.sum() > 0
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    observe = faultsim.Output(guard=summary["observe"]["guard"])  # as wide as the runtimes differ
+    assert summary["detected"] == simulator.detect(patterns, faults, observe=observe).detected().sum() > 0
