@@ -17,6 +17,7 @@ from atpg.cli.main import COMMANDS, main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TESTED_APART = ("device.md", "service-tutorial.md")  # they need a .tflite file, and a server
+PLAIN_COMMAND = r"atpg [^|&;<>$*`:\n]*"  # with no colon, as module:function would stay imported
 
 
 def examples(page):
@@ -46,8 +47,8 @@ def test_the_examples_run(page, demo, tmp_path, monkeypatch):
 
 def run_shell(block):
     """Plain `atpg` lines run in this process, as starting one takes longer than most of them do."""
-    for part in re.split(r"(?m)^(atpg [^|&;<>$*`\\\n]*)$", block.replace("\\\n", " ")):
-        if re.fullmatch(r"atpg [^|&;<>$*`\\\n]*", part):
+    for part in re.split(rf"(?m)^({PLAIN_COMMAND})$", block.replace("\\\n", " ")):
+        if re.fullmatch(PLAIN_COMMAND, part):
             assert main(shlex.split(part, comments=True)[1:]) == 0, part
         elif part.strip():
             done = subprocess.run(["bash", "-ec", part], capture_output=True, text=True)

@@ -53,11 +53,11 @@ class Probes:
 
     def refutes(self, claim: Claim) -> bool:
         """Whether a short climb from the most promising probes breaks the claim."""
-        tensor = self._network.graph.tensors[claim.tensor]
+        tensor, axes = self._network.graph.tensors[claim.tensor], self._network.graph.shown_axes(claim.tensor)
         x = self.inputs[np.argsort(-claim.sign * self.values(claim.tensor)[:, claim.position])[:4]]
         unit = np.zeros(tensor.size, np.float32)
         unit[claim.position] = claim.sign
-        weights = np.stack([unit.reshape(tensor.shape).transpose(tensor.axes)] * len(x))
+        weights = np.stack([unit.reshape(tensor.shape).transpose(axes)] * len(x))
         for stride in np.linspace(0.3, 0.02, _CLIMBING_STEPS):
             values, pullback = self._engine.linearize(x, [claim.tensor], None, 0.0)
             if ((values[claim.tensor] * weights).reshape(len(x), -1).sum(axis=1) > claim.level).any():
