@@ -11,6 +11,7 @@ import pytest
 import atpg
 import faultsim
 from atpg.cli.main import main
+from tests.support.service import upload_by_name
 from tests.support.small_mlp import SmallMlp
 
 NET = SmallMlp(seed=4)
@@ -22,7 +23,7 @@ GIVEN = "MODEL --patterns data.npy --faults list.csv"
 def home(tmp_path_factory, client):
     folder = tmp_path_factory.mktemp("commands")
     model = NET.load(folder)
-    client.models.rename(client.models.upload(model), model.name)
+    upload_by_name(client, model)
     faultsim.write_faults(folder / "list.csv", NET.stuck_at(model))
     np.save(folder / "data.npy", NET.data)
     return folder

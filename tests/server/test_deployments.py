@@ -8,7 +8,7 @@ import pytest
 import faultsim
 from faultsim.model import ModelInfo
 from faultsim.remote.errors import NotFoundError
-from tests.support.service import ON_DEVICES, large, on_devices
+from tests.support.service import ON_DEVICES, large, on_devices, upload_by_name
 
 EXACT = faultsim.Exact()
 
@@ -18,6 +18,7 @@ def works(client):
     works = on_devices()
     for work in works.values():
         client.models.open(work.model)
+    upload_by_name(client, work.model)
     return works
 
 

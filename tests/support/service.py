@@ -117,3 +117,8 @@ def raw_call(channel, method, *messages, token=None):
     except grpc.RpcError as error:
         return error.code().name, error.details()
     return "OK", ""
+
+
+def upload_by_name(client, model):
+    """On a server that tests share, another test may have stored the same file under another name."""
+    return client.models.rename(client.models.upload(model), model.name)

@@ -16,7 +16,7 @@ from faultsim.remote import overlap
 from faultsim.remote.errors import BusyError, DeadlineError, NotFoundError, ServerError
 from faultsim_proto.v1 import simulation_pb2
 from tests.support import devices
-from tests.support.service import BY_OUTPUT, endless, hard_to_prove, large, until
+from tests.support.service import BY_OUTPUT, endless, hard_to_prove, large, until, upload_by_name
 from tests.support.small_mlp import DEAD, SmallMlp
 
 NET = SmallMlp()
@@ -30,8 +30,7 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def both(client, model):
     """The remote one knows the model by its id alone."""
-    record = client.models.rename(client.models.upload(model), model.name)
-    return faultsim.Simulator(model, threads=1), client.simulator(record.id)
+    return faultsim.Simulator(model, threads=1), client.simulator(upload_by_name(client, model).id)
 
 
 def test_the_lines_of_the_interface(server, model):
@@ -167,7 +166,7 @@ def _int8_model():
 @pytest.mark.parametrize("make", [_torch_model, _int8_model])
 def test_other_formats_are_described_in_full_and_simulated(client, make):
     model = make()
-    local, remote = faultsim.Simulator(model, threads=1), client.simulator(client.models.upload(model).id)
+    local, remote = faultsim.Simulator(model, threads=1), client.simulator(upload_by_name(client, model).id)
     for field in fields(ModelInfo):
         assert getattr(remote.model, field.name) == getattr(model, field.name), field.name
     x = (np.random.default_rng(0).uniform(-100, 100, (20, *model.input_shape))).astype(model.input_dtype)
