@@ -143,7 +143,7 @@ class ModelInfo:
         with np.errstate(over="ignore", invalid="ignore"):
             typed = np.ascontiguousarray(array, dtypes.STORED[self.input_dtype]).reshape(len(array), *shape)
         if self.input_dtype == "float32":
-            if not np.isfinite(typed).all():
+            if not (math.isfinite(typed.min(initial=0)) and math.isfinite(typed.max(initial=0))):
                 raise InputError(f"pattern {np.argwhere(~np.isfinite(typed))[0, 0]} holds NaN or infinity")
         elif not np.array_equal(typed.ravel(), array.ravel()):
             low, high = dtypes.integer_range(self.input_dtype)

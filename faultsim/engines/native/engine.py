@@ -30,6 +30,7 @@ class NativeEngine:
         self._workers = Workers(self._program, threads)
         observed = {Task.label: self._program.scores, Task.output: self._program.output} if screen else {}
         self._screens = {task: Screen(self._program, step) for task, step in observed.items()}
+        self._latest: tuple[tuple[bytes, bytes], events.Events] | None = None
 
     def activations(self, patterns: Array, names: Sequence[str]) -> list[Array]:
         """Good tensors [pattern, element], in the graph's layout."""
@@ -71,16 +72,11 @@ class NativeEngine:
                 progress(int(chunk.start * count + done * (chunk.stop - chunk.start)), len(faults) * count)
 
             for start, stop in _rounds(fields, drop) if drop else [(0, count)]:
-                order = np.arange(start, stop)
+                order, active = np.arange(start, stop), len(fields["active"])
                 if screen:
-                    passes = len(order) * len(fields["active"]) / LANES
+                    passes = len(order) * active / LANES
                     fields["checkpoints"] = screen.checkpoints(passes * self._workers.pass_work)
-                    if (
-                        label
-                        and screen.bounded
-                        and len(order) > LANES
-                        and len(fields["active"]) >= _SORTING_FAULTS
-                    ):
+                    if label and screen.bounded and len(order) > LANES and active >= _SORTING_FAULTS:
                         order = start + self._closest_first(patterns[start:stop])
                 self._workers.run(task, order, fields, _between(report, start, stop))
             bits[:, chunk] = rows.take(same_as, axis=1)
@@ -91,7 +87,11 @@ class NativeEngine:
     def _compiled(self, patterns: Array, faults: FaultList, chunk: slice) -> tuple[dict[str, Any], Array]:
         """The fields of a launch for a chunk's distinct faults, and which of those each fault is."""
         part = faults if chunk.stop - chunk.start == len(faults) else faults[chunk]
-        distinct = events.compile_faults(self._graph, self._program, part)
+        # One list often meets batch after batch of patterns, and a few of those cost less than compiling it.
+        key, latest = (part.rows.tobytes(), part.starts.tobytes()), self._latest
+        if latest is None or latest[0] != key:
+            self._latest = latest = key, events.compile_faults(self._graph, self._program, part)
+        distinct = latest[1]
         fields = {"patterns": patterns, "events": distinct.events, "starts": distinct.starts}
         return {**fields, "active": np.arange(len(distinct.starts) - 1)}, distinct.same_as
 

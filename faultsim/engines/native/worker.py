@@ -72,6 +72,9 @@ class Worker:
             "patched": 4 * template["param_count"].max(),
             "members": LANES * MEMBER_BYTES,
             "patterns": 8 * LANES,
+            "input_sizes": 2
+            * VECTOR_BYTES
+            * max((steps[s.inputs[0]].channels for s in convolutions), default=0),
             **dict.fromkeys(("marks", "list_a", "list_b"), 4 * channels.max()),
             **dict.fromkeys(("top_class", "magnitude", "limit"), VECTOR_BYTES),
         }

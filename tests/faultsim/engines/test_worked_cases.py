@@ -36,6 +36,20 @@ def test_a_label_needs_the_guard_in_both_networks(simulate, three_classes):
     assert found == [[1, 1, 0, 1, 0]]
 
 
+def test_one_simulator_follows_a_list_that_changes_between_calls(simulate, three_classes):
+    simulator, low, high = simulate(three_classes), ("h", [1], "stuck", 0), ("h", [1], "stuck", 2)
+    lists = [
+        [low],
+        [high],
+        [high],
+        [low, high],
+        [[high, ("h", [0], "stuck", 3)]],
+        [high, ("h", [0], "stuck", 3)],
+    ]
+    found = [detects(simulator, [[1, 0.5]], faults, Label(guard=0.25)) for faults in lists]
+    assert found == [[[0]], [[1]], [[1]], [[0], [1]], [[0]], [[1], [0]]]
+
+
 def test_a_tie_is_no_detection_even_with_no_guard(simulate, three_classes):
     faults = [("h", [1], "stuck", 1), ("h", [1], "stuck", 1.125)]
     assert detects(simulate(three_classes), [[1, 0.5]], faults, Label(guard=0)) == [[0], [1]]

@@ -4,7 +4,17 @@ import numpy as np
 
 from faultsim.engines.native.kernels.changes import span
 from faultsim.engines.native.kernels.compiler import helper, inlined
-from faultsim.engines.native.kernels.lanes import Lanes, absolute, as_f32, as_i32, bitmask, load, splat, sqrt
+from faultsim.engines.native.kernels.lanes import (
+    Lanes,
+    absolute,
+    as_f32,
+    as_i32,
+    bitmask,
+    load,
+    splat,
+    sqrt,
+    store,
+)
 from faultsim.engines.native.kernels.machine import floats, ints, longs
 from faultsim.engines.native.kernels.records import (
     CHECKPOINT_BYTES,
@@ -12,6 +22,7 @@ from faultsim.engines.native.kernels.records import (
     Checkpoint,
     Event,
     Op,
+    Step,
     Worker,
     checkpoint_at,
     step_at,
@@ -51,12 +62,23 @@ def harmless_weight(worker: Worker, checkpoints: int, event: Event, lanes: int) 
     a, gains = step_at(step.a), floats(pairs[1])
     good, faulty = splat(floats(step.params)[event.start]), as_f32(as_i32(splat(0)) + event.toggle)
     size = absolute(faulty - good) + (absolute(faulty) + absolute(good)) * _PRODUCT_ERROR
-    total, squares = _norms(a.data, range(source * a.plane, (source + 1) * a.plane))
+    if worker.sized_step != event.step:  # faults come in the order of their steps
+        _size_inputs(worker, a)
+        worker.sized_step = event.step
+    total, squares = load(worker.input_sizes, 2 * source), load(worker.input_sizes, 2 * source + 1)
     room, root_room = _rooms(worker, checkpoint)
     small = size * total * gains[2 * channel] < room
-    # A huge weight would magnify an input that has no square in float32.
-    squared = size * (squares + a.plane * 1e-37) * size * gains[2 * channel + 1]
+    squared = size * squares * size * gains[2 * channel + 1]
     return lanes & ~bitmask(small | (squared < root_room * absolute(root_room))) == 0
+
+
+@helper
+def _size_inputs(worker: Worker, a: Step) -> None:
+    for channel in range(a.channels):
+        total, squares = _norms(a.data, range(channel * a.plane, (channel + 1) * a.plane))
+        store(worker.input_sizes, 2 * channel, total)
+        # A huge weight would magnify an input that has no square in float32.
+        store(worker.input_sizes, 2 * channel + 1, squares + a.plane * 1e-37)
 
 
 @inlined

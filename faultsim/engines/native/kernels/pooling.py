@@ -24,8 +24,10 @@ def pool(step: Step, worker: Worker, params: int) -> None:
     widen(a, a.changed, a.count, max(first, 0), min(last + 1, a.rows))
     for n in range(a.count):
         channel = ints(a.changed)[n]
-        if step.fn == Op.window_max and step.two_by_two:
-            keep(step, channel, _largest_of_four(step, a, channel))
+        if step.fn == Op.window_max and step.two_by_two and step.plain:
+            keep(step, channel, _largest_of_four(step, a, channel, True))
+        elif step.fn == Op.window_max and step.two_by_two:
+            keep(step, channel, _largest_of_four(step, a, channel, False))
         elif step.fn == Op.window_max:
             keep(step, channel, _channel(step, a, channel, True))
         else:
@@ -33,7 +35,7 @@ def pool(step: Step, worker: Worker, params: int) -> None:
 
 
 @inlined
-def _largest_of_four(step: Step, a: Step, channel: int) -> int:
+def _largest_of_four(step: Step, a: Step, channel: int, plain: bool) -> int:
     """A clip commutes with a maximum, so one that is deferred is applied to the result."""
     a_base, a_data, base, data, below, stride = a.base, a.data, step.base, step.data, a.width, step.stride_x
     seen, clipped, low, high = as_i32(splat(0)), a.deferred, splat(a.p), splat(a.q)
@@ -43,11 +45,12 @@ def _largest_of_four(step: Step, a: Step, channel: int) -> int:
         source = channel * a.plane + row * step.stride_y * below
         start = channel * step.plane + row * step.width
         for index in range(start, start + step.width):
-            good = load(base, index)
-            p = load(a_base, source) - good + load(a_data, source)
-            q = load(a_base, source + 1) - good + load(a_data, source + 1)
-            r = load(a_base, source + below) - good + load(a_data, source + below)
-            s = load(a_base, source + below + 1) - good + load(a_data, source + below + 1)
+            p, q = load(a_data, source), load(a_data, source + 1)
+            r, s = load(a_data, source + below), load(a_data, source + below + 1)
+            good = splat(0) if plain else load(base, index)
+            if not plain:
+                p, q = load(a_base, source) - good + p, load(a_base, source + 1) - good + q
+                r, s = load(a_base, source + below) - good + r, load(a_base, source + below + 1) - good + s
             upper, lower = where(q > p, q, p), where(s > r, s, r)
             best = where(lower > upper, lower, upper)
             if clipped:

@@ -83,7 +83,9 @@ WORKER = _record(
     "propagate load export study judge convolve sweep_rows multiply multiply_dots "
     "good difference plain steps scores output "
     "zeros sweep packed tile patched marks list_a list_b members "
-    "patterns top_class magnitude limit usable wild decided blurred"
+    "patterns top_class magnitude limit usable wild decided blurred "
+    # For bounds on weight faults: two norms of each input channel of the step `sized_step`.
+    "sized_step input_sizes"
 )
 
 Task = IntEnum("Task", "label output responses activations")

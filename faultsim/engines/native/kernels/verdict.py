@@ -38,10 +38,10 @@ def study_block(worker: Worker, launch: Launch) -> None:
     usable: the lanes whose outputs are finite. wild: those with a value too large to take differences from.
     decided: those whose top class leads by the guard. limit: a change that is too small to be detected.
     """
-    largest = as_i32(splat(0))
+    largest, worker.sized_step = as_i32(splat(0)), -1
     for number in range(worker.steps):
         step = step_at(worker.good + number * STEP_BYTES)
-        if not step.exact and step.op != Op.flatten and step.op != Op.copy:
+        if not (step.exact or _within_input(step)):
             data = step.data
             for index in range(step.channels * step.plane):
                 size = as_i32(absolute(load(data, index)))  # as integers, NaN is the largest
@@ -62,6 +62,16 @@ def study_block(worker: Worker, launch: Launch) -> None:
         worker.decided = bitmask(decided)
         limit = where(decided, (best - second + launch.threshold) / 2, LARGEST_SCREENED)
     store(worker.limit, 0, where(limit > LARGEST_SCREENED, LARGEST_SCREENED, limit))
+
+
+@inlined
+def _within_input(step: Step) -> bool:
+    """Whether no value of a step can be larger in size than its input's largest."""
+    if step_at(step.a).exact:  # which is not measured
+        return False
+    if step.op == Op.clip:
+        return step.p <= 0 <= step.q
+    return step.op == Op.flatten or step.op == Op.copy or (step.two_by_two != 0 and step.fn == Op.window_max)
 
 
 @inlined
