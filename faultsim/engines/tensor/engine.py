@@ -135,7 +135,8 @@ class TensorEngine:
                 if name not in probes or np.size(weight) != probes[name].numel():
                     raise InputError(f"the weights for {name!r} do not match a tensor that was asked for")
                 if probes[name].requires_grad:
-                    seeds.append((probes[name], self._tensor(weight).reshape(probes[name].shape)))
+                    seed = self._tensor(weight).reshape(probes[name].shape)
+                    seeds.append((probes[name], torch.empty_like(probes[name]).copy_(seed)))  # in its layout
             if not seeds:
                 return np.zeros(patterns.shape, np.float32)
             with self._settings(alone=alone):

@@ -83,7 +83,9 @@ def _padded(call: Call, fill: float) -> Tensor:
     top, left = call.attrs["pads"][:2]
     height, width = top + x.shape[2] + bottom, left + x.shape[3] + right
     pads = left, max(right, 0), top, max(bottom, 0)
-    return (functional.pad(x, pads, value=fill) if any(pads) else x)[:, :, :height, :width]
+    x = functional.pad(x, pads, value=fill) if any(pads) else x
+    # The gradient of a slice, even of the whole, is copied into another layout, which slows all before it.
+    return x if x.shape[2:] == (height, width) else x[:, :, :height, :width]
 
 
 def _linear_operands(call: Call) -> tuple[Tensor, Tensor]:
