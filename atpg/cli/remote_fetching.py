@@ -78,7 +78,8 @@ def fetch(args: argparse.Namespace, client: Client) -> int:
     return DONE
 
 
-def fetch_job(client: Client, id: str, out: Path) -> int:
+def fetch_job(client: Client, id: str, out: Path, repeat: str | None = None) -> int:
+    """repeat: the project file that submits the run again."""
     with options.progress_bars() as show:
         job = client.jobs.wait(
             id,
@@ -87,7 +88,7 @@ def fetch_job(client: Client, id: str, out: Path) -> int:
             ),
         )
     if job.HasField("atpg_run"):
-        return DONE if _fetch_set(client, job.pattern_set, out)["requirement_met"] else NOT_MET
+        return DONE if _fetch_set(client, job.pattern_set, out, repeat)["requirement_met"] else NOT_MET
     matrix, faults = client.jobs.matrix(job), client.fault_lists.fetch(job.fault_list)
     columns = {"detections": matrix.counts(), "first_pattern": matrix.first_detections()}
     writers: dict[str, run_folder.Writer] = {
@@ -136,7 +137,7 @@ def coverage_in_words(coverage: Coverage) -> str:
     return f"{size}, with {detected} and {percent(coverage.test_coverage)} test coverage"
 
 
-def _fetch_set(client: Client, id: str, out: Path) -> dict[str, Any]:
+def _fetch_set(client: Client, id: str, out: Path, repeat: str | None = None) -> dict[str, Any]:
     """Gives its summary."""
     fetched = client.pattern_sets.fetch(id)
     save = partial(client.pattern_sets.fetch_file, fetched.source)
@@ -144,7 +145,10 @@ def _fetch_set(client: Client, id: str, out: Path) -> dict[str, Any]:
         save(run_folder.SUMMARY, Path(scratch) / run_folder.SUMMARY)
         summary = run_folder.RunFolder(scratch).summary()
     names = (name for name in fetched.source.files if name != run_folder.SUMMARY and name == Path(name).name)
-    _write_set(client, fetched, out, summary, {name: partial(save, name) for name in names})
+    writers: dict[str, run_folder.Writer] = {name: partial(save, name) for name in names}
+    if repeat:
+        writers[run_folder.REPEAT] = partial(write_file, content=repeat)
+    _write_set(client, fetched, out, summary, writers)
     return summary
 
 

@@ -14,7 +14,7 @@ from atpg.cli.remote_fetching import coverage_in_words, fetch_job
 from atpg.cli.remote_listing import state_of
 from atpg.patterns.pattern_set import PatternSet
 from atpg.results.fetched import hardware_file, name_on_server
-from atpg.results.run_folder import RunFolder, check_writable
+from atpg.results.run_folder import REPEAT, RunFolder, check_writable
 from faultsim.faults.csv_file import read_faults
 from faultsim.importers.loading import is_model_source
 from faultsim.model import ModelInfo
@@ -165,4 +165,6 @@ def _model(args: argparse.Namespace, client: Client) -> ModelInfo:
 def _follow(args: argparse.Namespace, client: Client, job: Job) -> int:
     print("The job goes on if this command ends. Its id:", file=sys.stderr)
     print(job.id, flush=True)
-    return fetch_job(client, job.id, Path(args.out)) if args.out else DONE
+    if not args.out:
+        return DONE
+    return fetch_job(client, job.id, Path(args.out), args.stated.repeating(args.out, REPEAT))

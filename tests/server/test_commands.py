@@ -52,7 +52,6 @@ def results(folder):
     for name in [name for name in files if name.endswith(".json")]:
         apart = "command", "files", "model", "stored_set"
         files[name] = {key: value for key, value in json.loads(files[name]).items() if key not in apart}
-    files.pop("repeat.toml", None)
     return {name: None if ".html" in name else data for name, data in files.items() if "model" not in name}
 
 
@@ -164,6 +163,8 @@ def test_a_submitted_run_gives_the_files_of_a_local_one(run):
     assert results("job") == results("plain") and summary["estimate"] and summary["observe"]["guard"] == 0.1
     id = printed.split()[0]
     assert run(f"remote submit {options} --no-compare --request-id nightly") == (0, f"{id}\n")
+    assert run("remote submit --config job/repeat.toml --request-id other --out again")[0] == 1
+    assert results("again") == results("job")
     assert "succeeded" in run(f"remote cancel {id}")[1] and id in run("remote list jobs")[1]
     assert run(f"remote delete set {json.loads(run(f'remote show job {id}')[1])['pattern_set']}")[0] == 0
 
