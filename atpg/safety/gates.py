@@ -43,6 +43,8 @@ class Goals:
         if self.max_residual is not None and totals:
             rate = totals["residual_fit_high"]
             message = f"the residual rate is at most {rate:.4g} FIT, and {self.max_residual:g} FIT is allowed"
+            if unrated := totals["blocks_without_rate"]:
+                message += f" (not counted, for lack of a rate: {', '.join(unrated)})"
             found.append(
                 Gate(name="residual rate", met=rate <= self.max_residual * (1 + 1e-12), message=message)
             )

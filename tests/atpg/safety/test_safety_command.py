@@ -101,6 +101,12 @@ def test_bad_input_is_named(safety, capsys, words, cause):
     assert safety(*words)[0] == 2 and cause in capsys.readouterr().err and not Path("case").exists()
 
 
+def test_a_limit_on_the_residual_rate_names_the_blocks_that_it_leaves_out():
+    run, rates = FIXTURES / "run-v1", {"weight-memory": 2, "activation-buffer": 1}
+    found = atpg.assess(run, atpg.PatternSet.load(run).inputs, proof_time=0, rates=rates, max_residual=5)
+    assert found.summary["gates"][0]["message"].endswith("(not counted, for lack of a rate: mac-array)")
+
+
 def test_a_run_of_the_first_release_is_assessed(tmp_path):
     found = atpg.assess(FIXTURES / "run-v1", atpg.PatternSet.load(FIXTURES / "run-v1").inputs, proof_time=0)
     found.save(tmp_path)
