@@ -72,11 +72,15 @@ class Requirements:
             raise InputError(f"one pattern takes {each:g} s, and the whole test may take {seconds:g} s")
         return replace(self, max_patterns=min(most, self.max_patterns or most))
 
+    def room_by_count(self, count: int) -> Room:
+        """For a choice among so many patterns, where their sizes do not matter."""
+        return Room(np.ones(count, np.int64), self.max_patterns or math.inf)
+
     def room(self, patterns: PatternSet) -> Room:
         """What the budgets leave for a choice among these patterns, stored in the way that fits the most."""
-        most = self.max_patterns or math.inf
         if self.max_bytes is None or not len(patterns):
-            return Room(np.ones(len(patterns), np.int64), most)
+            return self.room_by_count(len(patterns))
+        most = self.max_patterns or math.inf
         rooms = (
             Room(way.pattern_bytes(patterns), most, self.max_bytes - way.shared_bytes)
             for way in firmware.packings(patterns)

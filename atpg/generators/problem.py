@@ -85,6 +85,8 @@ class Problem:
 
     def room(self, wanted: Requirements, inputs: Array) -> Room:
         """What the budgets leave for a choice among these inputs."""
+        if wanted.max_bytes is None:  # the responses, which take a pass, decide only the sizes
+            return wanted.room_by_count(len(inputs))
         return wanted.room(self.pattern_set(inputs))
 
 
