@@ -23,7 +23,7 @@ from faultsim.runtimes import LiteRT, OnnxRuntime, Runtime
 
 HERE = Path(__file__).resolve().parents[1]
 IMAGES = 2000
-_WARM_UP = ("--method", "random", "--count", "2", "--proof-time", "0", "--no-compare")
+_WARM_UP = ("--method", "random", "--count", "2", "--no-compare")
 _COLUMNS = (
     *("Row", "Seed", "Detected + untestable", "Test coverage (target)", "Patterns (most)"),
     *("Fault coverage by output", "False fails", "Seconds", "CPU seconds", "Peak MB"),
