@@ -25,10 +25,9 @@ class Goals:
 
     pattern: Array
     fault: Array
-    weight: Array
 
     def __getitem__(self, which: Array) -> "Goals":
-        return Goals(self.pattern[which], self.fault[which], self.weight[which])
+        return Goals(self.pattern[which], self.fault[which])
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,7 @@ class Aiming:
             self._needed *= 10 * (search.model.score_step or 1.0) / search.output_scale
         self.zone = _TIED * self.deviation + ties.least_lead(search)
 
-    def aim(self, patterns: Array, good: Linear, goals: Goals, tops: Array, free: Array) -> Aims:
+    def aim(self, patterns: Array, good: Linear, goals: Goals, tops: Array, *, free: Array | bool) -> Aims:
         """By simulation at `patterns`. Those that are `free` may take another label."""
         excitation = self._excitation
         level = excitation.measure(good.tensors, goals.pattern, goals.fault)[0]
@@ -132,7 +131,7 @@ class Aiming:
         for place, label in enumerate(candidates.T):
             best = self._promise(scores[goals.pattern], change, label[goals.pattern]).max(axis=1)
             value = np.log(np.clip(best, 1e-3, 4 * SAFETY)) + (0 if place else _LOYALTY)
-            worth[:, place] = np.bincount(goals.pattern, goals.weight * value, len(scores))
+            worth[:, place] = np.bincount(goals.pattern, value, len(scores))
         return np.asarray(candidates[np.arange(len(scores)), worth.argmax(axis=1)])
 
     def _faulty(self, patterns: Array, goals: Goals, *, nudged: bool) -> Array:

@@ -49,11 +49,10 @@ def _cheap_phase(shortlist: Shortlist) -> None:
     """Real inputs and textures, as they are and then moved to ties."""
     search = shortlist.search
     plain = shortlist.try_out(starts.varied(search, shortlist.batch))[: shortlist.width]
-    none, ones = np.zeros(0, int), np.ones(len(plain))
     tops = np.where(np.arange(len(plain)) % 2, plain.tops, shortlist.rival_of(search.scores(plain.patterns)))
     if shortlist.tying:
-        plan = StepPlan(tops, ones == 0, ones, 0.05 * ones, _TIE_STEPS)
-        shortlist.improve(plain.patterns, Goals(none, none, none), plan)
+        plan = StepPlan(tops, np.full(len(plain), 0.05), _TIE_STEPS, tie_all=True)
+        shortlist.improve(plain.patterns, Goals(*np.zeros((2, 0), int)), plan)
     shortlist.choose()
 
 

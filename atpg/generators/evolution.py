@@ -18,6 +18,7 @@ WIDTH = 4
 """How many patterns to evolve between two choices of the best set."""
 _GENERATION_WORK = (1e-3, 1e-6)  # the strategy's own: for a generation, and for each element of a pattern
 _HIT = 2.0  # what a detection is worth, beside the logarithm of a strength
+_GOAL = 1.5  # what a goal counts for, beside the ties
 
 
 class Evolution:
@@ -89,4 +90,4 @@ class Evolution:
         level, drive = (part.reshape(strength.shape) for part in self._excitation.measure(tensors, *pairs))
         hits = (strength >= SURE) & firm[:, None]
         worth = np.log(np.clip(strength, 0.02, 1.0)) + _HIT * hits + (level == 0) * (np.arctan(drive) - 2)
-        return fitness + worth @ goals.weight, np.all(hits, axis=1)
+        return fitness + _GOAL * worth.sum(axis=1), np.all(hits, axis=1)

@@ -16,6 +16,7 @@ from faultsim.faults.fault_list import Effect, FaultList, spread
 from faultsim.model import Site
 
 _NUDGE = 0.25  # in deviations
+_FOCUS = 0.15  # in deviations: how far below a silent channel's most driven element the others still count
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,18 +88,15 @@ class Excitation:
         return np.where(needs > 0, lack, -np.inf)
 
     def push(
-        self, tensors: Mapping[str, Array], pairs: tuple[Array, Array], forces: Array, focus: Array
+        self, tensors: Mapping[str, Array], pairs: tuple[Array, Array], forces: Array
     ) -> dict[str, Array]:
-        """Weights on the driven tensors whose gradient raises the levels of (pattern, fault) pairs.
-
-        focus: in deviations, how far below a silent channel's most driven element the others still count.
-        """
+        """Weights on the driven tensors whose gradient raises the levels of (pattern, fault) pairs."""
         patterns, faults = (part[forces > 0] for part in pairs)
         sizes = forces[forces > 0] * self._way[faults] / self._scale[faults]
         pushes: dict[str, Array] = {}
         for group, mine in self._grouped(faults):
             distance, drive = self._read(group, tensors, patterns[mine], faults[mine])
-            behind = (drive - drive.max(axis=1, keepdims=True)) / focus
+            behind = (drive - drive.max(axis=1, keepdims=True)) / _FOCUS
             shares = np.exp(np.maximum(behind, -30)) + (distance > 0)
             shares *= (sizes[mine] / np.linalg.norm(shares, axis=1))[:, None]
             if group.before not in pushes:

@@ -26,7 +26,7 @@ class Urges:
         """[goal]. Those of one pattern come to 1 at most. A shortfall of 1 is a goal with no effect yet."""
         goals, self._short = self._goals, 2 * shortfalls
         self._history = np.clip(self._history + _MEMORY * np.clip(self._short, -1, 1), -1, _MOST_URGE)
-        forces = goals.weight * self.held * np.exp(np.clip(self._short, -30, _MOST_URGE) + self._history)
+        forces = self.held * np.exp(np.clip(self._short, -30, _MOST_URGE) + self._history)
         forces /= np.maximum(self.joint(forces), 0.3)[goals.pattern]
         return np.asarray(forces * (forces > 0.02))
 
@@ -37,10 +37,9 @@ class Urges:
     def give_up(self) -> None:
         """Goals that cannot all be met hold each other back, so half of them make way for the others."""
         goals, failing = self._goals, self.held & (self._history >= _MOST_URGE) & (self._short > 1)
-        hope = goals.weight / (1 + np.maximum(self._short, 0))
         for pattern in np.unique(goals.pattern[failing]):
             mine = np.flatnonzero(failing & (goals.pattern == pattern))
-            self.held[mine[np.argsort(hope[mine], kind="stable")[: len(mine) // 2]]] = False
+            self.held[mine[np.argsort(-self._short[mine], kind="stable")[: len(mine) // 2]]] = False
 
 
 class Springs:
@@ -49,15 +48,15 @@ class Springs:
     Each is a soft spring, and a memory of how hard it had to pull: an augmented Lagrangian. A stiff spring
     alone would swing from side to side at every step, and drown the goals' gradients.
 
-    pull: [pattern], how hard to tie the nearest classes whatever their ceilings.
+    tie_all: whether to tie the nearest classes whatever their ceilings.
     """
 
-    def __init__(self, search: Search, pull: Array) -> None:
-        self._least, self._pull = ties.least_lead(search), pull[:, None]
-        self._held, self._tops = np.zeros((len(pull), 1)), np.full(len(pull), -1)
+    def __init__(self, search: Search, patterns: int, *, tie_all: bool) -> None:
+        self._least, self._tie_all = ties.least_lead(search), tie_all
+        self._held, self._tops = np.zeros((patterns, 1)), np.full(patterns, -1)
 
     def forces(self, scores: Array, tops: Array, ceilings: Array, stiffness: Array) -> Array:
-        """[pattern, class]. A pattern whose top class is -1 has no springs."""
+        """[pattern, class]."""
         rows = np.arange(len(scores))
         leads, held = scores[rows, tops, None] - scores, self._held * (tops == self._tops)[:, None]
         stretched = leads + held / stiffness
@@ -65,7 +64,8 @@ class Springs:
         forces = np.clip(forces, -_STRONGEST, _STRONGEST)
         forces[rows, tops] = 0
         self._held, self._tops = held + _MEMORY * (forces - held), tops
-        nearest = rows[:, None], ties.nearest(scores, tops)
-        forces[nearest] += self._pull * np.tanh(3 * stiffness * leads[nearest])
+        if self._tie_all:
+            nearest = rows[:, None], ties.nearest(scores, tops)
+            forces[nearest] += np.tanh(3 * stiffness * leads[nearest])
         forces[rows, tops] = -forces.sum(axis=1)
-        return np.asarray(forces * (tops >= 0)[:, None])
+        return np.asarray(forces)

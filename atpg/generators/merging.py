@@ -68,14 +68,8 @@ def _round(shortlist: Shortlist, team: Trials, weights: Array, steps: int) -> No
     urgency = np.where(
         fault == own[pattern], np.inf, weights[fault] / (0.5 + parents.strength[pattern, fault])
     )
-    weight = np.sqrt(weights[fault] / weights[own[pattern]]).clip(0.5, 2)
-    goals = Goals(pattern, fault, weight)[np.argsort(-urgency, kind="stable")]
-    rate = 0.3 * 8.0 ** -rng.random(width)
-    # Ties that no goal needs keep other faults by chance, but they cost the goals.
-    sizes = kept.sum(axis=1)
-    pull = 0.02 * np.sqrt(sizes) * (rng.random(width) < np.minimum(sizes / 16, 0.6))
-    plan = StepPlan(parents.tops, rng.random(width) < 0.7, pull, rate, steps)
-    shortlist.improve(parents.patterns, goals, plan)
+    goals = Goals(pattern, fault)[np.argsort(-urgency, kind="stable")]
+    shortlist.improve(parents.patterns, goals, StepPlan(parents.tops, 0.3 * 8.0 ** -rng.random(width), steps))
 
 
 def _swapped(team: Trials, trials: Trials, weights: Array) -> Trials:

@@ -68,7 +68,7 @@ class Shortlist:
         faults, first = np.unique(goals.fault, return_index=True)
         watched = np.isin(goals.fault, faults[np.argsort(first)[: self._watched]])
         # Another label would lose some of the faults that are not watched.
-        free = plan.free & ~np.isin(np.arange(len(patterns)), goals.pattern[~watched])
+        free = ~np.isin(np.arange(len(patterns)), goals.pattern[~watched])
         plan = replace(plan, free=free, rate=plan.rate * self.step_scale)
         new = self.try_out(self._steering.steer(patterns, goals[watched], plan))
         if self.search.problem.admit:

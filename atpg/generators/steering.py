@@ -15,8 +15,7 @@ from faultsim.base.arrays import Array
 _AIM_EVERY = 15  # steps
 _LAST_RATE = 0.004
 _STIFFNESS = (0.15, 3.0)  # of the ties, for each score deviation, at the first step and the last
-_FOCUS = (0.5, 0.05)
-_LOOSE, _SETTLED = 0.45, 0.6  # the shares of the steps after which ties are held, and the label is kept
+_SETTLED = 0.6  # the share of the steps after which the label is kept
 _WAKING = 0.3  # the leak where there would be no gradient without one
 _CLOSING_STEPS = 5
 
@@ -25,17 +24,18 @@ _CLOSING_STEPS = 5
 class StepPlan:
     """How to steer. Arrays have one entry for each pattern.
 
-    tops: the label to end with. free: whether another label may be taken, if it suits the goals better.
-    pull: how hard to tie the classes that no goal asks for. rate: the first step, as a share of the range.
+    tops: the label to end with. rate: the first step, as a share of the range.
     leak: the share of the gradient that passes a clipped activation at first, to draw it back in.
+    free: whether another label may be taken, if it suits the goals better.
+    tie_all: whether to tie the classes that no goal asks for.
     """
 
     tops: Array
-    free: Array
-    pull: Array
     rate: Array
     steps: int
     leak: float = 0.0
+    free: Array | bool = True
+    tie_all: bool = False
 
 
 class Steering:
@@ -61,19 +61,14 @@ class Steering:
     def steer(self, patterns: Array, goals: Goals, plan: StepPlan) -> Array:
         """Patterns on the input grid. Under label observation their ties are closed."""
         search, excitation, aiming, adam = self._search, self._excitation, self._aiming, Adam(0.8, 0.95)
-        tensors, tops, loose = excitation.tensors(goals.fault), plan.tops, np.zeros(len(patterns), bool)
-        urges, springs, next_turn = Urges(goals, len(patterns)), Springs(search, plan.pull), 0
-        asleep = False
+        tensors, tops, next_turn, asleep = excitation.tensors(goals.fault), plan.tops, 0, False
+        urges, springs = Urges(goals, len(patterns)), Springs(search, len(patterns), tie_all=plan.tie_all)
         for step, done in enumerate(np.linspace(0, 1, plan.steps)):
             leak = max(max(plan.leak, self._leak) * (1 - done / _SETTLED), _WAKING * asleep)
             good = search.linearize(patterns, tensors, leak=leak)
             if step % _AIM_EVERY == 0:
-                tops = np.where(loose, good.scores.argmax(axis=1), tops)
-                aims = aiming.aim(patterns, good, goals, tops, plan.free & (done < _SETTLED))
+                aims = aiming.aim(patterns, good, goals, tops, free=plan.free if done < _SETTLED else False)
                 tops, strength = aims.tops, aims.strength.copy()
-                # A neuron that barely fires is hard enough to reach without the ties.
-                silent = np.bincount(goals.pattern, aims.strength == 0, len(tops)) > 0
-                loose = (loose if step else plan.free & silent) & (done < _LOOSE)
                 if done >= _SETTLED:
                     urges.give_up()
                 ceilings = aiming.ceilings(good.scores, goals[urges.held], aims[urges.held])
@@ -81,12 +76,8 @@ class Steering:
             asleep = bool((excitation.fused[goals.fault] & urges.held & (short >= 1)).any())
             forces = urges.forces(np.where(aims.stuck, np.log(SAFETY / np.maximum(strength, 1e-9)), short))
             stiffness = _between(_STIFFNESS, done) / aiming.deviation
-            held = np.where(loose | (not aiming.tying), -1, tops)
-            pulls = springs.forces(good.scores, held, ceilings, stiffness) / aiming.deviation
-            pushed = forces * (aims.need > 0) * np.where(aims.stuck & (strength > 0), 0.3, 1)
-            pushes = excitation.push(
-                good.tensors, (goals.pattern, goals.fault), pushed, _between(_FOCUS, done)
-            )
+            pulls = aiming.tying * springs.forces(good.scores, tops, ceilings, stiffness) / aiming.deviation
+            pushes = excitation.push(good.tensors, (goals.pattern, goals.fault), forces * (aims.need > 0))
             gradient = good.gradient(pulls, pushes)
             # Following a goal costs three more passes. So a pattern's goals take turns, and a turn lasts.
             if step >= next_turn:
@@ -102,14 +93,14 @@ class Steering:
             patterns = search.clip(patterns + search.span * rate[:, None] * adam.direction(gradient))
         if not search.by_label:
             return search.space.snap(patterns)
-        return self._closed(patterns, goals, tops, plan.pull > 0)
+        return self._closed(patterns, goals, tops, all_near=plan.tie_all)
 
-    def _closed(self, patterns: Array, goals: Goals, tops: Array, all_near: Array) -> Array:
+    def _closed(self, patterns: Array, goals: Goals, tops: Array, *, all_near: bool) -> Array:
         """With the ties that the goals need and, where `all_near`, every other that is nearly closed."""
         good = self._search.linearize(patterns, self._excitation.tensors(goals.fault))
         near = good.scores.max(axis=1, keepdims=True) - good.scores < self._aiming.zone
         tops = np.where(near[np.arange(len(near)), tops], tops, good.scores.argmax(axis=1))
-        aims = self._aiming.aim(patterns, good, goals, tops, np.zeros(len(tops), bool))
+        aims = self._aiming.aim(patterns, good, goals, tops, free=False)
         hopeful = aims.strength > 0.5
         ceilings = self._aiming.ceilings(good.scores, goals[hopeful], aims[hopeful])
         rivals = all_near * np.maximum(near.sum(axis=1) - 1, 1)

@@ -12,7 +12,6 @@ _STEPS = 60
 _LONGEST = 4  # times that: a fault that resists needs a slow descent more than it needs new starts
 _TRIES = 40
 _PATIENCE = 3  # rounds that find nothing, once every fault has had a try
-_COMPANY = 8
 _LEAK = 0.1  # in every other round that follows a vain one: it wakes silent layers, but blurs the aim
 
 
@@ -27,7 +26,7 @@ def hunt(shortlist: Shortlist) -> None:
         nearest = shortlist.trials.strength[:, left].max(axis=0)
         left = left[np.argsort(tries[left] + distance(nearest) + search.rng.random(len(left)))]
         own = np.resize(left, min(shortlist.width, 8 * len(left)))
-        _round(shortlist, own, left, tries[own] + np.arange(len(own)) // len(left), stale)
+        _round(shortlist, own, tries[own] + np.arange(len(own)) // len(left), stale)
         stale = 0 if shortlist.found[left].any() else stale + bool(tries[left].all())
         np.add.at(tries, own, 1)
         shortlist.choose()
@@ -38,7 +37,7 @@ def distance(strength: Array) -> Array:
     return np.where(strength > 0, -np.log2(np.maximum(strength, 1e-30)), 4.0)
 
 
-def _round(shortlist: Shortlist, own: Array, left: Array, tries: Array, stale: int) -> None:
+def _round(shortlist: Shortlist, own: Array, tries: Array, stale: int) -> None:
     """Even tries go on from the most promising pattern so far, and odd ones start afresh."""
     search, rng, count = shortlist.search, shortlist.search.rng, len(own)
     promise = shortlist.trials.promise()[:, own]
@@ -47,22 +46,9 @@ def _round(shortlist: Shortlist, own: Array, left: Array, tries: Array, stale: i
     patterns = np.where(afresh[:, None], starts.varied(search, count), origin.patterns)
     scores = search.scores(patterns)
     tops = np.where(afresh, shortlist.rival_of(scores), scores.argmax(axis=1))
-
-    # On a first try, the pattern also takes on the faults that it nearly detects.
-    near = np.argsort(-origin.strength[:, left], axis=1, kind="stable")[:, :_COMPANY]
-    others, pattern = left[near].T.ravel(), np.tile(np.arange(count), near.shape[1])
-    along = (tries[pattern] == 0) & (origin.strength[pattern, others] > 0.05) & (others != own[pattern])
-    goals = Goals(
-        np.concatenate([np.arange(count), pattern[along]]),
-        np.concatenate([own, others[along]]),
-        np.concatenate([np.ones(count), np.full(along.sum(), 0.3)]),
-    )
-    # Ties and excitation pull against each other, and no one balance suits every fault.
-    goals.weight[:count] *= 2.0 ** rng.uniform(0, 1, count)
-    pull = np.where(tries == 0, 0.1, 0.0)
     rate = np.where(afresh | (tries == 0), 0.25, 0.2 * 4.0 ** -rng.random(count))
     affordable = search.budget.left / (3 * search.budget.pass_cost(count))
     steps = int(max(min(_STEPS * min(1 + tries.mean() / 3, _LONGEST), affordable), _STEPS))
     shortlist.improve(
-        patterns, goals, StepPlan(tops, np.ones(count, bool), pull, rate, steps, _LEAK * (stale % 2))
+        patterns, Goals(np.arange(count), own), StepPlan(tops, rate, steps, _LEAK * (stale % 2))
     )

@@ -46,7 +46,7 @@ def test_aiming_simulates_patterns_together_only_where_they_share_their_faults()
     budget = Budget(NET.simulator.model)
     budget.pattern_cost = 1e-3  # as in a deep network
     pattern = np.repeat(np.arange(8), 50)
-    goals = Goals(pattern, np.tile(np.arange(50), 8) + 50 * (pattern % 2), np.ones(len(pattern)))
+    goals = Goals(pattern, np.tile(np.arange(50), 8) + 50 * (pattern % 2))
     assert aiming._groups(budget, goals) == [[0, 2, 4, 6], [1, 3, 5, 7]]
     assert aiming._groups(budget, replace(goals, fault=goals.fault % 50)) == [list(range(8))]
 
@@ -65,7 +65,7 @@ def test_closing_keeps_a_lead_under_its_ceiling_and_over_the_guard():
 
 
 def test_of_the_goals_that_stay_out_of_reach_the_less_hopeful_half_is_given_up():
-    urges = Urges(Goals(np.array([0, 0, 0, 1]), np.arange(4), np.ones(4)), 2)
+    urges = Urges(Goals(np.array([0, 0, 0, 1]), np.arange(4)), 2)
     for _ in range(20):
         forces = urges.forces(np.array([-1.0, 1.0, 3.0, 3.0]))
     assert forces[0] == 0 < forces[1]
