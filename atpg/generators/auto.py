@@ -51,7 +51,7 @@ def _cheap_phase(shortlist: Shortlist) -> None:
     plain = shortlist.try_out(starts.varied(search, shortlist.batch))[: shortlist.width]
     tops = np.where(np.arange(len(plain)) % 2, plain.tops, shortlist.rival_of(search.scores(plain.patterns)))
     if shortlist.tying:
-        plan = StepPlan(tops, np.full(len(plain), 0.05), _TIE_STEPS, tie_all=True)
+        plan = StepPlan(tops, np.full(len(plain), 0.05), _TIE_STEPS, pull=1.0)
         shortlist.improve(plain.patterns, Goals(*np.zeros((2, 0), int)), plan)
     shortlist.choose()
 

@@ -48,12 +48,12 @@ class Springs:
     Each is a soft spring, and a memory of how hard it had to pull: an augmented Lagrangian. A stiff spring
     alone would swing from side to side at every step, and drown the goals' gradients.
 
-    tie_all: whether to tie the nearest classes whatever their ceilings.
+    pull: [pattern], how hard to tie the nearest classes whatever their ceilings.
     """
 
-    def __init__(self, search: Search, patterns: int, *, tie_all: bool) -> None:
-        self._least, self._tie_all = ties.least_lead(search), tie_all
-        self._held, self._tops = np.zeros((patterns, 1)), np.full(patterns, -1)
+    def __init__(self, search: Search, pull: Array) -> None:
+        self._least, self._pull = ties.least_lead(search), pull[:, None]
+        self._held, self._tops = np.zeros((len(pull), 1)), np.full(len(pull), -1)
 
     def forces(self, scores: Array, tops: Array, ceilings: Array, stiffness: Array) -> Array:
         """[pattern, class]."""
@@ -64,8 +64,8 @@ class Springs:
         forces = np.clip(forces, -_STRONGEST, _STRONGEST)
         forces[rows, tops] = 0
         self._held, self._tops = held + _MEMORY * (forces - held), tops
-        if self._tie_all:
+        if self._pull.any():
             nearest = rows[:, None], ties.nearest(scores, tops)
-            forces[nearest] += np.tanh(3 * stiffness * leads[nearest])
+            forces[nearest] += self._pull * np.tanh(3 * stiffness * leads[nearest])
         forces[rows, tops] = -forces.sum(axis=1)
         return np.asarray(forces)

@@ -27,7 +27,7 @@ class StepPlan:
     tops: the label to end with. rate: the first step, as a share of the range.
     leak: the share of the gradient that passes a clipped activation at first, to draw it back in.
     free: whether another label may be taken, if it suits the goals better.
-    tie_all: whether to tie the classes that no goal asks for.
+    pull: how hard to tie the classes that no goal asks for.
     """
 
     tops: Array
@@ -35,7 +35,7 @@ class StepPlan:
     steps: int
     leak: float = 0.0
     free: Array | bool = True
-    tie_all: bool = False
+    pull: Array | float = 0.0
 
 
 class Steering:
@@ -62,7 +62,8 @@ class Steering:
         """Patterns on the input grid. Under label observation their ties are closed."""
         search, excitation, aiming, adam = self._search, self._excitation, self._aiming, Adam(0.8, 0.95)
         tensors, tops, next_turn, asleep = excitation.tensors(goals.fault), plan.tops, 0, False
-        urges, springs = Urges(goals, len(patterns)), Springs(search, len(patterns), tie_all=plan.tie_all)
+        pull = np.broadcast_to(plan.pull, len(patterns))
+        urges, springs = Urges(goals, len(patterns)), Springs(search, pull)
         for step, done in enumerate(np.linspace(0, 1, plan.steps)):
             leak = max(max(plan.leak, self._leak) * (1 - done / _SETTLED), _WAKING * asleep)
             good = search.linearize(patterns, tensors, leak=leak)
@@ -93,9 +94,9 @@ class Steering:
             patterns = search.clip(patterns + search.span * rate[:, None] * adam.direction(gradient))
         if not search.by_label:
             return search.space.snap(patterns)
-        return self._closed(patterns, goals, tops, all_near=plan.tie_all)
+        return self._closed(patterns, goals, tops, pull > 0)
 
-    def _closed(self, patterns: Array, goals: Goals, tops: Array, *, all_near: bool) -> Array:
+    def _closed(self, patterns: Array, goals: Goals, tops: Array, all_near: Array) -> Array:
         """With the ties that the goals need and, where `all_near`, every other that is nearly closed."""
         good = self._search.linearize(patterns, self._excitation.tensors(goals.fault))
         near = good.scores.max(axis=1, keepdims=True) - good.scores < self._aiming.zone

@@ -12,6 +12,7 @@ _STEPS = 60
 _LONGEST = 4  # times that: a fault that resists needs a slow descent more than it needs new starts
 _TRIES = 40
 _PATIENCE = 3  # rounds that find nothing, once every fault has had a try
+_FIRST_PULL = 0.1  # ties that the goal does not need detect other faults by chance
 _LEAK = 0.1  # in every other round that follows a vain one: it wakes silent layers, but blurs the aim
 
 
@@ -49,6 +50,5 @@ def _round(shortlist: Shortlist, own: Array, tries: Array, stale: int) -> None:
     rate = np.where(afresh | (tries == 0), 0.25, 0.2 * 4.0 ** -rng.random(count))
     affordable = search.budget.left / (3 * search.budget.pass_cost(count))
     steps = int(max(min(_STEPS * min(1 + tries.mean() / 3, _LONGEST), affordable), _STEPS))
-    shortlist.improve(
-        patterns, Goals(np.arange(count), own), StepPlan(tops, rate, steps, _LEAK * (stale % 2))
-    )
+    plan = StepPlan(tops, rate, steps, _LEAK * (stale % 2), pull=_FIRST_PULL * (tries == 0))
+    shortlist.improve(patterns, Goals(np.arange(count), own), plan)
