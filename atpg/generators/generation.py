@@ -44,7 +44,7 @@ METHODS: dict[str, Method] = {
 }
 
 FLOWS = ("auto", "evolution")
-_FLOW_SHARE = 0.6  # of the allowance, which is set for the simpler methods
+_FLOW_SHARE = 0.42  # of the allowance, which is set for the simpler methods
 _SAMPLE_SIZES = (512, 8192)
 _SAMPLE_WORK = 6.0  # the most that simulating one block of patterns on a sample should take
 _SAMPLED_PASSES = 4
