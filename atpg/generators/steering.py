@@ -18,6 +18,7 @@ _STIFFNESS = (0.15, 3.0)  # of the ties, for each score deviation, at the first 
 _SETTLED = 0.6  # the share of the steps after which the label is kept
 _WAKING = 0.3  # the leak where there would be no gradient without one
 _CLOSING_STEPS = 5
+_STEEPEST = 1e12  # a flipped exponent gives slopes whose squares would overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,8 @@ class Steering:
         faulty = search.linearize(patterns[owners], faults=search.problem.faults[goals.fault], leak=leak)
         weights[owners] = ways
         shared = good.gradient(weights)[owners]
-        slopes = faulty.gradient(ways) - shared
+        slopes = np.nan_to_num(faulty.gradient(ways) - shared)
+        slopes /= np.maximum(np.abs(slopes).max(axis=1, keepdims=True) / _STEEPEST, 1)
         sizes = np.linalg.norm(slopes, axis=1) + 1e-5 * np.linalg.norm(shared, axis=1) + 1e-30
         return slopes / sizes[:, None], self._aiming.strength(faulty.scores - good.scores[owners], ways)
 

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+import faultsim
 from atpg.generators import aiming, starts, ties
 from atpg.generators.aiming import Goals
 from atpg.generators.budget import BLOCK, Budget
+from atpg.generators.excitation import Excitation
 from atpg.generators.forces import Urges
 from atpg.generators.search import Search
 from atpg.generators.shortlist import Shortlist
+from atpg.generators.steering import Steering
 from tests.support.search_networks import Network
 
 NET = Network()
@@ -71,3 +74,13 @@ def test_of_the_goals_that_stay_out_of_reach_the_less_hopeful_half_is_given_up()
     assert forces[0] == 0 < forces[1]
     urges.give_up()
     assert urges.held.tolist() == [True, True, False, True]
+
+
+def test_the_huge_gradient_of_a_flipped_exponent_still_gives_a_direction():
+    net = Network()
+    faults = faultsim.make_faults(net.simulator, "weight-bits", bits=[30], layers=["w2"])
+    mine = Search(net.problem(faults=faults), Budget(net.simulator.model), np.random.default_rng(0))
+    patterns, each = net.data[: len(faults)], np.arange(len(faults))
+    steering, good = Steering(mine, Excitation(mine, net.data), net.data), mine.linearize(patterns)
+    ways = steering._follow(patterns, good, Goals(each, each), np.ones_like(good.scores), 0.5)[0]
+    assert np.allclose(np.linalg.norm(ways, axis=1), 1, atol=1e-2)
