@@ -21,11 +21,18 @@ COMMAND = str(Path(sys.executable).with_name("faultsim-server"))
 class ServerProcess(ExitStack):
     """Listens once it is made. Closing it closes its clients, and stops it."""
 
-    def __init__(self, store: Path, *options: object, listen: str = "127.0.0.1:0", threads: int = 1) -> None:
+    def __init__(
+        self,
+        store: Path,
+        *options: object,
+        listen: str = "127.0.0.1:0",
+        threads: int = 1,
+        command: tuple[object, ...] = (COMMAND,),
+    ) -> None:
         super().__init__()
         self.store = store
         self._log = Path(self.enter_context(tempfile.TemporaryDirectory())) / "log"
-        words = [COMMAND, "--listen", listen, "--store", store, "--threads", threads, *options]
+        words = [*command, "--listen", listen, "--store", store, "--threads", threads, *options]
         with self._log.open("wb") as log:
             self.process = self.enter_context(
                 subprocess.Popen(

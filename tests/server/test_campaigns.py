@@ -1,5 +1,6 @@
 """Campaigns as jobs: on threads and on Dask, through cancels, kills and restarts."""
 
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -26,6 +27,7 @@ from faultsim_server.base.errors import Damaged
 from faultsim_server.jobs import shards
 from faultsim_server.jobs.tiles import Tile, Tiler
 from faultsim_server.storage.store import Store
+from tests.support.held_server import held_after
 from tests.support.service import BY_OUTPUT, channel_to, endless, large, on_devices, until
 
 SHORT_SHARDS = "--shard-seconds", 0.2
@@ -62,10 +64,7 @@ def saved_tiles(server):
     return [Tile(*map(event.get, Tile._fields)) for event in server.events("shard saved")]
 
 
-# The test of a killed worker has the whole matrix on Dask.
-@pytest.mark.parametrize(
-    ("either", "drop"), [("server", None), ("server", 2), ("cluster", 2)], indirect=["either"]
-)
+@pytest.mark.parametrize("drop", [None, 2])
 def test_a_campaign_equals_a_local_simulation(either, expected, drop):
     client, seen = either.connect(), []
     job = client.jobs.wait(submit(client, large(), drop=drop), watch=seen.append)
@@ -121,14 +120,35 @@ def test_a_cancel_frees_the_cores(either):
         client.jobs.get(running)
 
 
-def test_a_killed_dask_worker_changes_nothing(cluster, expected):
+def test_a_killed_dask_worker_changes_nothing(cluster, expected, tmp_path):
+    import distributed
+
+    (unharmed := tmp_path / "unharmed").touch()
+
+    def die_once_at_the_last_shard():
+        from faultsim_server.jobs.shards import Work
+
+        simulate = Work.simulate
+
+        def deadly(work, simulator, stop, tile, live):
+            last = (tile.fault_stop, tile.pattern_stop) == (len(work.faults), len(work.patterns))
+            if last and unharmed.exists():
+                unharmed.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return simulate(work, simulator, stop, tile, live)
+
+        Work.simulate = deadly
+
     client = cluster.connect()
-    workers = [one for one in cluster.family() if "spawn_main" in " ".join(one.cmdline())]
-    job = submit(client, large())
-    until(lambda: client.jobs.get(job).saved_shards)
-    workers[0].kill()
-    assert len(workers) == 2 and client.jobs.get(job).state == Job.RUNNING
-    assert client.jobs.matrix(client.jobs.wait(job)) == expected
+    with distributed.Client(cluster.events("using Dask")[0]["scheduler"], set_as_default=False) as dask:
+        dask.wait_for_workers(2)
+        before = set(dask.run(die_once_at_the_last_shard))
+        # Few patterns get no head start, which could leave the workers nothing to do.
+        work = replace(large(), patterns=large().patterns[:1000])
+        found = client.jobs.matrix(client.jobs.wait(submit(client, work)))
+        assert np.array_equal(found.to_numpy(), expected.to_numpy()[:1000])
+        dask.wait_for_workers(2)
+        assert len(before - set(dask.nthreads())) == 1
 
 
 def test_a_scheduler_that_runs_already_can_be_named(cluster, expected, tmp_path):
@@ -202,7 +222,10 @@ def test_an_empty_campaign_succeeds(client, patterns, faults):
 
 def test_after_kill_9_and_sigterm_nothing_is_lost_or_done_twice(tmp_path, expected):
     work = large()
-    with ServerProcess(tmp_path, *SHORT_SHARDS) as first, ThreadPoolExecutor(1) as pool:
+    with (
+        ServerProcess(tmp_path, *SHORT_SHARDS, command=held_after(2)) as first,
+        ThreadPoolExecutor(1) as pool,
+    ):
         client = first.connect(retry_for=60)
         stored = client.pattern_sets.store(
             work.model, work.patterns[:4], faults=work.faults[:50], criteria=()
@@ -210,14 +233,14 @@ def test_after_kill_9_and_sigterm_nothing_is_lost_or_done_twice(tmp_path, expect
         variant, job = client.variants.create(work.model, work.faults[0]), submit(client, work)
         held = client.models.list(), client.fault_lists.list(), [stored], [variant]
         waiting = pool.submit(client.jobs.wait, job)
-        until(lambda: client.jobs.get(job).saved_shards >= 2)
+        until(lambda: client.jobs.get(job).saved_shards == 2)
         first.kill()
         names = [f"shard-{'-'.join(map(str, tile))}.npz" for tile in saved_tiles(first)]
         files = {
             path: path.stat().st_mtime_ns for path in (tmp_path / "jobs" / job.id / one for one in names)
         }
 
-        with ServerProcess(tmp_path, *SHORT_SHARDS, listen=first.address) as second:
+        with ServerProcess(tmp_path, *SHORT_SHARDS, listen=first.address, command=held_after(1)) as second:
             until(lambda: saved_tiles(second))
             second.process.send_signal(signal.SIGTERM)
             assert second.process.wait() == 0 and second.events("stopped")
@@ -228,7 +251,7 @@ def test_after_kill_9_and_sigterm_nothing_is_lost_or_done_twice(tmp_path, expect
             kinds = client.models, client.fault_lists, client.pattern_sets, client.variants
             assert tuple(kind.list() for kind in kinds) == held
             assert np.array_equal(client.pattern_sets.fetch(stored).inputs, work.patterns[:4])
-            assert saved_tiles(third), "the campaign should have had work left"
+            assert len(before) == 3 and saved_tiles(third)
             assert not any(new.overlap(old).cells for new in saved_tiles(third) for old in before)
     assert files and all(path.stat().st_mtime_ns == time for path, time in files.items())
 
