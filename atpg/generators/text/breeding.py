@@ -10,8 +10,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from atpg.generators.base.search import Search
+from atpg.generators.steering.effects import Aims, split_gradient
 from atpg.generators.steering.ties import least_lead
-from atpg.generators.text.effects import Aims, split_gradient
 from atpg.generators.text.swaps import Swaps
 from faultsim.base.arrays import Array
 

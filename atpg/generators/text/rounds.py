@@ -6,9 +6,9 @@ import numpy as np
 
 from atpg.generators.base.search import Search
 from atpg.generators.search.pool import Pool
+from atpg.generators.steering.effects import Aims
 from atpg.generators.text.breeding import CHILDREN, PARENTS, Breeder
 from atpg.generators.text.closing import Closer
-from atpg.generators.text.effects import Aims
 from atpg.generators.text.swaps import Swaps
 from atpg.patterns.text_rules import TextRules
 from faultsim.base.arrays import Array

@@ -13,7 +13,7 @@ import faultsim
 from atpg.cli.main import main
 from atpg.generators.base.budget import Budget
 from atpg.generators.base.search import Search
-from atpg.generators.text.effects import Aims, split_gradient
+from atpg.generators.steering.effects import Aims, split_gradient
 from atpg.grading import population
 from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
