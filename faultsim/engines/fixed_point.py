@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from faultsim.base.arrays import Array
 
@@ -40,36 +39,30 @@ def add_constants(scales: Sequence[float], dtype: str, rounding: str) -> Array:
     return np.concatenate([*split_multiplier(ratios), [headroom]])
 
 
-@register_jitable
 def wrap(x: Any) -> Any:
     """Overflow as a 32-bit register does."""
     return x << 32 >> 32
 
 
-@register_jitable
 def high_product(a: Any, b: Any) -> Any:
     """a * b / 2**31, rounded."""
     return (a * b + 2**30) >> 31
 
 
-@register_jitable
 def rounded_shift(x: Any, places: Any) -> Any:
     """x / 2**places, with halves away from zero."""
     return (x + (((1 << places) + (x >> 63)) >> 1)) >> places
 
 
-@register_jitable
 def scale_twice_rounded(x: Any, mantissa: Any, shift: Any) -> Any:
     right = -(shift & (shift >> 63))  # a negative shift goes to the right, after the product
     return rounded_shift(high_product(wrap(x << (shift + right)), mantissa), right)
 
 
-@register_jitable
 def scale_once_rounded(x: Any, mantissa: Any, shift: Any) -> Any:
     return (x * mantissa + (1 << (30 - shift))) >> (31 - shift)
 
 
-@register_jitable
 def scale_short(x: Any, mantissa: Any, shift: Any) -> Any:
     """For 64-bit sums, whose product leaves room for a multiplier of only 15 bits."""
     short = (mantissa + 2**15) >> 16
@@ -77,7 +70,6 @@ def scale_short(x: Any, mantissa: Any, shift: Any) -> Any:
     return wrap((x * (short - (short >> 15)) + ((1 << (15 - shift)) >> 1)) >> (15 - shift))
 
 
-@register_jitable
 def leading_zeros(x: Any) -> Any:
     """Those of a positive 32-bit number."""
     count = x * 0
@@ -87,7 +79,6 @@ def leading_zeros(x: Any) -> Any:
     return count
 
 
-@register_jitable
 def softmax_reciprocal(total: Any) -> tuple[Any, Any]:
     """1 / total, for a sum of exponentials in Q12.19: a Q0.31 mantissa, and the shift that gives 8 bits."""
     headroom = leading_zeros(total)

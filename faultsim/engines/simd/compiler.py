@@ -1,78 +1,58 @@
-"""How kernels are compiled and cached.
+"""Routines: the kernels that Python, and other routines, call by address.
 
-Each routine is compiled by itself, when a model first needs it, and is called by address. Calling it by name
-would have LLVM optimise it again inside every caller, which takes minutes.
+Each is compiled by itself, when a model first needs it. Calling it by name would have LLVM optimise it again
+inside every caller, which takes minutes. One that is in the cache is loaded without importing numba.
 """
 
 import ctypes
-import hashlib
 import inspect
 import threading
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-import numba
-from numba.core.codegen import get_host_cpu_features
-from numba.extending import register_jitable
+import llvmlite.binding as llvm
 
-from faultsim.engines import fixed_point
+from faultsim.engines.simd import cache
+from faultsim.engines.simd.declaring import helper, inlined
+from faultsim.engines.simd.processor import FEATURES, target_machine
 
-_FEATURE_TEXT = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-FEATURES: list[str] = _FEATURE_TEXT.split(",")
-"""Of the processor that kernels are compiled for, such as "+avx2"."""
+__all__ = ["FEATURES", "Routine", "helper", "inlined"]
 
-# No fastmath: it would hide the NaNs and infinities that bit flips make. Kernels allocate nothing.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-_COMPILING = threading.Lock()
-
-
-def helper(function: Callable[..., Any]) -> Any:
-    """A function that routines call by name."""
-    return register_jitable(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A helper that is small enough to belong inside its callers' loops."""
-    return register_jitable(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(
-        function
-    )
+_SYMBOL = "routine"
+_LOADING = threading.Lock()
 
 
 class Routine:
     """A C function of records and integers, as its annotations say. Python calls it without the GIL."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        # numba names its cache files after the function, and notices changes only in that function's file.
-        function.__qualname__ += f"_{_fingerprint(Path(inspect.getfile(function)).parent)}"
+        file = Path(inspect.getfile(function))
+        # Taken at import, so that it is of the sources that this process runs, whatever replaces them later.
+        self._key = f"{file.stem}.{function.__name__}-{cache.fingerprint(file.parent)}"
         self._function = function
-        self._compiled: Any = None
+        self._engine: llvm.ExecutionEngine | None = None  # it owns the memory that the code is in
+        self._address = 0
 
     @property
     def address(self) -> int:
-        with _COMPILING:
-            if self._compiled is None:
-                *arguments, result = map(_numba_type, inspect.get_annotations(self._function).values())
-                try:
-                    self._compiled = numba.cfunc(result(*arguments), cache=True, **_OPTIONS)(self._function)
-                except RuntimeError:  # no folder for the cache is writable
-                    self._compiled = numba.cfunc(result(*arguments), **_OPTIONS)(self._function)
-        return self._compiled.address
+        with _LOADING:
+            if not self._address:
+                self._load(cache.read(self._key) or self._compile())
+        return self._address
 
     def __call__(self, *arguments: int) -> None:
         ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(self.address)(*arguments)
 
+    def _compile(self) -> bytes:
+        from faultsim.engines.simd.translation import object_code
 
-def _numba_type(annotation: Any) -> Any:
-    if annotation in (int, None):
-        return numba.int64 if annotation else numba.void
-    return numba.from_dtype(get_args(annotation)[1])
+        code = object_code(self._function, _SYMBOL)
+        cache.write(self._key, code)
+        return code
 
-
-@cache
-def _fingerprint(kernels: Path) -> str:
-    """Of all that a routine in this folder may call."""
-    files = [file for folder in (kernels, Path(__file__).parent) for file in sorted(folder.glob("*.py"))]
-    files.append(Path(fixed_point.__file__))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+    def _load(self, code: bytes) -> None:
+        self._engine = engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        self._address = engine.get_function_address(_SYMBOL)

@@ -1,37 +1,36 @@
 """What kernels need beyond vectors: pointers, calls, and memory that threads share."""
 
 import platform
+from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from faultsim.engines.simd.declaring import cgutils, intrinsic, numpy_support, types
 
 _I32 = ir.IntType(32)
 _I64 = ir.IntType(64)
 
 
-def _cast(kind: Any) -> Any:
+def _cast(kind: Callable[[], Any]) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(kind))
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 
-    return intrinsic(lambda typer, address: (kind(types.int64), emit))
+    return intrinsic(lambda typer, address: (kind()(types.int64), emit))
 
 
 def record_at(dtype: np.dtype[Any]) -> Any:
     """A kernel function that reads an address as a record of this type."""
-    return _cast(numba.from_dtype(dtype))
+    return _cast(lambda: numpy_support.from_dtype(dtype))
 
 
-floats, doubles, ints, longs = (
-    _cast(types.CPointer(kind)) for kind in (types.float32, types.float64, types.int32, types.int64)
-)
-unsigned_bytes, shorts, unsigned_shorts = (
-    _cast(types.CPointer(kind)) for kind in (types.uint8, types.int16, types.uint16)
-)
+def _pointer_to(element: str) -> Any:
+    return _cast(lambda: types.CPointer(getattr(types, element)))
+
+
+floats, doubles, ints, longs = map(_pointer_to, ("float32", "float64", "int32", "int64"))
+unsigned_bytes, shorts, unsigned_shorts = map(_pointer_to, ("uint8", "int16", "uint16"))
 
 
 @intrinsic

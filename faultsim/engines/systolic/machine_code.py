@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
 
 import llvmlite.binding as llvm
-import numba
 import numpy as np
 
-from faultsim.engines.simd.compiler import FEATURES
 from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES
+from faultsim.engines.simd.processor import target_machine
 from faultsim.engines.systolic.instructions import Code
 from faultsim.engines.systolic.kernels.records import Op
 from faultsim.engines.systolic.kernels.words import REGISTER_LANES
@@ -23,15 +22,8 @@ class MachineCode:
     """`address` is that of a C function like the interpreter. It lives as long as this object."""
 
     def __init__(self, code: Code) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=numba.config.CPU_NAME or llvm.get_host_cpu_name(),
-            features=",".join(FEATURES),
-            opt=1,
-            jit=True,
-        )
-        # A context of its own, as numba may be compiling on another thread.
+        machine = target_machine(level=1)
+        # A context of its own, as a routine may be compiled on another thread.
         self._context = llvm.create_context()
         module = llvm.parse_assembly("\n".join(_module(code)), self._context)
         passes = llvm.create_new_module_pass_manager()

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from faultsim.engines.native.kernels import functions
 from faultsim.engines.native.kernels.changes import (
     MARKS,
@@ -84,7 +82,7 @@ def batchnorm(step: Step, worker: Worker, params: int) -> None:
         scale = faulty[channel]
         bias = faulty[size + channel]
         mean = faulty[2 * size + channel]
-        scale /= np.sqrt(faulty[3 * size + channel] + step.p)
+        scale /= math.sqrt(faulty[3 * size + channel] + step.p)
         whole = step.plain | step.by_values
         for index in range(channel, 4 * size, size):
             whole |= faulty[index] != good[index]

@@ -8,11 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from faultsim.engines.simd.compiler import FEATURES
+from faultsim.engines.simd.declaring import cgutils, intrinsic, types
 from faultsim.engines.simd.lanes import LANES, broadcast, call
 
 # A tile's sums, its inputs and a weight must stay in registers: 28 of AVX-512's 32, and all of AVX2's 16.

@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from faultsim.base.arrays import Array
 from faultsim.engines.simd.compiler import FEATURES, inlined
+from faultsim.engines.simd.declaring import cgutils, intrinsic, types
 from faultsim.engines.simd.lanes import (
     LANES,
     VECTOR_BYTES,
