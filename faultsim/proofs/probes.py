@@ -30,7 +30,7 @@ class Probes:
         self._network = network
         self._low = start.low.numpy()
         self._high = start.high.numpy()
-        self._engine = TensorEngine(network.graph, "cpu", torch.get_num_threads())
+        self._engine = TensorEngine(network.graph, "cpu", 1)
         self.count = int(np.clip(_WORK / max(sum(map(network.work, network.graph.nodes)), 1), 4, 128))
         shares = np.random.default_rng(0).random((self.count, *self._low.shape[1:]))
         shares[::2] = shares[::2].round()

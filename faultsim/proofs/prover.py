@@ -9,6 +9,7 @@ from faultsim.base.arrays import Array
 from faultsim.detection.observation import Label, Observation
 from faultsim.detection.proofs import UNTESTABLE, Proofs, Reason
 from faultsim.engines import edits
+from faultsim.engines.tensor.threads import torch_threads
 from faultsim.faults.fault_list import Effect, FaultList
 from faultsim.graph import Graph
 from faultsim.proofs import effects, intervals, relaxation
@@ -42,13 +43,13 @@ def prove(
     work: Work,
 ) -> Proofs:
     """The faults that no input from `low` to `high` detects."""
-    prover = _Prover(
-        graph, faults, intervals.input_box(low, high), isinstance(observe, Label), threshold, work
-    )
-    prover.by_bounds("interval bounds")
-    for stage in (prover.by_relaxation, prover.by_flat_neurons, prover.by_solving):
-        if graph.input in prover.boxes and prover.open.any() and not work.over():
-            stage()
+    with torch_threads(1):
+        start = intervals.input_box(low, high)
+        prover = _Prover(graph, faults, start, isinstance(observe, Label), threshold, work)
+        prover.by_bounds("interval bounds")
+        for stage in (prover.by_relaxation, prover.by_flat_neurons, prover.by_solving):
+            if graph.input in prover.boxes and prover.open.any() and not work.over():
+                stage()
     return Proofs.of(len(faults), prover.found)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,9 +11,12 @@ from torch import Tensor
 from faultsim.base.arrays import Array, Progress
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.engines.interface import Dropping, NetworkEngine
+from faultsim.engines.tensor.folding import FoldedLayer, folded_layers
 from faultsim.engines.tensor.injection import Injection
-from faultsim.engines.tensor.operators import OPERATORS, Call, param_tensor
+from faultsim.engines.tensor.linearizing import Tape, in_pieces
+from faultsim.engines.tensor.operators import OPERATORS, Call, param_tensor, with_shape
 from faultsim.engines.tensor.precision import TRUE_FLOAT32
+from faultsim.engines.tensor.threads import even_pieces, on_threads, torch_threads
 from faultsim.engines.verdicts import judge
 from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
@@ -21,7 +25,7 @@ from faultsim.interface import Pullback
 
 ARITHMETICS = ("float16", "bfloat16", "tf32")
 _BATCH_ELEMENTS = {"cpu": 2**24, "cuda": 2**29}  # over all the tensors of one batch
-_THREADED_ELEMENTS = 2**20  # in a smaller batch, threads lose more by waiting than they gain
+_PIECE_ELEMENTS = 2**22  # the same for the piece of a batch that one thread takes, on a CPU
 _FIRST_ROUND = 16  # patterns before faults are first dropped; each later round is as long as all before it
 
 
@@ -54,18 +58,24 @@ class TensorEngine(NetworkEngine):
             self._indices.add(graph.input)
         self._elements = graph.activation_elements
         self._batch = max(_BATCH_ELEMENTS.get(self._device.type, 2**24) // self._elements, 1)
+        on_cpu = self._device.type == "cpu"
+        self._piece = max(_PIECE_ELEMENTS // self._elements, 1) if on_cpu else self._batch
+        self._piece_threads = threads if on_cpu else 1
 
     def activations(
         self, patterns: Array, names: Sequence[str], arithmetic: str | None = None
     ) -> list[Array]:
         """Good tensors [pattern, element], in the graph's layout."""
         results = [np.empty((len(patterns), self._graph.tensors[name].size), np.float32) for name in names]
-        with self._settings(), torch.no_grad():
-            for start in range(0, len(patterns), self._batch):
-                x = self._tensor(patterns[start : start + self._batch])
+
+        def fill(piece: slice) -> None:
+            x = self._tensor(patterns[piece])
+            with self._precision(), torch.no_grad():
                 values = self._forward(x, names, arithmetic=arithmetic)
-                for result, name in zip(results, names, strict=True):
-                    result[start : start + len(x)] = _flat(values[name], len(x))
+            for result, name in zip(results, names, strict=True):
+                result[piece] = _flat(values[name], len(x))
+
+        on_threads(fill, even_pieces(len(patterns), self._piece), self._piece_threads)
         return results
 
     def responses(self, patterns: Array, faults: FaultList, name: str) -> Array:
@@ -135,33 +145,25 @@ class TensorEngine(NetworkEngine):
         by: Sequence[str] = (),
     ) -> tuple[dict[str, Array], Pullback]:
         graph = self._graph
-        x = self._tensor(patterns).requires_grad_(not by or graph.input in by)
-        alone = len(x) * self._elements < _THREADED_ELEMENTS
-        with self._settings(alone=alone), torch.enable_grad():
-            injection = Injection(self._graph, faults) if faults else None
-            values = self._forward(x, [*names, *by], injection=injection, leak=leak, by=by)
-            probes = {name: self._shown(name, _batched(values[name], len(x))) for name in names}
-        variables = [values[name] for name in by] or [x]
+        inputs = np.array(patterns, np.float32)
+        pieces = even_pieces(len(inputs), self._piece)
 
-        def pullback(weights: Mapping[str, Array]) -> Array:
-            seeds = []
-            for name, weight in weights.items():
-                if name not in probes or np.size(weight) != probes[name].numel():
-                    raise InputError(f"the weights for {name!r} do not match a tensor that was asked for")
-                if probes[name].requires_grad:
-                    seed = self._tensor(weight).reshape(probes[name].shape)
-                    seeds.append((probes[name], torch.empty_like(probes[name]).copy_(seed)))  # in its layout
-            with self._settings(alone=alone):
-                slopes = _gradients(seeds, variables)
-                gradient = slopes[0]
-                if by:
-                    parts = map(self._shown, by, slopes)
-                    gradient = torch.cat([part.reshape(len(x), -1) for part in parts], dim=1)
-            return torch.nan_to_num(gradient, 0.0, 0.0, 0.0).cpu().numpy()
+        def record(piece: slice) -> Tape:
+            x = torch.from_numpy(inputs[piece]).to(self._device)
+            x.requires_grad_(not by or graph.input in by)
+            injection = Injection(graph, faults[piece]) if faults else None
+            with self._precision(), torch.enable_grad():
+                values = self._forward(x, [*names, *by], injection=injection, leak=leak, by=by)
+                probes = {name: self._shown(name, _batched(values[name], len(x))) for name in names}
+            return Tape(probes, [values[name] for name in by] or [x], arranged)
 
-        return {
-            name: probe.detach().cpu().numpy().astype(np.float32, order="C") for name, probe in probes.items()
-        }, pullback
+        def arranged(slopes: Sequence[Tensor]) -> Tensor:
+            if not by:
+                return slopes[0]
+            return torch.cat([part.reshape(len(part), -1) for part in map(self._shown, by, slopes)], dim=1)
+
+        values, pullback = in_pieces(record, pieces, self._elements, self._piece_threads)
+        return values, self._precision()(pullback)
 
     def _shown(self, name: str, values: Tensor) -> Tensor:
         """In the layout that callers know."""
@@ -210,19 +212,29 @@ class TensorEngine(NetworkEngine):
         if injection and injection.touches(graph.input):
             values[graph.input] = injection.apply(graph.input, _batched(x, batch))
             changed.add(graph.input)
+        folded = {} if leak is None else self._foldable(names, injection)
+        skipped = {layer.product.output for layer in folded.values()}
         for node in graph.needed(*names):
+            if node.output in skipped:
+                continue
             faulty = injection is not None and injection.touches(node.output, node)
             if good and not faulty and changed.isdisjoint(node.inputs):
                 continue
             changed.add(node.output)
-            inputs = [values[name] for name in node.inputs]
+            layer = folded.get(node.output)
+            inputs = [values[name] for name in (layer.product if layer else node).inputs]
             inputs = [_batched(part, batch) if good or faulty else part for part in inputs]
             params = self._params[node.output]
-            out = self._run(node, inputs, params, leak, arithmetic)
+            if layer:
+                out = layer.run(inputs[0], graph.tensors[node.output].shape, leak or 0.0)
+            else:
+                out = self._run(node, inputs, params, leak, arithmetic)
             if injection and faulty:
-                out = _batched(out, batch).clone()
+                out = _batched(out, batch)
                 share = batch // injection.faults
-                for fault, edited in injection.faulty_params(node, params):
+                for number, (fault, edited) in enumerate(injection.faulty_params(node, params)):
+                    if not number:
+                        out = out.clone()
                     rows = slice(fault * share, (fault + 1) * share)
                     out[rows] = self._run(node, [part[rows] for part in inputs], edited, leak, arithmetic)
                 out = injection.apply(node.output, out)
@@ -247,29 +259,36 @@ class TensorEngine(NetworkEngine):
                 inputs = [_rounded(x, arithmetic, product=product) for x in inputs]
             params = {role: _rounded(p, arithmetic, product=role == "weight") for role, p in params.items()}
         out = OPERATORS[node.op](Call(inputs, params, node.attrs, tensor.shape, tensor.dtype, leak))
-        return _rounded(out.reshape(len(out), *tensor.shape), arithmetic, product=False)
+        return _rounded(with_shape(out, tensor.shape), arithmetic, product=False)
 
     def _tensor(self, values: Array) -> Tensor:
         return torch.from_numpy(np.array(values, np.float32)).to(self._device)
 
+    @cached_property
+    def _folded(self) -> dict[str, FoldedLayer]:
+        return folded_layers(self._graph, self._params)
+
+    def _foldable(self, wanted: Sequence[str], injection: Injection | None) -> dict[str, FoldedLayer]:
+        """The folded layers whose sums are neither wanted nor faulty, and whose parameters are good."""
+        return {
+            name: layer
+            for name, layer in self._folded.items()
+            if (sums := layer.product.output) not in wanted
+            and not (injection and injection.touches(sums, layer.product))
+            and not (injection and injection.touches(sums, layer.scaling))
+        }
+
     @contextmanager
-    def _settings(self, *, alone: bool = False) -> Iterator[None]:
-        """Our thread count (one if `alone`), and true float32: by default a GPU multiplies in TF32."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1 if alone else self._threads)
-        try:
-            with TRUE_FLOAT32 if self._device.type == "cuda" else nullcontext():
-                yield
-        finally:
-            torch.set_num_threads(threads)
+    def _precision(self) -> Iterator[None]:
+        """True float32: by default a GPU multiplies in TF32."""
+        with TRUE_FLOAT32 if self._device.type == "cuda" else nullcontext():
+            yield
 
-
-def _gradients(seeds: Sequence[tuple[Tensor, Tensor]], variables: Sequence[Tensor]) -> Sequence[Tensor]:
-    """By each variable, of the sum of some tensors, each times its weights."""
-    if not seeds:
-        return [torch.zeros_like(variable) for variable in variables]
-    outputs, weights = zip(*seeds, strict=True)
-    return torch.autograd.grad(outputs, variables, weights, retain_graph=True, materialize_grads=True)
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        """For fault simulation, which runs here only if the user has named a device."""
+        with torch_threads(self._threads), self._precision():
+            yield
 
 
 def _batched(x: Tensor, batch: int) -> Tensor:

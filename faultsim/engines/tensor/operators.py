@@ -56,6 +56,11 @@ def param_tensor(graph: Graph, node: Node, role: str, device: torch.device | Non
     return torch.from_numpy(np.array(values, order="C")).to(device)
 
 
+def with_shape(x: Tensor, shape: Shape) -> Tensor:
+    """[batch, *shape]. Even a reshape that changes nothing is a step of every backward pass."""
+    return x if x.shape[1:] == shape else x.reshape(len(x), *shape)
+
+
 class _LeakyClip(torch.autograd.Function):
     """Where it clips, a share of the gradient passes if going uphill would lead back into the range.
 
@@ -90,9 +95,9 @@ def _divided(x: Tensor, divisor: float) -> Tensor:
     return x / x.new_full((), divisor)
 
 
-def _padded(call: Call, fill: float) -> Tensor:
+def padded(call: Call, fill: float) -> Tensor:
     """[N, C, H, W], with as much padding as the windows reach into."""
-    x = call.x.reshape(*call.x.shape[:2], *geometry.plane(call.x.shape[1:]))
+    x = with_shape(call.x, (call.x.shape[1], *geometry.plane(call.x.shape[1:])))
     bottom, right = (int(geometry.taps(call.attrs, call.shape, a).max()) + 1 - x.shape[2 + a] for a in (0, 1))
     top, left = call.attrs["pads"][:2]
     height = top + x.shape[2] + bottom
@@ -117,7 +122,7 @@ def _conv(call: Call) -> Tensor:
     attrs = call.attrs
     pads = call.attrs["pads"]
     if pads[:2] != pads[2:] or x.ndim == 3:
-        x = _padded(call._replace(inputs=[x]), 0.0)
+        x = padded(call._replace(inputs=[x]), 0.0)
         pads = (0, 0)
     bias = call.params.get("bias")
     return functional.conv2d(x, weight, bias, attrs["strides"], pads[:2], attrs["dilations"], attrs["groups"])
@@ -154,8 +159,8 @@ def _batchnorm(call: Call) -> Tensor:
 def _pool(call: Call) -> Tensor:
     kernel, strides, dilations = (call.attrs[key] for key in ("kernel", "strides", "dilations"))
     if call.attrs["fn"] == "max":
-        return functional.max_pool2d(_padded(call, -math.inf), kernel, strides, 0, dilations)
-    x = _padded(call, 0.0)
+        return functional.max_pool2d(padded(call, -math.inf), kernel, strides, 0, dilations)
+    x = padded(call, 0.0)
     if dilations == (1, 1):
         sums = functional.avg_pool2d(x, kernel, strides, divisor_override=1)
     else:
