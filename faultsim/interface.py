@@ -16,6 +16,7 @@ from faultsim.detection.proofs import Proofs
 from faultsim.detection.signature import signatures
 from faultsim.errors import FaultError, InputError
 from faultsim.faults.fault_list import FaultList
+from faultsim.graph.clipping import Ranges
 from faultsim.model import ModelInfo, Patterns
 
 _VALUES_AT_ONCE = 2**24
@@ -105,6 +106,13 @@ class BaseSimulator(ABC):
     @abstractmethod
     def good_responses(self, patterns: Patterns) -> Array:
         """float32 [pattern, output]: the good network's outputs, flattened."""
+
+    def clipped(self, ranges: Ranges) -> "BaseSimulator":
+        """The same network with these activations held to (low, high). It takes the same fault lists.
+
+        A fault acts before the clip. Infinity is clipped, and NaN passes.
+        """
+        raise InputError(f"{self.model.name} cannot be clipped here")
 
     def _detect_long(
         self,

@@ -20,6 +20,7 @@ from faultsim.engines.interface import NetworkEngine
 from faultsim.errors import InputError, suggestion
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.product_list import ProductList
+from faultsim.graph.clipping import Ranges, with_clips
 from faultsim.interface import BaseSimulator, Pullback, check_pairs, detect_by_signature
 from faultsim.model import Model, Patterns
 
@@ -54,6 +55,9 @@ class Simulator(BaseSimulator):
     def with_model(self, model: Model) -> "Simulator":
         """A simulator of another model, with the same threads and device."""
         return Simulator(model, threads=self._threads, device=self._device)
+
+    def clipped(self, ranges: Ranges) -> "Simulator":
+        return self.with_model(replace(self.model, graph=with_clips(self.model.graph, ranges)))
 
     def detect(
         self,

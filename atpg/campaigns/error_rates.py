@@ -5,22 +5,25 @@ So the number of flips is binomial, and at a low rate most trials have none.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from atpg.campaigns.outcomes import ACCURACY, GAINED, LOST, MASKED, Network, part_of
+from atpg.campaigns.settings import Settings
 from atpg.campaigns.single_faults import FORMAT_VERSION, interval_columns
 from atpg.campaigns.subject import PLAIN, Subject
+from atpg.campaigns.work import Work
 from faultsim.base import limits
 from faultsim.base.arrays import Array, Progress
-from faultsim.errors import InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.intervals import Share, binomial_interval
 from faultsim.faults.population import Population
 
+_TRIALS = 100
+_SINGLE_TRIALS = (10, 10_000)  # the least and the most, if each runs one input
 _ROWS_AT_ONCE = 2**20
 _MOST_DRAWS = 10**8  # of the number of flips, at one rate
 
@@ -29,7 +32,7 @@ _MOST_DRAWS = 10**8  # of the number of flips, at one rate
 class Batch:
     """Faults at one rate, each the flips of a trial or, if they are transient, of one of its inferences.
 
-    trials, inputs: int [fault]. The second is None unless they are transient.
+    trials, inputs: int [fault]. The second is None if each meets every input.
     """
 
     rate: float
@@ -42,29 +45,32 @@ class Batch:
 class Sweep:
     """The trials to run. Those of a rate depend on the seed and the rate alone.
 
-    draws_in_trial: 1, or for transient faults the number of inputs, as each inference has flips of its own.
+    inputs: how many there are. single: a trial runs one of them, drawn at random, and not all.
     """
 
     population: Population = field(repr=False)
     rates: Sequence[float]
     trials: int
     transient: bool
-    draws_in_trial: int
+    inputs: int
     seed: int
+    single: bool = False
 
     def __post_init__(self) -> None:
-        if not self.rates:
-            raise InputError("a sweep needs at least one bit error rate")
-        for rate in self.rates:
-            if not 0 <= rate <= 1:
-                raise InputError(f"a bit error rate lies from 0 to 1, such as 1e-6, not {rate:g}")
-        if self.trials < 1:
-            raise InputError(f"each rate needs at least 1 trial, not {self.trials}")
         limits.check(
             self.trials * self.draws_in_trial, _MOST_DRAWS, "trials, or inferences of transient ones"
         )
         most = round(max(self.rates) * self.population.parts)
         limits.check(most, limits.FAULT_ROWS // 2, f"flips at once at a rate of {max(self.rates):g}")
+
+    @property
+    def inferences_in_trial(self) -> int:
+        return 1 if self.single else self.inputs
+
+    @property
+    def draws_in_trial(self) -> int:
+        """With transient faults, each inference has flips of its own."""
+        return self.inferences_in_trial if self.transient else 1
 
     def chance_of_a_flip(self, rate: float) -> float:
         return 1.0 if rate == 1 else -math.expm1(self.population.parts * math.log1p(-rate))
@@ -80,15 +86,36 @@ class Sweep:
             rows = self.population.draw(flips[draws], rng)
             faults = FaultList.from_rows(self.population.model, rows, flips[draws])
             trials, inputs = np.divmod(draws, self.draws_in_trial)
-            yield Batch(rate, faults, trials, inputs if self.transient else None)
+            if self.single:
+                inputs = rng.integers(self.inputs, size=len(draws))
+            yield Batch(rate, faults, trials, inputs if self.transient or self.single else None)
+
+
+def plan_sweep(population: Population, subject: Subject, settings: Settings) -> Sweep:
+    """The user's trials, or the usual ones. If those are too much work, trials of one input each.
+
+    An interval rests on the number of trials, and those of one input estimate the same shares.
+    """
+    rates = settings.rates
+    inputs = subject.input_count
+    sweep = Sweep(population, rates, settings.trials or _TRIALS, settings.transient, inputs, settings.seed)
+    struck = sum(map(sweep.chance_of_a_flip, rates))  # of one trial at each rate
+    if settings.trials or not struck:
+        return sweep
+    work = Work(subject, settings.effort, dense=True, flips=sum(rates) * population.parts / struck)
+    draws = _TRIALS * struck * sweep.draws_in_trial
+    needed = work.in_pairs(draws) if sweep.transient else work.on_every_input(draws)
+    if needed <= work.allowed:
+        return sweep
+    return replace(sweep, trials=int(np.clip(work.most_pairs / struck, *_SINGLE_TRIALS)), single=True)
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorRates:
     """trials: a row for each network, rate and trial, with its flips and its inferences of each outcome.
 
-    There, `struck` counts the inferences with a flip. With labels, `correct` counts the right answers, and
-    `struck_correct` the struck inferences in which the good network is right.
+    There, `struck` counts the inferences with a flip. With labels, `struck_correct` counts those in which the
+    good network is right and, if a trial runs every input, `correct` its right answers.
     """
 
     subject: Subject = field(repr=False)
@@ -99,7 +126,7 @@ class ErrorRates:
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each network and rate: shares of the inferences, with their intervals."""
-        inferences = self.sweep.trials * self.subject.input_count
+        inferences = self.sweep.trials * self.sweep.inferences_in_trial
         rows = []
         for (name, rate), trials in self.trials.groupby(["network", "rate"], sort=False):
             network = self.subject.networks[name]
@@ -129,7 +156,12 @@ class ErrorRates:
         gained = self._ends(rate, totals[GAINED], struck_wrong, inputs - right, sharing=2)
         low = (right * (1 - lost[1]) + (inputs - right) * gained[0]) / inputs
         high = (right * (1 - lost[0]) + (inputs - right) * gained[1]) / inputs
-        return _around(totals["correct"] / (self.sweep.trials * inputs), low, high)
+        if not self.sweep.single:
+            return _around(totals["correct"] / (self.sweep.trials * inputs), low, high)
+        # The trials met more right or more wrong inputs by chance, so each kind counts at its true share.
+        change = (inputs - right) * totals[GAINED] / max(struck_wrong, 1)
+        change -= right * totals[LOST] / max(totals["struck_correct"], 1)
+        return _around((right + change * totals["struck"] / self.sweep.trials) / inputs, low, high)
 
     def _ends(
         self, rate: float, found: float, struck: float, inputs: int, sharing: int = 1
@@ -140,7 +172,7 @@ class ErrorRates:
         flips unless those are transient, and so count as one draw.
         sharing: how many intervals share the risk.
         """
-        together = 1 if self.sweep.transient else max(inputs, 1)
+        together = 1 if self.sweep.transient or self.sweep.single else max(inputs, 1)
         confidence = 1 - (1 - self.confidence) / sharing
         low, high = binomial_interval(found / together, (struck - found) / together, confidence)
         chance = self.sweep.chance_of_a_flip(rate)
@@ -150,20 +182,22 @@ class ErrorRates:
 def run_trials(subject: Subject, sweep: Sweep, progress: Progress) -> pd.DataFrame:
     """`ErrorRates.trials`."""
     tables: dict[str, list[pd.DataFrame]] = {name: [] for name in subject.networks}
-    for number, rate in enumerate(sweep.rates):
+    expected = round(sweep.trials * sweep.draws_in_trial * sum(map(sweep.chance_of_a_flip, sweep.rates)))
+    finished = 0
+    for rate in sweep.rates:
         sums: dict[str, list[pd.DataFrame]] = {name: [] for name in subject.networks}
         for batch in sweep.batches(rate):
-            first = int(batch.trials[0])
-            before = number * sweep.trials + first
-            report = part_of(progress, before, int(batch.trials[-1]) - first, len(sweep.rates) * sweep.trials)
+            size = len(batch.faults)
+            report = part_of(progress, finished, size, max(expected, finished + size))
+            finished += size
             for name, counts in subject.count(batch.faults, batch.inputs, report).items():
                 sums[name].append(_by_trial(subject.networks[name], batch, counts))
         for name, network in subject.networks.items():
-            table = _every_trial(network, sums[name], sweep.trials)
+            table = _every_trial(network, sums[name], sweep)
             tables[name].append(
                 pd.DataFrame({"network": name, "rate": rate, "trial": table.index}).join(table)
             )
-        progress(number + 1, len(sweep.rates))
+    progress(1, 1)
     return pd.concat([table for own in tables.values() for table in own], ignore_index=True)
 
 
@@ -177,16 +211,16 @@ def _by_trial(network: Network, batch: Batch, counts: pd.DataFrame) -> pd.DataFr
     return counts.groupby(batch.trials).sum()
 
 
-def _every_trial(network: Network, parts: list[pd.DataFrame], trials: int) -> pd.DataFrame:
+def _every_trial(network: Network, parts: list[pd.DataFrame], sweep: Sweep) -> pd.DataFrame:
     """With those that had no flip."""
     columns = ["flips", "struck", *network.outcomes]
     if network.labels is not None:
         columns += ["struck_correct", LOST, GAINED]
-    table = pd.DataFrame(0, index=range(trials), columns=columns)
+    table = pd.DataFrame(0, index=range(sweep.trials), columns=columns)
     for part in parts:
         table.loc[part.index] += part[columns]
-    table[MASKED] += len(network.inputs) - table["struck"]
-    if network.labels is not None:
+    table[MASKED] += sweep.inferences_in_trial - table["struck"]
+    if network.labels is not None and not sweep.single:
         table["correct"] = network.right.sum() - table[LOST] + table[GAINED]
     return table
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from atpg.campaigns import reporting
+from atpg.campaigns.draws import Saving
 from atpg.campaigns.outcomes import ACCURACY, MASKED
 from atpg.campaigns.reporting import EFFECTS, Plot, Row, heading, percent, share_text, shown_outcomes
 from atpg.campaigns.single_faults import SingleFaults
@@ -23,6 +24,7 @@ from faultsim.io.tables import write_table
 
 _FLOAT_FIELDS = {"float32": (31, 23), "float16": (15, 10), "bfloat16": (15, 7), "float64": (63, 52)}
 """The sign bit, and the lowest bit of the exponent."""
+_GROUPINGS = ("layer", "bit")
 _MOST_NAMED = 4  # of the layers or bits that may be the worst
 _MOST_TICKS = 12
 _LONGEST_TICK = 16
@@ -30,11 +32,11 @@ _LONGEST_TICK = 16
 
 def save(result: SingleFaults, folder: Path, record: Mapping[str, str]) -> Path:
     """Write the tables, each fault's counts, the plots and the page, whose path is returned."""
-    columns = dict(result.draws.columns)
+    columns = result.draws.columns()
     for network, counts in result.counts.items():
         prefix = "" if network == PLAIN else f"{network}_"
         columns |= {prefix + name: counts[name].to_numpy() for name in counts}
-    campaign = "transient" if result.faults_are_transient else None
+    campaign = "transient" if result.draws.transient else None
     with reporting.campaign_folder(folder, result.subject, campaign) as (staged, plot):
         write_table(staged / "vulnerability.csv", result.table)
         write_faults(staged / "vulnerability-faults.csv", result.draws.faults, columns=columns)
@@ -44,7 +46,7 @@ def save(result: SingleFaults, folder: Path, record: Mapping[str, str]) -> Path:
 
 def terminal_text(result: SingleFaults, *, verbose: bool = False) -> str:
     """The verdict, its conditions and the table by layer. `verbose` adds the table by bit."""
-    groups = ("layer", "bit") if verbose else ("layer",)
+    groups = _GROUPINGS if verbose else ("layer",)
     table = _clipping_table if result.subject.ranges else _outcome_table
     tables = (aligned(with_short_names(table(result, by))) for by in groups)
     return "\n\n".join(filter(None, [_verdict(result), named_lines(_conditions(result)), *tables]))
@@ -52,7 +54,7 @@ def terminal_text(result: SingleFaults, *, verbose: bool = False) -> str:
 
 def _page(result: SingleFaults, record: Mapping[str, str], plot: Plot) -> str:
     subject = result.subject
-    sections = [_section(result, by, plot) for by in ("layer", "bit") if len(result.rows(by))]
+    sections = [_section(result, by, plot) for by in _GROUPINGS if len(result.rows(by))]
     overall = _overall(result)
     figures = {heading(outcome): percent(overall[outcome]) for outcome in reversed(shown_outcomes(subject))}
     return page.page(
@@ -81,7 +83,7 @@ def _section(result: SingleFaults, by: str, plot: Plot) -> page.Section:
         parts.append(reporting.html_table(_clipping_table(result, by), 2))
         parts.append("The outcomes of the plain network:")
     parts.append(reporting.html_table(_outcome_table(result, by), 2))
-    if not result.faults_are_transient:
+    if not result.draws.paired:
         title = "The same as shares of the faults, each under its worst outcome on any input"
         parts.append(page.folded(title, reporting.html_table(_outcome_table(result, by, "fault"), 2)))
     return page.section(f"By {name}", *parts)
@@ -92,8 +94,10 @@ def _verdict(result: SingleFaults) -> str:
     kinds = kind_counts(result.draws.faults)
     fault = noun(*kinds) if len(kinds) == 1 else "fault"
     effect = f"{EFFECTS[outcome]} in {share_text(_overall(result), outcome)} of inferences"
-    if result.faults_are_transient:
+    if result.draws.transient:
         return f"One transient {fault} {effect}."
+    if result.draws.paired:
+        return f"One {fault} {effect}."
     ever = share_text(_overall(result, per="fault"), outcome)
     return f"One {fault} {effect}, and {ever} of the faults do such harm on some input."
 
@@ -108,6 +112,7 @@ def _conditions(result: SingleFaults) -> dict[str, str]:
         **reporting.danger_condition(result.subject),
         **_clipping(result),
         "Method": _method(result),
+        **_sample(result),
     }
 
 
@@ -168,10 +173,11 @@ def _method(result: SingleFaults) -> str:
     inputs = count_of(result.subject.input_count, "input")
     intervals = f"In brackets are {result.draws.confidence * 100:g}% intervals"
     population = "all such faults" if result.draws.endless else f"{overall['population']:,} faults"
-    if result.faults_are_transient:
+    if result.draws.paired:
+        lasting = "A transient fault lasts for one inference. " if result.draws.transient else ""
         return (
-            f"A transient fault lasts for one inference. {overall['faults']:,} pairs of a fault and an input "
-            f"were drawn from {population} and {inputs}. {intervals}, for that draw."
+            f"{lasting}{overall['faults']:,} pairs of a fault and an input were drawn from {population} and "
+            f"{inputs}. {intervals}, for that draw."
         )
     if result.draws.complete:
         basis = f"Every fault of the list ({overall['faults']:,}) was simulated on {inputs}."
@@ -181,6 +187,55 @@ def _method(result: SingleFaults) -> str:
             f"{intervals}, for the sampling of faults, not of inputs."
         )
     return f"{basis} An inference is one input, run with one fault."
+
+
+def _sample(result: SingleFaults) -> dict[str, str]:
+    """What a thin sample leaves open, and how to get more."""
+    saving = result.draws.saving or Saving()
+    texts = []
+    if saving.thinned:
+        texts.append("It is thinner than usual, so that the campaign ends in a few minutes.")
+        texts.append(_supported(result))
+    texts += [_without_value(result, by) for by in _GROUPINGS]
+    if saving.thinned:
+        texts.append(f"For more, raise --effort, state a smaller --margin, or {_narrower(result)}.")
+    if saving.effort_for_all:
+        texts.append(
+            "Each fault met one input, so there is no share of the faults that do harm on some input. "
+            f"They meet every input from --effort {saving.effort_for_all}."
+        )
+    text = " ".join(filter(None, texts))
+    return {"Sample": text} if text else {}
+
+
+def _supported(result: SingleFaults) -> str:
+    outcome = _ranked_by(result)
+    parts = []
+    for by, name in (("all", "overall"), *((by, f"for a typical {_title(result, by)}") for by in _GROUPINGS)):
+        rows = result.rows(by)
+        if len(rows):
+            parts.append(f"{100 * (rows[f'{outcome}_high'] - rows[f'{outcome}_low']).median():.1f} {name}")
+    return f"The intervals' widths in points are {', '.join(parts)}."
+
+
+def _without_value(result: SingleFaults, by: str) -> str:
+    rows = result.rows(by)
+    names = [shortened(name) for name in rows.loc[rows[MASKED].isna(), "group"]]
+    if not names:
+        return ""
+    which = f" ({', '.join(names)})" if len(names) <= _MOST_NAMED else ""
+    return (
+        f"The draws missed all or a part of {count_of(len(names), _title(result, by))}{which}, "
+        f"whose share is shown as {reporting.UNKNOWN} and may lie anywhere in its interval."
+    )
+
+
+def _narrower(result: SingleFaults) -> str:
+    """Draws on the one bit that does the harm rank the layers soonest."""
+    worst = result.may_be_worst("bit", _ranked_by(result))["group"].tolist()
+    if len(worst) == 1 and len(result.rows("bit")) > 1:
+        return f"spend all the draws on the worst bit, with --bits {worst[0]}"
+    return "narrow the faults down with --layers or --bits"
 
 
 def _outcome_table(result: SingleFaults, by: str, per: str = "inference") -> Table:
@@ -213,16 +268,12 @@ def _chart(result: SingleFaults, by: str) -> Figure:
     width = 0.8 / len(result.counts)
     for number, network in enumerate(result.counts):
         rows = result.rows(by, network=network)
-        value, low, high = (rows[outcome + end].to_numpy() for end in ("", "_low", "_high"))
-        axes.bar(
-            places - 0.4 + (number + 0.5) * width,
-            value,
-            width,
-            yerr=None if result.draws.complete else np.array([value - low, high - value]),
-            error_kw={"linewidth": 0.7},
-            color=reporting.COLOURS[network],
-            label=network.capitalize() if result.subject.ranges else None,
-        )
+        centres = places - 0.4 + (number + 0.5) * width
+        label = network.capitalize() if result.subject.ranges else None
+        axes.bar(centres, rows[outcome].fillna(0), width, color=reporting.COLOURS[network], label=label)
+        if not result.draws.complete:
+            ends = rows[f"{outcome}_low"], rows[f"{outcome}_high"]
+            axes.vlines(centres, *ends, color="black", linewidth=0.7 if len(groups) <= 32 else 0.4)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(ylabel=heading(outcome), ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 4, 10], min_n_ticks=1))

@@ -1,8 +1,10 @@
 """What a fault does to one inference."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,8 +29,16 @@ _CELLS_AT_ONCE = 2**28
 _VALUES_AT_ONCE = 2**24
 _INPUT_COUNTS = (1, 4, 16, 64, 256)  # of one call: whole blocks of the simulator, or even parts of one
 _FAULTS_AT_ONCE = 64
+_LEAST_PAIRS_AT_ONCE = 16  # however much work they are, as each call runs the good network again
 _LARGE_ELEMENTS = 2**21  # of the activations of one input
 _WORK_AT_ONCE = 2**31  # activations, over the pairs between two reports of progress
+
+
+class _Good(NamedTuple):
+    """The good network on some inputs. If its outputs rank the classes, `scores` is the very same array."""
+
+    outputs: Array
+    scores: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +47,9 @@ class Network:
 
     tolerance: an output that is off by no more is unchanged. danger: the user's judge, if there is one.
     labels: int [input], the right classes.
+    answers: int [input], the good network's, or -1 for an output that is not finite.
+
+    Outputs can be large, so those of only a few inputs are held at a time.
     """
 
     simulator: BaseSimulator
@@ -44,6 +57,7 @@ class Network:
     tolerance: float
     danger: Danger | None = None
     labels: Array | None = field(default=None, repr=False)
+    answers: Array | None = field(default=None, repr=False)
 
     @property
     def outcomes(self) -> list[str]:
@@ -62,17 +76,18 @@ class Network:
         return CHANGED_LABEL if self.has_label else CHANGED_OUTPUT
 
     @cached_property
-    def good(self) -> Array:
-        return self.simulator.good_responses(self.inputs)
-
-    @cached_property
-    def good_scores(self) -> Array:
-        return self.simulator.scores(self.inputs)
-
-    @cached_property
     def right(self) -> Array:
         """bool [input]: whether the good network gives the user's label."""
-        return _is_right(self.good, self.good_scores, self._labels)
+        assert self.answers is not None and self.labels is not None
+        return np.asarray(self.answers == self.labels)
+
+    def with_answers(self, progress: Progress) -> "Network":
+        answers = []
+        widest = max(self._width, self.inputs[0].size)
+        for numbers in _parts(np.arange(len(self.inputs)), self._pairs_at_once(widest)):
+            progress(int(numbers[0]), len(self.inputs))
+            answers.append(_answers(*self._good(numbers)))
+        return replace(self, answers=np.concatenate(answers))
 
     def count(self, faults: FaultList, paired_with: Array | None, progress: Progress) -> pd.DataFrame:
         """For each fault, on how many inputs it has each outcome.
@@ -81,9 +96,10 @@ class Network:
         """
         names = self.outcomes if self.labels is None else [*self.outcomes, LOST, GAINED]
         counts = {name: np.zeros(len(faults), np.int64) for name in names}
+        progress(0, len(faults))
         if paired_with is not None:
             parts = self._in_pairs(faults, paired_with, progress)
-        elif self.danger or self.labels is not None or self._is_large:
+        elif self.danger or self.labels is not None or self.is_large:
             parts = self._by_responses(faults, progress)
         else:
             parts = self._by_detection(faults, progress)
@@ -119,16 +135,17 @@ class Network:
     def _by_responses(
         self, faults: FaultList, progress: Progress
     ) -> Iterator[tuple[Array, dict[str, Array]]]:
-        pairs_at_once = self._pairs_at_once(self.good.shape[1])
+        pairs_at_once = self._pairs_at_once(self._width)
         finished = 0
         # Each call runs the good network again, so it has several faults for each of its inputs.
         inputs_at_once = max(
             size for size in _INPUT_COUNTS if size == 1 or size * _FAULTS_AT_ONCE <= pairs_at_once
         )
         for numbers in _parts(np.arange(len(self.inputs)), inputs_at_once):
+            good = self._good(numbers)
             for positions in _parts(np.arange(len(faults)), pairs_at_once // len(numbers)):
                 respond = partial(self.simulator.responses, self.inputs[numbers], faults[positions])
-                cells = self._cells(respond, numbers)
+                cells = self._cells(respond, good, numbers)
                 yield positions, {name: found.sum(axis=1) for name, found in cells.items()}
                 finished += len(positions) * len(numbers)
                 progress(finished, len(faults) * len(self.inputs))
@@ -137,19 +154,19 @@ class Network:
         self, faults: FaultList, paired_with: Array, progress: Progress
     ) -> Iterator[tuple[Array, dict[str, Array]]]:
         """The faults of one input go together, as they share its good pass."""
-        widest = max(self.good.shape[1], self.inputs[0].size)
+        widest = max(self._width, self.inputs[0].size)
         finished = 0
         for positions in _parts(np.argsort(paired_with, kind="stable"), self._pairs_at_once(widest)):
             numbers = paired_with[positions]
             respond = partial(self.simulator.responses, self.inputs[numbers], faults[positions], paired=True)
-            yield positions, self._cells(respond, numbers)
+            yield positions, self._cells(respond, self._good(numbers), numbers)
             finished += len(positions)
             progress(finished, len(faults))
 
-    def _cells(self, respond: "partial[Array]", numbers: Array) -> dict[str, Array]:
+    def _cells(self, respond: "partial[Array]", expected: _Good, numbers: Array) -> dict[str, Array]:
         """bool [..., input] for each outcome, from responses [..., input, output] to these inputs."""
         model = self.simulator.model
-        good = self.good[numbers]
+        good = expected.outputs
         faulty = respond()
         usable = np.isfinite(good).all(axis=-1)
         not_finite = ~np.asarray(np.isfinite(faulty).all(axis=-1))
@@ -159,10 +176,10 @@ class Network:
         relabelled = np.zeros_like(changed)
         cells = {}
         if self.has_label:
-            scores = faulty if self._outputs_rank_classes else respond(scores=True)
-            relabelled = overtaken(self.good_scores[numbers], scores) | not_finite
+            scores = faulty if expected.scores is good else respond(scores=True)
+            relabelled = overtaken(expected.scores, scores) | not_finite
             if self.labels is not None:
-                right = _is_right(faulty, scores, self.labels[numbers])
+                right = _answers(faulty, scores) == self.labels[numbers]
                 cells[LOST] = self.right[numbers] & ~right
                 cells[GAINED] = right & ~self.right[numbers]
         cells[CHANGED_OUTPUT] = changed & ~relabelled & usable
@@ -173,28 +190,33 @@ class Network:
         return cells
 
     def _pairs_at_once(self, width: int) -> int:
-        return max(min(_VALUES_AT_ONCE // width, _WORK_AT_ONCE // self._elements), 1)
+        by_work = max(_WORK_AT_ONCE // self._elements, _LEAST_PAIRS_AT_ONCE)
+        return max(min(_VALUES_AT_ONCE // width, by_work), 1)
+
+    @property
+    def _width(self) -> int:
+        model = self.simulator.model
+        return max(math.prod(model.output_shape), model.score_count)
 
     @cached_property
     def _elements(self) -> int:
         return sum(site.size for site in self.simulator.model.sites.values() if site.kind == "activation")
 
     @property
-    def _is_large(self) -> bool:
+    def is_large(self) -> bool:
         """The simulator stops few faults early in such a network, so one run beats two detections."""
         return self.simulator.model.takes_tokens or self._elements > _LARGE_ELEMENTS
 
-    @cached_property
-    def _outputs_rank_classes(self) -> bool:
-        """Scores do, and so does their softmax in floats. Then the scores need no run of their own."""
+    def _good(self, numbers: Array) -> _Good:
+        """Scores rank the classes, and so does their softmax in floats. Then they take no second run."""
         model = self.simulator.model
-        in_floats = model.output_step is None and self.good.shape[1] == model.score_count > 1
-        return in_floats or np.array_equal(self.good, self.good_scores)
-
-    @property
-    def _labels(self) -> Array:
-        assert self.labels is not None
-        return self.labels
+        distinct, places = np.unique(numbers, return_inverse=True)
+        outputs = self.simulator.good_responses(self.inputs[distinct])[places]
+        in_floats = model.output_step is None and outputs.shape[1] == model.score_count > 1
+        if in_floats or not self.has_label:
+            return _Good(outputs, outputs)
+        scores = self.simulator.scores(self.inputs[distinct])[places]
+        return _Good(outputs, outputs if np.array_equal(outputs, scores) else scores)
 
 
 def part_of(progress: Progress, before: int, size: int, total: int) -> Progress:
@@ -202,9 +224,9 @@ def part_of(progress: Progress, before: int, size: int, total: int) -> Progress:
     return lambda done, of: progress(before + size * done // max(of, 1), total)
 
 
-def _is_right(outputs: Array, scores: Array, labels: Array) -> Array:
-    """An output that is not finite is wrong, whichever class an argmax would make of it."""
-    return np.asarray((class_scores(scores).argmax(axis=-1) == labels) & np.isfinite(outputs).all(axis=-1))
+def _answers(outputs: Array, scores: Array) -> Array:
+    """An output that is not finite is no class, whichever an argmax would make of it."""
+    return np.where(np.isfinite(outputs).all(axis=-1), class_scores(scores).argmax(axis=-1), -1)
 
 
 def _parts(positions: Array, most: int) -> list[Array]:

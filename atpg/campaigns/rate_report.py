@@ -51,7 +51,7 @@ def _write_faults(result: ErrorRates, path: Path) -> None:
         "rate": np.concatenate([np.full(len(batch.faults), batch.rate) for batch in batches]),
         "trial": np.concatenate([batch.trials for batch in batches]),
     }
-    if sweep.transient:
+    if sweep.transient or sweep.single:
         columns["input"] = np.concatenate([batch.inputs for batch in batches if batch.inputs is not None])
     write_faults(path, FaultList.join([batch.faults for batch in batches]), columns=columns)
 
@@ -107,7 +107,9 @@ def _conditions(result: ErrorRates) -> dict[str, str]:
     at_first_places = population.rows(ranges(population.starts()[:-1], population.widths))
     kinds = kind_counts(FaultList.from_rows(population.model, at_first_places))
     inputs = count_of(subject.input_count, "input")
-    if sweep.transient:
+    if sweep.single:
+        trial = f"A trial draws its flips, and runs one of {inputs}, at random."
+    elif sweep.transient:
         trial = f"A trial runs {inputs}, and each inference draws flips of its own."
     else:
         trial = f"A trial draws its flips once, and runs {inputs}."
@@ -119,15 +121,22 @@ def _conditions(result: ErrorRates) -> dict[str, str]:
     }
     if subject.ranges:
         conditions["Clipping"] = reporting.clipping_method(subject)
+    covered = "that draw" if sweep.single else "the sampling of faults, not of inputs"
     method = (
         f"{count_of(sweep.trials, 'trial')} at each rate. {trial} In brackets are "
-        f"{result.confidence * 100:g}% intervals, for the sampling of faults, not of inputs."
+        f"{result.confidence * 100:g}% intervals, for {covered}."
     )
     if subject.plain.labels is not None:
         method += " An output that is not finite counts as a wrong answer."
     elif subject.plain.has_label:
         method += " Accuracy needs the right classes (--labels)."
-    return conditions | {"Method": method}
+    conditions["Method"] = method
+    if sweep.single:
+        conditions["Sample"] = (
+            "The trials are sized to end in a few minutes. --effort 4 gives about four times as many, which "
+            "halves the intervals. With --trials N, each runs every input."
+        )
+    return conditions
 
 
 def _outcome_table(result: ErrorRates, most: int | None = None) -> Table:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
@@ -14,12 +15,12 @@ from atpg.campaigns.subject import CLIPPED, PLAIN, Subject
 from atpg.pages import page
 from atpg.pages.figures import ACCENT, ALERT, wide_and_narrow
 from atpg.pages.numbers import Table, count_of
-from faultsim.detection.observation import class_scores
 from faultsim.io.files import write_file
-from faultsim.io.saving import Index, saving_folder
+from faultsim.io.saving import CAMPAIGN_INDEX, saving_folder
 from faultsim.io.tables import write_table
 
 PAGE = "vulnerability.html"
+UNKNOWN = "?"
 COLOURS = {PLAIN: ALERT, CLIPPED: ACCENT}
 EFFECTS = {
     CHANGED_OUTPUT: "changes the output",
@@ -31,13 +32,11 @@ Row = Mapping[str, Any]
 Plot = Callable[[str, Figure, str], Markup]
 """Saves a figure under a file name, and gives it for the page, with a description."""
 
-_INDEX = Index("vulnerability.json", job=lambda record: (record["model"]["id"], record.get("campaign")))
-
 
 @contextmanager
 def campaign_folder(folder: Path, subject: Subject, campaign: str | None) -> Iterator[tuple[Path, Plot]]:
     """Where to write. A result replaces only one of the same model and campaign."""
-    with saving_folder(folder, _INDEX) as output:
+    with saving_folder(folder, CAMPAIGN_INDEX) as output:
 
         def plot(name: str, figure: Figure, description: str) -> Markup:
             wide, narrow = wide_and_narrow(figure)
@@ -99,8 +98,8 @@ def clipping_method(subject: Subject) -> str:
     )
     if not plain.has_label or subject.learnt_from_own_inputs:
         return text
-    before, after = (class_scores(one.good_scores).argmax(axis=1) for one in subject.networks.values())
-    return f"{text} With no fault, clipping changes {(before != after).sum():,} of {len(before):,} labels."
+    changed = np.count_nonzero(plain.answers != subject.networks[CLIPPED].answers)
+    return f"{text} With no fault, clipping changes {changed:,} of {subject.input_count:,} labels."
 
 
 def closing_record(subject: Subject, record: Mapping[str, str]) -> dict[str, str]:
@@ -131,6 +130,8 @@ def interval_text(low: float, high: float) -> str:
 
 def percent(share: float) -> str:
     """Finer than a coverage figure, as rare outcomes are the point here."""
+    if math.isnan(share):
+        return UNKNOWN
     if 0 < share < 1e-4:
         return "<0.01%"
     return ">99.99%" if 1 - 1e-4 < share < 1 else f"{share:.2%}"

@@ -1,15 +1,14 @@
 """What a campaign studies: the plain network on the user's inputs, and perhaps a clipped copy."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from atpg.campaigns import clipping
 from atpg.campaigns.outcomes import Network, part_of
 from faultsim.base.arrays import Array, Progress
 from faultsim.faults.fault_list import FaultList
+from faultsim.graph.clipping import Ranges
 from faultsim.model import ModelInfo
 
 PLAIN = "plain"
@@ -21,7 +20,7 @@ class Subject:
     """networks: `PLAIN`, and perhaps `CLIPPED`, whose `ranges` were learnt from `learnt_from` inputs."""
 
     networks: dict[str, Network]
-    ranges: clipping.Ranges = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
     learnt_from: int = 0
     learnt_from_own_inputs: bool = False
 
@@ -37,13 +36,19 @@ class Subject:
     def input_count(self) -> int:
         return len(self.plain.inputs)
 
-    def with_clips(self, data: Array, layers: Sequence[str] | None) -> "Subject":
+    def with_clips(self, ranges: Ranges, learnt_from: Array) -> "Subject":
         plain = self.plain
-        ranges = clipping.learn_ranges(plain.simulator, data, layers)
-        clipped = replace(plain, simulator=clipping.clipped_simulator(plain.simulator, ranges))
-        return Subject(
-            {PLAIN: plain, CLIPPED: clipped}, ranges, len(data), np.array_equal(data, plain.inputs)
-        )
+        clipped = replace(plain, simulator=plain.simulator.clipped(ranges))
+        own = learnt_from is plain.inputs or np.array_equal(learnt_from, plain.inputs)
+        return Subject({PLAIN: plain, CLIPPED: clipped}, ranges, len(learnt_from), own)
+
+    def with_answers(self, progress: Progress) -> "Subject":
+        """See `Network.answers`. They take a pass over every input, so only some campaigns have them."""
+        networks = {
+            name: network.with_answers(part_of(progress, number * 100, 100, len(self.networks) * 100))
+            for number, (name, network) in enumerate(self.networks.items())
+        }
+        return replace(self, networks=networks)
 
     def count(
         self, faults: FaultList, paired_with: Array | None, progress: Progress
@@ -52,5 +57,5 @@ class Subject:
         counts = {}
         for number, (name, network) in enumerate(self.networks.items()):
             report = part_of(progress, number * len(faults), len(faults), len(self.networks) * len(faults))
-            counts[name] = network.count(clipping.same_faults(faults, network.simulator), paired_with, report)
+            counts[name] = network.count(faults, paired_with, report)
         return counts

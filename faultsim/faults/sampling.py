@@ -98,6 +98,7 @@ class Strata:
     """Those of a population, in its order.
 
     sizes: int [stratum]: its faults, times `repeats`. bits: int [stratum], or -1 where it has none.
+    layers: str [stratum].
     repeats: how often each fault is there to be drawn. A transient one is, once for each input.
     """
 
@@ -108,8 +109,11 @@ class Strata:
         self._widths = np.repeat(population.widths, population.widths)
         self._firsts = ranges(population.starts()[:-1], population.widths)
         self.sizes = np.repeat([block.places * repeats for block in blocks], population.widths)
-        layers = np.unique([block.site.layer for block in blocks], return_inverse=True)[1]
+        names, layers = np.unique(
+            np.array([block.site.layer for block in blocks], object), return_inverse=True
+        )
         self._layers = np.repeat(layers, population.widths)
+        self.layers = names[self._layers]
         rows = population.rows(self._firsts)
         self.bits = np.where(np.isin(rows["effect"], (Effect.stuck, Effect.slow)), -1, rows["value"]).astype(
             int

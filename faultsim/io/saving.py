@@ -71,6 +71,12 @@ class Index:
     needs: Callable[[Record], Collection[str]] = lambda record: ()
 
 
+CAMPAIGN_INDEX = Index(
+    "vulnerability.json", job=lambda record: (record["model"]["id"], record.get("campaign"))
+)
+"""Of the folder of `atpg vulnerability`, which a server's client writes too."""
+
+
 @dataclass(frozen=True)
 class Earlier:
     """A result that is in a folder. unchanged: those of its files that nobody has changed since."""

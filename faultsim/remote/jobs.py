@@ -1,14 +1,17 @@
-"""The jobs on a server: simulation campaigns and whole ATPG runs."""
+"""The jobs on a server: simulation campaigns, whole ATPG runs, test programs and vulnerability runs."""
 
+import json
 import math
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from faultsim.base.arrays import Array
 from faultsim.detection import observation
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.observation import Observation
@@ -18,7 +21,9 @@ from faultsim.faults.sampling import Sample
 from faultsim.hardware.description import Hardware
 from faultsim.hardware.reading.sources import read_file
 from faultsim.hardware.toml_file import read_hardware
-from faultsim.io.files import PathLike
+from faultsim.io.files import PathLike, write_file
+from faultsim.io.saving import CAMPAIGN_INDEX, saving_folder
+from faultsim.io.text import as_share
 from faultsim.model import ModelInfo, Patterns
 from faultsim.remote.collection import Collection, Named, id_of
 from faultsim.remote.connection import Connection
@@ -33,8 +38,11 @@ from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import jobs_pb2 as pb
 from faultsim_proto.v1.common_pb2 import MatrixShard, Reason
 from faultsim_proto.v1.jobs_pb2_grpc import JobsStub
+from faultsim_proto.v1.pattern_sets_pb2 import FileChunk
 
 ENDED = (pb.Job.SUCCEEDED, pb.Job.FAILED, pb.Job.CANCELLED)
+PRINTED = "vulnerability.txt"
+"""The file of a vulnerability run that has what the command prints."""
 
 
 class Jobs(Collection[pb.Job]):
@@ -81,8 +89,7 @@ class Jobs(Collection[pb.Job]):
 
         options: the others of `atpg.run`, which are the fields of the same name in the message AtpgRun.
         """
-        for unknown in options.keys() - pb.AtpgRun.DESCRIPTOR.fields_by_name.keys():
-            raise TypeError(f"submit_run() got an unexpected keyword argument {unknown!r}")
+        _check_keywords("submit_run", options, pb.AtpgRun)
         if runtime is not None and (not isinstance(runtime, str) or ":" in runtime):
             raise InputError("a server runs no function of yours: use `atpg run --server` with that runtime")
         info = self._models.open(model, runtime=runtime)
@@ -109,8 +116,7 @@ class Jobs(Collection[pb.Job]):
         if holdout is not None:
             put_faults(request, header.holdout, holdout, info)
         if sample:
-            request.put(header.strata, sample.strata.astype(np.int64))
-            request.put(header.stratum_sizes, sample.sizes.astype(np.int64))
+            _put_strata(request, sample)
         return self._connection.call(self._stub.SubmitJob, request)
 
     def submit_program(
@@ -127,8 +133,7 @@ class Jobs(Collection[pb.Job]):
         faults: the file of a list to aim at. Send a long list of a scan tool as gzip.
         options: the others of `atpg.program`, which are the fields of the message ProgramRun.
         """
-        for unknown in options.keys() - pb.ProgramRun.DESCRIPTOR.fields_by_name.keys():
-            raise TypeError(f"submit_program() got an unexpected keyword argument {unknown!r}")
+        _check_keywords("submit_program", options, pb.ProgramRun)
         if isinstance(options.get("preset"), str):
             options["preset"] = [options["preset"]]
         described = hardware if isinstance(hardware, Hardware) else read_hardware(hardware)
@@ -142,6 +147,53 @@ class Jobs(Collection[pb.Job]):
         if faults is not None:
             content = faults if isinstance(faults, bytes) else read_file(Path(faults))
             request.put(header.fault_file, np.frombuffer(content, np.uint8))
+        return self._connection.call(self._stub.SubmitJob, request)
+
+    def submit_vulnerability(
+        self,
+        model: Named,
+        data: Patterns,
+        *,
+        error_rates: Sequence[float | str] | None = None,
+        faults: Faults | Sample | None = None,
+        labels: Array | Sequence[int] | None = None,
+        clip: bool | Patterns = False,
+        judge: object = None,
+        request_id: str | None = None,
+        name: str = "",
+        **options: Any,
+    ) -> pb.Job:
+        """`atpg.vulnerability` or, with `error_rates`, `atpg.sweep_error_rates`, as a job. See `save`.
+
+        judge: only `atpg.Boxes`, as a server runs no code of yours.
+        options: the others of those two, which are the fields of the message VulnerabilityRun.
+        """
+        _check_keywords("submit_vulnerability", options, pb.VulnerabilityRun)
+        for listed_option in "preset", "layers", "clip_layers":
+            if isinstance(options.get(listed_option), str):
+                options[listed_option] = [options[listed_option]]
+        if error_rates is not None and not len(error_rates):
+            raise InputError("a sweep needs at least one bit error rate")
+        run = pb.VulnerabilityRun(
+            error_rates=[] if error_rates is None else map(as_share, error_rates),
+            clip=clip is not False,
+            boxes=None if judge is None else _encode_judge(judge),
+            **options,
+        )
+        listed = faults.faults if isinstance(faults, Sample) else faults
+        if isinstance(listed, FaultList) and listed.sample_of:
+            run.sample_of = listed.sample_of
+        if isinstance(faults, Sample):
+            run.confidence = options.get("confidence") or faults.confidence
+        info = self._models.open(model)
+        header = pb.SubmitJobRequest(request_id=request_id, display_name=name, vulnerability_run=run)
+        request = _request(header, info, data, listed)
+        if isinstance(faults, Sample):
+            _put_strata(request, faults)
+        if labels is not None:
+            request.put(header.labels, np.asarray(labels))
+        if not isinstance(clip, bool):
+            request.put(header.clip_patterns, info.check_patterns(clip))
         return self._connection.call(self._stub.SubmitJob, request)
 
     def wait(
@@ -191,6 +243,43 @@ class Jobs(Collection[pb.Job]):
 
         self._connection.stream(self._stub.FetchJobMatrix, pb.FetchJobMatrixRequest(id=record.id), read)
         return matrix
+
+    def save(self, job: Named, folder: PathLike) -> str:
+        """Write the folder of a vulnerability run that has succeeded, and give what the command prints."""
+
+        def read(name: str) -> bytes:
+            request = pb.FetchJobFileRequest(id=id_of(job), name=name)
+            return self._connection.stream(self._stub.FetchJobFile, request, _joined_chunks)
+
+        index = json.loads(read(CAMPAIGN_INDEX.name))
+        with saving_folder(folder, CAMPAIGN_INDEX) as output:
+            for name in index.pop("files"):
+                write_file(output.staged / Path(name).name, read(name))
+            output.commit(index)
+        return read(PRINTED).decode()
+
+
+def _joined_chunks(chunks: Iterator[FileChunk]) -> bytes:
+    return b"".join(chunk.data for chunk in chunks)
+
+
+def _check_keywords(method: str, options: Mapping[str, Any], message: Any) -> None:
+    for unknown in options.keys() - message.DESCRIPTOR.fields_by_name.keys():
+        raise TypeError(f"{method}() got an unexpected keyword argument {unknown!r}")
+
+
+def _put_strata(request: Outgoing[pb.SubmitJobRequest], sample: Sample) -> None:
+    request.put(request.first.strata, sample.strata.astype(np.int64))
+    request.put(request.first.stratum_sizes, sample.sizes.astype(np.int64))
+
+
+def _encode_judge(judge: Any) -> pb.VulnerabilityRun.Boxes:
+    """By its class's name, as atpg lies above us. A subclass may judge otherwise, so it is the user's own."""
+    if f"{type(judge).__module__}.{type(judge).__name__}" != "atpg.grading.boxes.Boxes":
+        raise InputError(
+            "a server runs no judge of yours: use `atpg vulnerability --server`, which judges here"
+        )
+    return pb.VulnerabilityRun.Boxes(**asdict(judge))
 
 
 def _request(

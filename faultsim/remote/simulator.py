@@ -17,6 +17,7 @@ from faultsim.detection.observation import Observation
 from faultsim.detection.proofs import Proofs
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.product_list import ProductList
+from faultsim.graph.clipping import Ranges
 from faultsim.interface import BaseSimulator, Pullback, check_pairs
 from faultsim.model import Model, ModelInfo, Patterns
 from faultsim.remote import overlap
@@ -47,13 +48,14 @@ class RemoteSimulator(BaseSimulator):
         models: Models,
         lists: FaultLists,
         server_limits: Limits,
+        clips: Sequence[pb.Clip] = (),
     ) -> None:
         self.model = model
         self._connection = connection
         self._limits = server_limits
         self._models = models
         self._lists = lists
-        self._name = request_name(model)
+        self._network: dict[str, Any] = {"model": request_name(model), "clips": list(clips)}
         self._stub = SimulationStub(connection.channel)
         self._spent_tapes: deque[str] = deque(maxlen=256)
 
@@ -61,6 +63,12 @@ class RemoteSimulator(BaseSimulator):
         opened = self._models.open(model)
         info = opened if isinstance(opened, Model) else self._models.describe(opened)
         return RemoteSimulator(info, self._connection, self._models, self._lists, self._limits)
+
+    def clipped(self, ranges: Ranges) -> "RemoteSimulator":
+        """Each request carries the ranges, so the server stores nothing."""
+        clips = [pb.Clip(tensor=name, low=low, high=high) for name, (low, high) in ranges.items()]
+        clips = [*self._network["clips"], *clips]
+        return RemoteSimulator(self.model, self._connection, self._models, self._lists, self._limits, clips)
 
     def detect(
         self,
@@ -92,7 +100,7 @@ class RemoteSimulator(BaseSimulator):
                 reader.check_whole()
 
             def call(which: Faults) -> None:
-                request = Outgoing(pb.DetectRequest(model=self._name, observation=rule, drop=drop))
+                request = Outgoing(pb.DetectRequest(**self._network, observation=rule, drop=drop))
                 request.put(request.first.patterns, checked[span])
                 put_faults(request, request.first.faults, which, self.model)
                 self._connection.stream(self._stub.Detect, request, read)
@@ -119,7 +127,7 @@ class RemoteSimulator(BaseSimulator):
         limits.check(4 * pairs * width, limits.ARRAY_BYTES, "bytes of responses")
 
         def send(span: slice, which: Faults) -> Array:
-            request = Outgoing(pb.RunFaultsRequest(model=self._name, scores=scores, paired=paired))
+            request = Outgoing(pb.RunFaultsRequest(**self._network, scores=scores, paired=paired))
             request.put(request.first.patterns, checked[span])
             put_faults(request, request.first.faults, which, self.model)
             return self._connection.stream(self._stub.RunFaults, request, _read_blocks)[0]
@@ -130,15 +138,15 @@ class RemoteSimulator(BaseSimulator):
         return _joined([self._with_faults(faults, partial(send, span)) for span in spans], axis=1)
 
     def good_responses(self, patterns: Patterns) -> Array:
-        return self._run(self._stub.Run, lambda: pb.RunRequest(model=self._name), patterns)[0]
+        return self._run(self._stub.Run, lambda: pb.RunRequest(**self._network), patterns)[0]
 
     def rounded_responses(self, patterns: Patterns, arithmetic: str, *, scores: bool = False) -> Array:
-        header = partial(pb.RunRequest, model=self._name, scores=scores, arithmetic=arithmetic)
+        header = partial(pb.RunRequest, **self._network, scores=scores, arithmetic=arithmetic)
         return self._run(self._stub.Run, header, patterns)[0]
 
     def activations(self, patterns: Patterns, tensors: Sequence[str]) -> dict[str, Array]:
         names = list(dict.fromkeys(tensors))
-        header = partial(pb.ReadActivationsRequest, model=self._name, tensors=names)
+        header = partial(pb.ReadActivationsRequest, **self._network, tensors=names)
         return dict(zip(names, self._run(self._stub.ReadActivations, header, patterns), strict=True))
 
     def linearize(
@@ -154,7 +162,7 @@ class RemoteSimulator(BaseSimulator):
         names = list(dict.fromkeys(tensors))
 
         def put_forward(request: Outgoing[Any], forward: pb.LinearizeRequest) -> None:
-            forward.MergeFrom(pb.LinearizeRequest(model=self._name, tensors=names, leak=leak, by=by))
+            forward.MergeFrom(pb.LinearizeRequest(**self._network, tensors=names, leak=leak, by=by))
             request.put(forward.patterns, inputs)
             if faults is not None:
                 put_faults(request, forward.faults, faults, self.model)
@@ -205,7 +213,7 @@ class RemoteSimulator(BaseSimulator):
 
         def send(which: Faults) -> Proofs:
             request = Outgoing(
-                pb.ProveRequest(model=self._name, observation=rule, time_limit=seconds, stop_after=stop_after)
+                pb.ProveRequest(**self._network, observation=rule, time_limit=seconds, stop_after=stop_after)
             )
             request.put(request.first.low, np.asarray(low, np.float64))
             request.put(request.first.high, np.asarray(high, np.float64))

@@ -10,7 +10,7 @@ from faultsim.presets import PRESETS, Scope, Source, populations, union
 
 class _Sampling(Seed, heading="stratified sampling"):
     margin: float | None = option(
-        "sample for estimates this close, such as 0.01 (the default of `atpg vulnerability`)",
+        "sample for estimates this close, such as 0.01 or 1%",
         metavar="E",
         parse=share_below_one,
     )

@@ -183,15 +183,18 @@ def stated_observation(
 
 
 @contextmanager
-def progress_bars() -> Iterator[StageProgress]:
-    """Shows (stage, done, total) on stderr: as a bar on a terminal, and as a line now and then in a log."""
+def progress_bars(*, estimating: bool = False) -> Iterator[StageProgress]:
+    """Shows (stage, done, total) on stderr: as a bar on a terminal, and as a line now and then in a log.
+
+    estimating: the stages run to their ends at an even pace, so the time that is left is shown too.
+    """
     from atpg.cli.common.progress_display import Bar, LogLines
 
     if sys.stderr.isatty():
-        with Bar() as bar:
+        with Bar(estimating) as bar:
             yield bar.show
     else:
-        yield LogLines().show
+        yield LogLines(estimating).show
 
 
 @contextmanager

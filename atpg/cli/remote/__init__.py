@@ -13,7 +13,17 @@ from faultsim.remote.client import Client
 
 A = TypeVar("A", bound=RemoteArguments)
 
-_SENT_AS_TEXT = ("name", "serial", "request_id", "arithmetic", "method", "criteria")
+_SENT_AS_TEXT = (
+    "name",
+    "serial",
+    "request_id",
+    "arithmetic",
+    "method",
+    "criteria",
+    "layers",
+    "clip_layers",
+    "label_of",
+)
 
 
 def _action(summary: str, arguments: type[A], act: Callable[[A, Client], int]) -> Command:
@@ -47,6 +57,9 @@ ACTIONS = {
     "submit": _action("queue `atpg run` as a job", sending.Submit, sending.submit),
     "program": _action("queue `atpg program` as a job", sending.Program, sending.program),
     "campaign": _action("queue `atpg simulate` as a job", sending.Campaign, sending.campaign),
+    "vulnerability": _action(
+        "queue `atpg vulnerability` as a job", sending.Vulnerability, sending.vulnerability
+    ),
     "cancel": _action("stop a job", sending.Cancel, sending.cancel),
 }
 

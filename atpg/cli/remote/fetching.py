@@ -99,13 +99,17 @@ def fetch(args: Fetch, client: Client) -> int:
 
 def fetch_job(client: Client, id: str, out: Path, repeat: str | None = None) -> int:
     """repeat: the project file that submits the run again."""
-    with options.progress_bars() as show:
+    is_study = client.jobs.get(id).HasField("vulnerability_run")
+    with options.progress_bars(estimating=is_study) as show:
         job = client.jobs.wait(
             id,
             watch=lambda job: show(
                 job.progress.stage or "waiting", job.progress.done, job.progress.total or 1
             ),
         )
+    if is_study:
+        print(client.jobs.save(job, out), f"Report: {out / 'vulnerability.html'}", sep="\n")
+        return DONE
     if not job.HasField("campaign"):
         return DONE if _fetch_set(client, job.pattern_set, out, repeat)["requirement_met"] else NOT_MET
     matrix = client.jobs.matrix(job)

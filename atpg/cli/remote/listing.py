@@ -30,7 +30,12 @@ KINDS = {
 """The name of each kind on the command line, and in the client."""
 
 _MODEL_DIGITS = 12
-_WORK = {"campaign": "campaign", "atpg_run": "run", "program_run": "program"}
+_WORK = {
+    "campaign": "campaign",
+    "atpg_run": "run",
+    "program_run": "program",
+    "vulnerability_run": "vulnerability",
+}
 _COLUMNS: dict[str, dict[str, Callable[[Any], object]]] = {
     "model": {"Format": lambda model: model.format, "Bytes": lambda model: model.size_bytes},
     "job": {

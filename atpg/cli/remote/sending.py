@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 from atpg.cli.common import options, run_options
+from atpg.cli.common.campaign_options import CampaignOptions, check_campaign, read_campaign
 from atpg.cli.common.data_options import DataOptions, read_inputs
 from atpg.cli.common.options import ModelOptions, ObservationOptions
 from atpg.cli.common.run_options import Holdout, ProgramFaults, ScanType, StageInputs, Start
@@ -91,6 +92,10 @@ class Campaign(ModelOptions, _JobArguments, ScanType, Dropping, ObservationOptio
     faults: str = option("the fault list", metavar="F.csv", path=True, required=True)
 
 
+class Vulnerability(CampaignOptions, ModelOptions, _JobArguments):
+    """Those of `atpg vulnerability`."""
+
+
 class Cancel(RemoteArguments):
     id: str = option("the job's id", metavar="JOB", positional=True)
 
@@ -173,12 +178,22 @@ def campaign(args: Campaign, client: Client) -> int:
     return _follow(args, client, job)
 
 
+def vulnerability(args: Vulnerability, client: Client) -> int:
+    check_campaign(args)
+    model = _model(args, client)
+    inputs, stated = read_campaign(args, model)
+    job = client.jobs.submit_vulnerability(
+        model, inputs, request_id=args.request_id, name=args.name, **stated
+    )
+    return _follow(args, client, job)
+
+
 def cancel(args: Cancel, client: Client) -> int:
     print(f"The job's state: {state_of(client.jobs.cancel(args.id))}.")
     return DONE
 
 
-def _model(args: Submit | Campaign, client: Client) -> ModelInfo:
+def _model(args: Submit | Campaign | Vulnerability, client: Client) -> ModelInfo:
     if args.out:
         check_writable(args.out)
     if is_model_source(args.model):

@@ -122,8 +122,63 @@ class ProgramRun(_message.Message):
     fault_type: str
     def __init__(self, preset: _Optional[_Iterable[str]] = ..., max_cycles: _Optional[int] = ..., effort: _Optional[float] = ..., time_limit: _Optional[float] = ..., whole_list: _Optional[bool] = ..., min_coverage: _Optional[float] = ..., min_fault_coverage: _Optional[float] = ..., min_network_coverage: _Optional[float] = ..., proof_time: _Optional[float] = ..., seed: _Optional[int] = ..., fault_type: _Optional[str] = ...) -> None: ...
 
+class VulnerabilityRun(_message.Message):
+    __slots__ = ("error_rates", "trials", "preset", "layers", "bits", "effects", "high", "values", "transient", "clip", "clip_layers", "boxes", "label_of", "tolerance", "margin", "confidence", "each", "effort", "seed", "sample_of")
+    class Boxes(_message.Message):
+        __slots__ = ("score", "overlap", "scoring", "corners")
+        SCORE_FIELD_NUMBER: _ClassVar[int]
+        OVERLAP_FIELD_NUMBER: _ClassVar[int]
+        SCORING_FIELD_NUMBER: _ClassVar[int]
+        CORNERS_FIELD_NUMBER: _ClassVar[int]
+        score: float
+        overlap: float
+        scoring: str
+        corners: bool
+        def __init__(self, score: _Optional[float] = ..., overlap: _Optional[float] = ..., scoring: _Optional[str] = ..., corners: _Optional[bool] = ...) -> None: ...
+    ERROR_RATES_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    PRESET_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    BITS_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    TRANSIENT_FIELD_NUMBER: _ClassVar[int]
+    CLIP_FIELD_NUMBER: _ClassVar[int]
+    CLIP_LAYERS_FIELD_NUMBER: _ClassVar[int]
+    BOXES_FIELD_NUMBER: _ClassVar[int]
+    LABEL_OF_FIELD_NUMBER: _ClassVar[int]
+    TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    MARGIN_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    EACH_FIELD_NUMBER: _ClassVar[int]
+    EFFORT_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_OF_FIELD_NUMBER: _ClassVar[int]
+    error_rates: _containers.RepeatedScalarFieldContainer[float]
+    trials: int
+    preset: _containers.RepeatedScalarFieldContainer[str]
+    layers: _containers.RepeatedScalarFieldContainer[str]
+    bits: _containers.RepeatedScalarFieldContainer[int]
+    effects: _containers.RepeatedScalarFieldContainer[str]
+    high: float
+    values: _containers.RepeatedScalarFieldContainer[float]
+    transient: bool
+    clip: bool
+    clip_layers: _containers.RepeatedScalarFieldContainer[str]
+    boxes: VulnerabilityRun.Boxes
+    label_of: str
+    tolerance: float
+    margin: float
+    confidence: float
+    each: bool
+    effort: float
+    seed: int
+    sample_of: int
+    def __init__(self, error_rates: _Optional[_Iterable[float]] = ..., trials: _Optional[int] = ..., preset: _Optional[_Iterable[str]] = ..., layers: _Optional[_Iterable[str]] = ..., bits: _Optional[_Iterable[int]] = ..., effects: _Optional[_Iterable[str]] = ..., high: _Optional[float] = ..., values: _Optional[_Iterable[float]] = ..., transient: _Optional[bool] = ..., clip: _Optional[bool] = ..., clip_layers: _Optional[_Iterable[str]] = ..., boxes: _Optional[_Union[VulnerabilityRun.Boxes, _Mapping]] = ..., label_of: _Optional[str] = ..., tolerance: _Optional[float] = ..., margin: _Optional[float] = ..., confidence: _Optional[float] = ..., each: _Optional[bool] = ..., effort: _Optional[float] = ..., seed: _Optional[int] = ..., sample_of: _Optional[int] = ...) -> None: ...
+
 class Job(_message.Message):
-    __slots__ = ("id", "request_id", "model", "display_name", "fault_list", "campaign", "atpg_run", "program_run", "pattern_count", "fault_count", "state", "progress", "saved_shards", "error_reason", "error_message", "pattern_set", "create_time", "end_time", "input_digest", "attempts", "deployment")
+    __slots__ = ("id", "request_id", "model", "display_name", "fault_list", "campaign", "atpg_run", "program_run", "vulnerability_run", "pattern_count", "fault_count", "state", "progress", "saved_shards", "error_reason", "error_message", "pattern_set", "create_time", "end_time", "input_digest", "attempts", "deployment", "files")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -146,6 +201,7 @@ class Job(_message.Message):
     CAMPAIGN_FIELD_NUMBER: _ClassVar[int]
     ATPG_RUN_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_RUN_FIELD_NUMBER: _ClassVar[int]
+    VULNERABILITY_RUN_FIELD_NUMBER: _ClassVar[int]
     PATTERN_COUNT_FIELD_NUMBER: _ClassVar[int]
     FAULT_COUNT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +215,7 @@ class Job(_message.Message):
     INPUT_DIGEST_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
     id: str
     request_id: str
     model: str
@@ -167,6 +224,7 @@ class Job(_message.Message):
     campaign: Campaign
     atpg_run: AtpgRun
     program_run: ProgramRun
+    vulnerability_run: VulnerabilityRun
     pattern_count: int
     fault_count: int
     state: Job.State
@@ -180,10 +238,11 @@ class Job(_message.Message):
     input_digest: str
     attempts: int
     deployment: str
-    def __init__(self, id: _Optional[str] = ..., request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault_list: _Optional[str] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., program_run: _Optional[_Union[ProgramRun, _Mapping]] = ..., pattern_count: _Optional[int] = ..., fault_count: _Optional[int] = ..., state: _Optional[_Union[Job.State, str]] = ..., progress: _Optional[_Union[_common_pb2.Progress, _Mapping]] = ..., saved_shards: _Optional[int] = ..., error_reason: _Optional[_Union[_common_pb2.Reason, str]] = ..., error_message: _Optional[str] = ..., pattern_set: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., input_digest: _Optional[str] = ..., attempts: _Optional[int] = ..., deployment: _Optional[str] = ...) -> None: ...
+    files: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., fault_list: _Optional[str] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., program_run: _Optional[_Union[ProgramRun, _Mapping]] = ..., vulnerability_run: _Optional[_Union[VulnerabilityRun, _Mapping]] = ..., pattern_count: _Optional[int] = ..., fault_count: _Optional[int] = ..., state: _Optional[_Union[Job.State, str]] = ..., progress: _Optional[_Union[_common_pb2.Progress, _Mapping]] = ..., saved_shards: _Optional[int] = ..., error_reason: _Optional[_Union[_common_pb2.Reason, str]] = ..., error_message: _Optional[str] = ..., pattern_set: _Optional[str] = ..., create_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., input_digest: _Optional[str] = ..., attempts: _Optional[int] = ..., deployment: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("request_id", "model", "display_name", "patterns", "faults", "campaign", "atpg_run", "program_run", "hardware", "fault_file", "start", "holdout", "strata", "stratum_sizes", "more_data")
+    __slots__ = ("request_id", "model", "display_name", "patterns", "faults", "campaign", "atpg_run", "program_run", "vulnerability_run", "hardware", "fault_file", "labels", "clip_patterns", "start", "holdout", "strata", "stratum_sizes", "more_data")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -192,8 +251,11 @@ class SubmitJobRequest(_message.Message):
     CAMPAIGN_FIELD_NUMBER: _ClassVar[int]
     ATPG_RUN_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_RUN_FIELD_NUMBER: _ClassVar[int]
+    VULNERABILITY_RUN_FIELD_NUMBER: _ClassVar[int]
     HARDWARE_FIELD_NUMBER: _ClassVar[int]
     FAULT_FILE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    CLIP_PATTERNS_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     HOLDOUT_FIELD_NUMBER: _ClassVar[int]
     STRATA_FIELD_NUMBER: _ClassVar[int]
@@ -207,14 +269,17 @@ class SubmitJobRequest(_message.Message):
     campaign: Campaign
     atpg_run: AtpgRun
     program_run: ProgramRun
+    vulnerability_run: VulnerabilityRun
     hardware: _common_pb2.Tensor
     fault_file: _common_pb2.Tensor
+    labels: _common_pb2.Tensor
+    clip_patterns: _common_pb2.Tensor
     start: _common_pb2.Tensor
     holdout: _faults_pb2.Faults
     strata: _common_pb2.Tensor
     stratum_sizes: _common_pb2.Tensor
     more_data: bytes
-    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., program_run: _Optional[_Union[ProgramRun, _Mapping]] = ..., hardware: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., fault_file: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., start: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., holdout: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., strata: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., stratum_sizes: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[str] = ..., display_name: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., campaign: _Optional[_Union[Campaign, _Mapping]] = ..., atpg_run: _Optional[_Union[AtpgRun, _Mapping]] = ..., program_run: _Optional[_Union[ProgramRun, _Mapping]] = ..., vulnerability_run: _Optional[_Union[VulnerabilityRun, _Mapping]] = ..., hardware: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., fault_file: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., labels: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., clip_patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., start: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., holdout: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., strata: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., stratum_sizes: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class GetJobRequest(_message.Message):
     __slots__ = ("id",)
@@ -257,6 +322,14 @@ class FetchJobMatrixRequest(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class FetchJobFileRequest(_message.Message):
+    __slots__ = ("id", "name")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class DeleteJobRequest(_message.Message):
     __slots__ = ("id",)

@@ -5,6 +5,7 @@ import warnings
 
 from faultsim_proto.v1 import common_pb2 as faultsim__proto_dot_v1_dot_common__pb2
 from faultsim_proto.v1 import jobs_pb2 as faultsim__proto_dot_v1_dot_jobs__pb2
+from faultsim_proto.v1 import pattern_sets_pb2 as faultsim__proto_dot_v1_dot_pattern__sets__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -68,6 +69,11 @@ class JobsStub:
                 request_serializer=faultsim__proto_dot_v1_dot_jobs__pb2.FetchJobMatrixRequest.SerializeToString,
                 response_deserializer=faultsim__proto_dot_v1_dot_common__pb2.MatrixShard.FromString,
                 _registered_method=True)
+        self.FetchJobFile = channel.unary_stream(
+                '/faultsim.v1.Jobs/FetchJobFile',
+                request_serializer=faultsim__proto_dot_v1_dot_jobs__pb2.FetchJobFileRequest.SerializeToString,
+                response_deserializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.FileChunk.FromString,
+                _registered_method=True)
         self.DeleteJob = channel.unary_unary(
                 '/faultsim.v1.Jobs/DeleteJob',
                 request_serializer=faultsim__proto_dot_v1_dot_jobs__pb2.DeleteJobRequest.SerializeToString,
@@ -121,8 +127,15 @@ class JobsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchJobFile(self, request, context):
+        """One of the `files` of a vulnerability run that has succeeded.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteJob(self, request, context):
-        """Delete a job that has ended, and its matrix. A pattern set that it made stays.
+        """Delete a job that has ended, and its matrix or files. A pattern set that it made stays.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -160,6 +173,11 @@ def add_JobsServicer_to_server(servicer, server):
                     servicer.FetchJobMatrix,
                     request_deserializer=faultsim__proto_dot_v1_dot_jobs__pb2.FetchJobMatrixRequest.FromString,
                     response_serializer=faultsim__proto_dot_v1_dot_common__pb2.MatrixShard.SerializeToString,
+            ),
+            'FetchJobFile': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchJobFile,
+                    request_deserializer=faultsim__proto_dot_v1_dot_jobs__pb2.FetchJobFileRequest.FromString,
+                    response_serializer=faultsim__proto_dot_v1_dot_pattern__sets__pb2.FileChunk.SerializeToString,
             ),
             'DeleteJob': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteJob,
@@ -331,6 +349,33 @@ class Jobs:
             '/faultsim.v1.Jobs/FetchJobMatrix',
             faultsim__proto_dot_v1_dot_jobs__pb2.FetchJobMatrixRequest.SerializeToString,
             faultsim__proto_dot_v1_dot_common__pb2.MatrixShard.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchJobFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/faultsim.v1.Jobs/FetchJobFile',
+            faultsim__proto_dot_v1_dot_jobs__pb2.FetchJobFileRequest.SerializeToString,
+            faultsim__proto_dot_v1_dot_pattern__sets__pb2.FileChunk.FromString,
             options,
             channel_credentials,
             insecure,

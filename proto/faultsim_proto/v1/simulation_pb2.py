@@ -26,7 +26,7 @@ from faultsim_proto.v1 import common_pb2 as faultsim__proto_dot_v1_dot_common__p
 from faultsim_proto.v1 import faults_pb2 as faultsim__proto_dot_v1_dot_faults__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"faultsim_proto/v1/simulation.proto\x12\x0b\x66\x61ultsim.v1\x1a\x1e\x66\x61ultsim_proto/v1/common.proto\x1a\x1e\x66\x61ultsim_proto/v1/faults.proto\"F\n\x0bTensorBlock\x12$\n\x07tensors\x18\x01 \x03(\x0b\x32\x13.faultsim.v1.Tensor\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\xc8\x01\n\rDetectRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x08patterns\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12-\n\x0bobservation\x18\x04 \x01(\x0b\x32\x18.faultsim.v1.Observation\x12\x11\n\x04\x64rop\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\x07\n\x05_drop\"n\n\x0e\x44\x65tectResponse\x12)\n\x05shard\x18\x01 \x01(\x0b\x32\x18.faultsim.v1.MatrixShardH\x00\x12)\n\x08progress\x18\x02 \x01(\x0b\x32\x15.faultsim.v1.ProgressH\x00\x42\x06\n\x04part\"\xad\x01\n\nRunRequest\x12\x0f\n\x05model\x18\x01 \x01(\tH\x00\x12\x11\n\x07variant\x18\x02 \x01(\tH\x00\x12%\n\x08patterns\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12\x0e\n\x06scores\x18\x04 \x01(\x08\x12\x17\n\narithmetic\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\t\n\x07networkB\r\n\x0b_arithmetic\"\xa0\x01\n\x10RunFaultsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x08patterns\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12\x0e\n\x06scores\x18\x04 \x01(\x08\x12\x0e\n\x06paired\x18\x05 \x01(\x08\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"r\n\x16ReadActivationsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x08patterns\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12\x0f\n\x07tensors\x18\x03 \x03(\t\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\xbc\x01\n\x10LinearizeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x08patterns\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12\x0f\n\x07tensors\x18\x04 \x03(\t\x12\x0c\n\x04leak\x18\x05 \x01(\x01\x12\x0f\n\x07release\x18\x06 \x03(\t\x12\n\n\x02\x62y\x18\x07 \x03(\t\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"Z\n\x11LinearizeResponse\x12$\n\x07tensors\x18\x01 \x03(\x0b\x32\x13.faultsim.v1.Tensor\x12\x0c\n\x04tape\x18\x02 \x01(\t\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\x96\x01\n\x0fPullbackRequest\x12\x0e\n\x04tape\x18\x01 \x01(\tH\x00\x12\x30\n\x07\x66orward\x18\x02 \x01(\x0b\x32\x1d.faultsim.v1.LinearizeRequestH\x00\x12$\n\x07weights\x18\x03 \x03(\x0b\x32\x13.faultsim.v1.Tensor\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\x08\n\x06source\"\x99\x02\n\x0cProveRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12 \n\x03low\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12!\n\x04high\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x04 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12-\n\x0bobservation\x18\x05 \x01(\x0b\x32\x18.faultsim.v1.Observation\x12\x17\n\ntime_limit\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nstop_after\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\r\n\x0b_time_limitB\r\n\x0b_stop_after\"\x8f\x03\n\rProveResponse\x12\x38\n\x07reasons\x18\x01 \x03(\x0b\x32\'.faultsim.v1.ProveResponse.ReasonsEntry\x12\'\n\x08progress\x18\x02 \x01(\x0b\x32\x15.faultsim.v1.Progress\x12\x36\n\x06unused\x18\x03 \x03(\x0b\x32&.faultsim.v1.ProveResponse.UnusedEntry\x12>\n\nundetected\x18\x04 \x03(\x0b\x32*.faultsim.v1.ProveResponse.UndetectedEntry\x12\x11\n\tcut_short\x18\x05 \x01(\x08\x1a.\n\x0cReasonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bUnusedEntry\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x31\n\x0fUndetectedEntry\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x8d\x04\n\nSimulation\x12\x45\n\x06\x44\x65tect\x12\x1a.faultsim.v1.DetectRequest\x1a\x1b.faultsim.v1.DetectResponse(\x01\x30\x01\x12<\n\x03Run\x12\x17.faultsim.v1.RunRequest\x1a\x18.faultsim.v1.TensorBlock(\x01\x30\x01\x12H\n\tRunFaults\x12\x1d.faultsim.v1.RunFaultsRequest\x1a\x18.faultsim.v1.TensorBlock(\x01\x30\x01\x12T\n\x0fReadActivations\x12#.faultsim.v1.ReadActivationsRequest\x1a\x18.faultsim.v1.TensorBlock(\x01\x30\x01\x12N\n\tLinearize\x12\x1d.faultsim.v1.LinearizeRequest\x1a\x1e.faultsim.v1.LinearizeResponse(\x01\x30\x01\x12\x46\n\x08Pullback\x12\x1c.faultsim.v1.PullbackRequest\x1a\x18.faultsim.v1.TensorBlock(\x01\x30\x01\x12\x42\n\x05Prove\x12\x19.faultsim.v1.ProveRequest\x1a\x1a.faultsim.v1.ProveResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"faultsim_proto/v1/simulation.proto\x12\x0b\x66\x61ultsim.v1\x1a\x1e\x66\x61ultsim_proto/v1/common.proto\x1a\x1e\x66\x61ultsim_proto/v1/faults.proto\"F\n\x0bTensorBlock\x12$\n\x07tensors\x18\x01 \x03(\x0b\x32\x13.faultsim.v1.Tensor\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"1\n\x04\x43lip\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\"\xea\x01\n\rDetectRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x08patterns\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12-\n\x0bobservation\x18\x04 \x01(\x0b\x32\x18.faultsim.v1.Observation\x12\x11\n\x04\x64rop\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12 \n\x05\x63lips\x18\x0e \x03(\x0b\x32\x11.faultsim.v1.Clip\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\x07\n\x05_drop\"n\n\x0e\x44\x65tectResponse\x12)\n\x05shard\x18\x01 \x01(\x0b\x32\x18.faultsim.v1.MatrixShardH\x00\x12)\n\x08progress\x18\x02 \x01(\x0b\x32\x15.faultsim.v1.ProgressH\x00\x42\x06\n\x04part\"\xcf\x01\n\nRunRequest\x12\x0f\n\x05model\x18\x01 \x01(\tH\x00\x12\x11\n\x07variant\x18\x02 \x01(\tH\x00\x12%\n\x08patterns\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12\x0e\n\x06scores\x18\x04 \x01(\x08\x12\x17\n\narithmetic\x18\x05 \x01(\tH\x01\x88\x01\x01\x12 \n\x05\x63lips\x18\x0e \x03(\x0b\x32\x11.faultsim.v1.Clip\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\t\n\x07networkB\r\n\x0b_arithmetic\"\xc2\x01\n\x10RunFaultsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x08patterns\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12\x0e\n\x06scores\x18\x04 \x01(\x08\x12\x0e\n\x06paired\x18\x05 \x01(\x08\x12 \n\x05\x63lips\x18\x0e \x03(\x0b\x32\x11.faultsim.v1.Clip\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\x94\x01\n\x16ReadActivationsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x08patterns\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12\x0f\n\x07tensors\x18\x03 \x03(\t\x12 \n\x05\x63lips\x18\x0e \x03(\x0b\x32\x11.faultsim.v1.Clip\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\xde\x01\n\x10LinearizeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x08patterns\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12\x0f\n\x07tensors\x18\x04 \x03(\t\x12\x0c\n\x04leak\x18\x05 \x01(\x01\x12\x0f\n\x07release\x18\x06 \x03(\t\x12\n\n\x02\x62y\x18\x07 \x03(\t\x12 \n\x05\x63lips\x18\x0e \x03(\x0b\x32\x11.faultsim.v1.Clip\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"Z\n\x11LinearizeResponse\x12$\n\x07tensors\x18\x01 \x03(\x0b\x32\x13.faultsim.v1.Tensor\x12\x0c\n\x04tape\x18\x02 \x01(\t\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\"\x96\x01\n\x0fPullbackRequest\x12\x0e\n\x04tape\x18\x01 \x01(\tH\x00\x12\x30\n\x07\x66orward\x18\x02 \x01(\x0b\x32\x1d.faultsim.v1.LinearizeRequestH\x00\x12$\n\x07weights\x18\x03 \x03(\x0b\x32\x13.faultsim.v1.Tensor\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\x08\n\x06source\"\xbb\x02\n\x0cProveRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12 \n\x03low\x18\x02 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12!\n\x04high\x18\x03 \x01(\x0b\x32\x13.faultsim.v1.Tensor\x12#\n\x06\x66\x61ults\x18\x04 \x01(\x0b\x32\x13.faultsim.v1.Faults\x12-\n\x0bobservation\x18\x05 \x01(\x0b\x32\x18.faultsim.v1.Observation\x12\x17\n\ntime_limit\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nstop_after\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12 \n\x05\x63lips\x18\x0e \x03(\x0b\x32\x11.faultsim.v1.Clip\x12\x11\n\tmore_data\x18\x0f \x01(\x0c\x42\r\n\x0b_time_limitB\r\n\x0b_stop_after\"\x8f\x03\n\rProveResponse\x12\x38\n\x07reasons\x18\x01 \x03(\x0b\x32\'.faultsim.v1.ProveResponse.ReasonsEntry\x12\'\n\x08progress\x18\x02 \x01(\x0b\x32\x15.faultsim.v1.Progress\x12\x36\n\x06unused\x18\x03 \x03(\x0b\x32&.faultsim.v1.ProveResponse.UnusedEntry\x12>\n\nundetected\x18\x04 \x03(\x0b\x32*.faultsim.v1.ProveResponse.UndetectedEntry\x12\x11\n\tcut_short\x18\x05 \x01(\x08\x1a.\n\x0cReasonsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bUnusedEntry\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x31\n\x0fUndetectedEntry\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x8d\x04\n\nSimulation\x12\x45\n\x06\x44\x65tect\x12\x1a.faultsim.v1.DetectRequest\x1a\x1b.faultsim.v1.DetectResponse(\x01\x30\x01\x12<\n\x03Run\x12\x17.faultsim.v1.RunRequest\x1a\x18.faultsim.v1.TensorBlock(\x01\x30\x01\x12H\n\tRunFaults\x12\x1d.faultsim.v1.RunFaultsRequest\x1a\x18.faultsim.v1.TensorBlock(\x01\x30\x01\x12T\n\x0fReadActivations\x12#.faultsim.v1.ReadActivationsRequest\x1a\x18.faultsim.v1.TensorBlock(\x01\x30\x01\x12N\n\tLinearize\x12\x1d.faultsim.v1.LinearizeRequest\x1a\x1e.faultsim.v1.LinearizeResponse(\x01\x30\x01\x12\x46\n\x08Pullback\x12\x1c.faultsim.v1.PullbackRequest\x1a\x18.faultsim.v1.TensorBlock(\x01\x30\x01\x12\x42\n\x05Prove\x12\x19.faultsim.v1.ProveRequest\x1a\x1a.faultsim.v1.ProveResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,32 +41,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROVERESPONSE_UNDETECTEDENTRY']._serialized_options = b'8\001'
   _globals['_TENSORBLOCK']._serialized_start=115
   _globals['_TENSORBLOCK']._serialized_end=185
-  _globals['_DETECTREQUEST']._serialized_start=188
-  _globals['_DETECTREQUEST']._serialized_end=388
-  _globals['_DETECTRESPONSE']._serialized_start=390
-  _globals['_DETECTRESPONSE']._serialized_end=500
-  _globals['_RUNREQUEST']._serialized_start=503
-  _globals['_RUNREQUEST']._serialized_end=676
-  _globals['_RUNFAULTSREQUEST']._serialized_start=679
-  _globals['_RUNFAULTSREQUEST']._serialized_end=839
-  _globals['_READACTIVATIONSREQUEST']._serialized_start=841
-  _globals['_READACTIVATIONSREQUEST']._serialized_end=955
-  _globals['_LINEARIZEREQUEST']._serialized_start=958
-  _globals['_LINEARIZEREQUEST']._serialized_end=1146
-  _globals['_LINEARIZERESPONSE']._serialized_start=1148
-  _globals['_LINEARIZERESPONSE']._serialized_end=1238
-  _globals['_PULLBACKREQUEST']._serialized_start=1241
-  _globals['_PULLBACKREQUEST']._serialized_end=1391
-  _globals['_PROVEREQUEST']._serialized_start=1394
-  _globals['_PROVEREQUEST']._serialized_end=1675
-  _globals['_PROVERESPONSE']._serialized_start=1678
-  _globals['_PROVERESPONSE']._serialized_end=2077
-  _globals['_PROVERESPONSE_REASONSENTRY']._serialized_start=1933
-  _globals['_PROVERESPONSE_REASONSENTRY']._serialized_end=1979
-  _globals['_PROVERESPONSE_UNUSEDENTRY']._serialized_start=1981
-  _globals['_PROVERESPONSE_UNUSEDENTRY']._serialized_end=2026
-  _globals['_PROVERESPONSE_UNDETECTEDENTRY']._serialized_start=2028
-  _globals['_PROVERESPONSE_UNDETECTEDENTRY']._serialized_end=2077
-  _globals['_SIMULATION']._serialized_start=2080
-  _globals['_SIMULATION']._serialized_end=2605
+  _globals['_CLIP']._serialized_start=187
+  _globals['_CLIP']._serialized_end=236
+  _globals['_DETECTREQUEST']._serialized_start=239
+  _globals['_DETECTREQUEST']._serialized_end=473
+  _globals['_DETECTRESPONSE']._serialized_start=475
+  _globals['_DETECTRESPONSE']._serialized_end=585
+  _globals['_RUNREQUEST']._serialized_start=588
+  _globals['_RUNREQUEST']._serialized_end=795
+  _globals['_RUNFAULTSREQUEST']._serialized_start=798
+  _globals['_RUNFAULTSREQUEST']._serialized_end=992
+  _globals['_READACTIVATIONSREQUEST']._serialized_start=995
+  _globals['_READACTIVATIONSREQUEST']._serialized_end=1143
+  _globals['_LINEARIZEREQUEST']._serialized_start=1146
+  _globals['_LINEARIZEREQUEST']._serialized_end=1368
+  _globals['_LINEARIZERESPONSE']._serialized_start=1370
+  _globals['_LINEARIZERESPONSE']._serialized_end=1460
+  _globals['_PULLBACKREQUEST']._serialized_start=1463
+  _globals['_PULLBACKREQUEST']._serialized_end=1613
+  _globals['_PROVEREQUEST']._serialized_start=1616
+  _globals['_PROVEREQUEST']._serialized_end=1931
+  _globals['_PROVERESPONSE']._serialized_start=1934
+  _globals['_PROVERESPONSE']._serialized_end=2333
+  _globals['_PROVERESPONSE_REASONSENTRY']._serialized_start=2189
+  _globals['_PROVERESPONSE_REASONSENTRY']._serialized_end=2235
+  _globals['_PROVERESPONSE_UNUSEDENTRY']._serialized_start=2237
+  _globals['_PROVERESPONSE_UNUSEDENTRY']._serialized_end=2282
+  _globals['_PROVERESPONSE_UNDETECTEDENTRY']._serialized_start=2284
+  _globals['_PROVERESPONSE_UNDETECTEDENTRY']._serialized_end=2333
+  _globals['_SIMULATION']._serialized_start=2336
+  _globals['_SIMULATION']._serialized_end=2861
 # @@protoc_insertion_point(module_scope)

@@ -16,21 +16,33 @@ class TensorBlock(_message.Message):
     more_data: bytes
     def __init__(self, tensors: _Optional[_Iterable[_Union[_common_pb2.Tensor, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
+class Clip(_message.Message):
+    __slots__ = ("tensor", "low", "high")
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    tensor: str
+    low: float
+    high: float
+    def __init__(self, tensor: _Optional[str] = ..., low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
+
 class DetectRequest(_message.Message):
-    __slots__ = ("model", "patterns", "faults", "observation", "drop", "more_data")
+    __slots__ = ("model", "patterns", "faults", "observation", "drop", "clips", "more_data")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     DROP_FIELD_NUMBER: _ClassVar[int]
+    CLIPS_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     model: str
     patterns: _common_pb2.Tensor
     faults: _faults_pb2.Faults
     observation: _common_pb2.Observation
     drop: int
+    clips: _containers.RepeatedCompositeFieldContainer[Clip]
     more_data: bytes
-    def __init__(self, model: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., drop: _Optional[int] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., drop: _Optional[int] = ..., clips: _Optional[_Iterable[_Union[Clip, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class DetectResponse(_message.Message):
     __slots__ = ("shard", "progress")
@@ -41,51 +53,57 @@ class DetectResponse(_message.Message):
     def __init__(self, shard: _Optional[_Union[_common_pb2.MatrixShard, _Mapping]] = ..., progress: _Optional[_Union[_common_pb2.Progress, _Mapping]] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("model", "variant", "patterns", "scores", "arithmetic", "more_data")
+    __slots__ = ("model", "variant", "patterns", "scores", "arithmetic", "clips", "more_data")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VARIANT_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     SCORES_FIELD_NUMBER: _ClassVar[int]
     ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
+    CLIPS_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     model: str
     variant: str
     patterns: _common_pb2.Tensor
     scores: bool
     arithmetic: str
+    clips: _containers.RepeatedCompositeFieldContainer[Clip]
     more_data: bytes
-    def __init__(self, model: _Optional[str] = ..., variant: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., scores: _Optional[bool] = ..., arithmetic: _Optional[str] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., variant: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., scores: _Optional[bool] = ..., arithmetic: _Optional[str] = ..., clips: _Optional[_Iterable[_Union[Clip, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class RunFaultsRequest(_message.Message):
-    __slots__ = ("model", "patterns", "faults", "scores", "paired", "more_data")
+    __slots__ = ("model", "patterns", "faults", "scores", "paired", "clips", "more_data")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     SCORES_FIELD_NUMBER: _ClassVar[int]
     PAIRED_FIELD_NUMBER: _ClassVar[int]
+    CLIPS_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     model: str
     patterns: _common_pb2.Tensor
     faults: _faults_pb2.Faults
     scores: bool
     paired: bool
+    clips: _containers.RepeatedCompositeFieldContainer[Clip]
     more_data: bytes
-    def __init__(self, model: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., scores: _Optional[bool] = ..., paired: _Optional[bool] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., scores: _Optional[bool] = ..., paired: _Optional[bool] = ..., clips: _Optional[_Iterable[_Union[Clip, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class ReadActivationsRequest(_message.Message):
-    __slots__ = ("model", "patterns", "tensors", "more_data")
+    __slots__ = ("model", "patterns", "tensors", "clips", "more_data")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
+    CLIPS_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     model: str
     patterns: _common_pb2.Tensor
     tensors: _containers.RepeatedScalarFieldContainer[str]
+    clips: _containers.RepeatedCompositeFieldContainer[Clip]
     more_data: bytes
-    def __init__(self, model: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., tensors: _Optional[_Iterable[str]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., tensors: _Optional[_Iterable[str]] = ..., clips: _Optional[_Iterable[_Union[Clip, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class LinearizeRequest(_message.Message):
-    __slots__ = ("model", "patterns", "faults", "tensors", "leak", "release", "by", "more_data")
+    __slots__ = ("model", "patterns", "faults", "tensors", "leak", "release", "by", "clips", "more_data")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +111,7 @@ class LinearizeRequest(_message.Message):
     LEAK_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
+    CLIPS_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     model: str
     patterns: _common_pb2.Tensor
@@ -101,8 +120,9 @@ class LinearizeRequest(_message.Message):
     leak: float
     release: _containers.RepeatedScalarFieldContainer[str]
     by: _containers.RepeatedScalarFieldContainer[str]
+    clips: _containers.RepeatedCompositeFieldContainer[Clip]
     more_data: bytes
-    def __init__(self, model: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., tensors: _Optional[_Iterable[str]] = ..., leak: _Optional[float] = ..., release: _Optional[_Iterable[str]] = ..., by: _Optional[_Iterable[str]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., patterns: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., tensors: _Optional[_Iterable[str]] = ..., leak: _Optional[float] = ..., release: _Optional[_Iterable[str]] = ..., by: _Optional[_Iterable[str]] = ..., clips: _Optional[_Iterable[_Union[Clip, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class LinearizeResponse(_message.Message):
     __slots__ = ("tensors", "tape", "more_data")
@@ -127,7 +147,7 @@ class PullbackRequest(_message.Message):
     def __init__(self, tape: _Optional[str] = ..., forward: _Optional[_Union[LinearizeRequest, _Mapping]] = ..., weights: _Optional[_Iterable[_Union[_common_pb2.Tensor, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class ProveRequest(_message.Message):
-    __slots__ = ("model", "low", "high", "faults", "observation", "time_limit", "stop_after", "more_data")
+    __slots__ = ("model", "low", "high", "faults", "observation", "time_limit", "stop_after", "clips", "more_data")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     LOW_FIELD_NUMBER: _ClassVar[int]
     HIGH_FIELD_NUMBER: _ClassVar[int]
@@ -135,6 +155,7 @@ class ProveRequest(_message.Message):
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
     STOP_AFTER_FIELD_NUMBER: _ClassVar[int]
+    CLIPS_FIELD_NUMBER: _ClassVar[int]
     MORE_DATA_FIELD_NUMBER: _ClassVar[int]
     model: str
     low: _common_pb2.Tensor
@@ -143,8 +164,9 @@ class ProveRequest(_message.Message):
     observation: _common_pb2.Observation
     time_limit: float
     stop_after: float
+    clips: _containers.RepeatedCompositeFieldContainer[Clip]
     more_data: bytes
-    def __init__(self, model: _Optional[str] = ..., low: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., high: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., time_limit: _Optional[float] = ..., stop_after: _Optional[float] = ..., more_data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., low: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., high: _Optional[_Union[_common_pb2.Tensor, _Mapping]] = ..., faults: _Optional[_Union[_faults_pb2.Faults, _Mapping]] = ..., observation: _Optional[_Union[_common_pb2.Observation, _Mapping]] = ..., time_limit: _Optional[float] = ..., stop_after: _Optional[float] = ..., clips: _Optional[_Iterable[_Union[Clip, _Mapping]]] = ..., more_data: _Optional[bytes] = ...) -> None: ...
 
 class ProveResponse(_message.Message):
     __slots__ = ("reasons", "progress", "unused", "undetected", "cut_short")

@@ -34,12 +34,10 @@ def run_options(
     """The fields that are set and the job's input, as `atpg.run` takes them."""
     options = {field.name: value for field, value in run.ListFields()}
     options.pop("start_conditions", None)
-    if (population := options.pop("sample_of", None)) and faults is not None:
-        faults = replace(faults[:], sample_of=population)
-    options |= {"data": arrays.get("patterns"), "start": arrays.get("start"), "faults": faults}
-    confidence = options.pop("confidence", _CONFIDENCE)
-    if "strata" in arrays:
-        options["faults"] = _sample(faults, arrays["strata"], arrays["stratum_sizes"], confidence)
+    options["faults"] = stated_faults(
+        faults, options.pop("sample_of", None), options.pop("confidence", None), arrays
+    )
+    options |= {"data": arrays.get("patterns"), "start": arrays.get("start")}
     if holdout := {name.partition(".")[2]: arrays[name] for name in arrays if name.startswith("holdout.")}:
         options["holdout"] = from_columns(holdout, model)
     if "observation" in options:
@@ -61,6 +59,20 @@ def check_run(run: AtpgRun, model: ModelInfo, faults: FaultList | None, arrays: 
     from atpg.flow.preparing import check_options
 
     check_options(model, RunOptions(**run_options(run, model, faults, arrays)))
+
+
+def stated_faults(
+    faults: FaultList | None, sample_of: int | None, confidence: float | None, arrays: Mapping[str, Array]
+) -> FaultList | Sample | None:
+    """A job's list, as the sample that the request says it is."""
+    if sample_of and faults is not None:
+        if sample_of < len(faults):
+            raise InputError(f"{len(faults):,} faults are no sample of {sample_of:,}")
+        faults = replace(faults[:], sample_of=sample_of)
+    if "strata" not in arrays:
+        return faults
+    stated = _CONFIDENCE if confidence is None else confidence
+    return _sample(faults, arrays["strata"], arrays["stratum_sizes"], stated)
 
 
 def _sample(faults: FaultList | None, strata: Array, sizes: Array, confidence: float) -> Sample:

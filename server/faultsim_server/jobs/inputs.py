@@ -13,7 +13,17 @@ from faultsim_server.storage.digests import digest
 from faultsim_server.storage.files import Files
 
 _HOLDOUT = [f"holdout.{field.name}" for field in FaultColumns.DESCRIPTOR.fields]
-_ORDER = "patterns", "start", *_HOLDOUT, "strata", "stratum_sizes", "hardware", "fault_file"
+_ORDER = (
+    "patterns",
+    "start",
+    *_HOLDOUT,
+    "strata",
+    "stratum_sizes",
+    "hardware",
+    "fault_file",
+    "labels",
+    "clip_patterns",
+)
 
 
 def input_digest(job: Job, arrays: Mapping[str, Array]) -> str:

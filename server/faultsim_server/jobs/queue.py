@@ -25,9 +25,9 @@ _STOP_SECONDS = 10.0
 
 
 class JobQueue:
-    """Runs jobs one at a time, as each uses every core. `run` gives the id of any set that it made."""
+    """Runs jobs one at a time, as each uses every core. `run` gives the fields that name a result."""
 
-    def __init__(self, store: Store, run: Callable[[RunningJob], str], most_queued: int) -> None:
+    def __init__(self, store: Store, run: Callable[[RunningJob], Job], most_queued: int) -> None:
         self._table = store.jobs
         self._run = run
         self._most_queued = most_queued
@@ -179,7 +179,7 @@ class JobQueue:
         outcome = Job()
         interrupted = False
         try:
-            outcome.pattern_set = self._run(running)
+            outcome = self._run(running)
             outcome.state = Job.SUCCEEDED
         except Cancelled:
             outcome.state = Job.QUEUED

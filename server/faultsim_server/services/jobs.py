@@ -21,6 +21,7 @@ from faultsim.remote.wire.models import deployment_id
 from faultsim.remote.wire.tensors import byte_size, is_complete
 from faultsim_proto.v1 import jobs_pb2 as pb
 from faultsim_proto.v1.common_pb2 import MatrixShard
+from faultsim_proto.v1.pattern_sets_pb2 import FileChunk
 from faultsim_server.backend import Backend
 from faultsim_server.jobs.atpg_run import check_run
 from faultsim_server.jobs.head_start import LEAST_BYTES, HeadStart
@@ -28,12 +29,14 @@ from faultsim_server.jobs.inputs import input_digest, write_input
 from faultsim_server.jobs.program_run import check_program
 from faultsim_server.jobs.running import AtHand
 from faultsim_server.jobs.shards import JOIN_CELLS, ShardFiles, Work
+from faultsim_server.jobs.vulnerability_run import settings_of
 from faultsim_server.services import requests
 from faultsim_server.services.requests import BYTES_PER_ROW, Request, checked_name
 from faultsim_server.storage import site_names
 from faultsim_server.storage.digests import short_digest
 from faultsim_server.transport.call import Call
 
+_RESULTS = {"campaign": "matrix", "vulnerability_run": "files"}
 _OF_A_PROGRAM = {"request_id", "display_name", "program_run", "hardware", "fault_file", "more_data"}
 
 
@@ -51,9 +54,13 @@ class Jobs:
             return self._submit_program(request)
         model = backend.deployments.info(request.first.model)
         if (kind := first.WhichOneof("work")) is None:
-            raise InputError("a job is a campaign, an atpg_run or a program_run: set one of them")
+            raise InputError(
+                "a job is a campaign, an atpg_run, a program_run or a vulnerability_run: set one of them"
+            )
         if first.HasField("hardware") or first.HasField("fault_file"):
             raise InputError("only a program brings its hardware: submit other jobs for a Deployment")
+        if kind != "vulnerability_run" and (first.HasField("labels") or first.HasField("clip_patterns")):
+            raise InputError("labels and inputs for clips are for a vulnerability run")
         job = _new_job(first, kind)
         job.model = model.id
         job.deployment = deployment_id(model)
@@ -64,6 +71,8 @@ class Jobs:
             early = None
             if job.HasField("campaign"):
                 faults, arrays, early = self._read_campaign(request, job, model, stack)
+            elif job.HasField("vulnerability_run"):
+                faults, arrays = _read_vulnerability(request, model)
             else:
                 faults, arrays = _read_run(request, model)
                 check_run(job.atpg_run, model, faults, arrays)
@@ -96,21 +105,29 @@ class Jobs:
         return self._queue.cancel(request.id)
 
     def FetchJobMatrix(self, request: pb.FetchJobMatrixRequest, call: Call) -> Iterator[MatrixShard]:
-        job = self._table.get(request.id)
-        if not job.HasField("campaign"):
-            raise ConflictError(f"the job {job.id} is no campaign: fetch its pattern set")
-        if job.state != pb.Job.SUCCEEDED:
-            raise ConflictError(
-                f"the job {job.id} has no matrix: it is {pb.Job.State.Name(job.state).lower()}"
-            )
+        job = self._succeeded(request.id, "campaign")
         call.reserve(min(max(job.pattern_count, 8) * job.fault_count, JOIN_CELLS))
         shards = ShardFiles(self._table.files(job.id))
         for start, matrix in shards.joined(job.pattern_count, job.fault_count, job.campaign.drop or None):
             yield from encode_matrix(matrix, start)
 
+    def FetchJobFile(self, request: pb.FetchJobFileRequest, call: Call) -> Iterator[FileChunk]:
+        job = self._succeeded(request.id, "vulnerability_run")
+        return requests.file_chunks(self._table, job, request.name)
+
     def DeleteJob(self, request: pb.DeleteJobRequest, call: Call) -> Empty:
         self._queue.delete(request.id)
         return Empty()
+
+    def _succeeded(self, id: str, kind: str) -> pb.Job:
+        job = self._table.get(id)
+        if not job.HasField(kind):
+            made = _RESULTS.get(str(job.WhichOneof("work")), "pattern set")
+            raise ConflictError(f"the job {job.id} is no {kind.replace('_', ' ')}: fetch its {made}")
+        if job.state != pb.Job.SUCCEEDED:
+            state = pb.Job.State.Name(job.state).lower()
+            raise ConflictError(f"the job {job.id} has no {_RESULTS[kind]}: it is {state}")
+        return job
 
     def _submit_program(self, request: Request[pb.SubmitJobRequest]) -> pb.Job:
         first = request.first
@@ -159,6 +176,22 @@ def _new_job(request: pb.SubmitJobRequest, kind: str) -> pb.Job:
         display_name=checked_name(request.display_name),
         **{kind: getattr(request, kind)},
     )
+
+
+def _read_vulnerability(
+    request: Request[pb.SubmitJobRequest], model: ModelInfo
+) -> tuple[FaultList | None, dict[str, Array]]:
+    """It refuses at once what would otherwise fail only when the job's turn came."""
+    first = request.first
+    if first.HasField("start") or first.HasField("holdout") or not first.HasField("patterns"):
+        raise InputError("a vulnerability run takes inputs, and no set to top up or fresh faults")
+    faults, arrays = _read_run(request, model)
+    if first.HasField("labels"):
+        arrays["labels"] = request.tensor(first.labels)
+    if first.HasField("clip_patterns"):
+        arrays["clip_patterns"] = request.patterns(first.clip_patterns, model)
+    settings_of(first.vulnerability_run, faults, arrays).check(model, arrays["patterns"])
+    return faults, arrays
 
 
 def _read_run(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,13 +17,13 @@ from faultsim.remote.recorded import with_zeros
 from faultsim.remote.wire import faults as wire
 from faultsim.remote.wire.models import request_name
 from faultsim.remote.wire.pattern_sets import has_false_fails
-from faultsim.remote.wire.tensors import CHUNK_BYTES, Outgoing
+from faultsim.remote.wire.tensors import Outgoing
 from faultsim_proto.v1 import pattern_sets_pb2 as pb
 from faultsim_server.backend import Backend
 from faultsim_server.services import requests, set_requests
 from faultsim_server.services.candidates import Candidate
 from faultsim_server.services.devices import Applied, diagnose
-from faultsim_server.services.requests import Request, optional
+from faultsim_server.services.requests import Request, file_chunks, optional
 from faultsim_server.services.set_requests import Choice
 from faultsim_server.storage.cache import Cache
 from faultsim_server.storage.digests import short_digest
@@ -77,11 +76,7 @@ class PatternSets:
     def FetchPatternSetFile(
         self, request: pb.FetchPatternSetFileRequest, call: Call
     ) -> Iterator[pb.FileChunk]:
-        record = self._table.get(request.id)
-        if request.name not in record.files:
-            raise NotFoundError(f"the set has no file {request.name!r}: it has {', '.join(record.files)}")
-        with self._table.files(record.id).checked(request.name).open("rb") as file:
-            yield from (pb.FileChunk(data=data) for data in iter(partial(file.read, CHUNK_BYTES), b""))
+        return file_chunks(self._table, self._table.get(request.id), request.name)
 
     def RequestPatternSet(self, request: pb.RequestPatternSetRequest, call: Call) -> Iterator[pb.Delivery]:
         wanted = Requirements(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
@@ -14,12 +15,14 @@ from faultsim.errors import FaultError, InputError
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.product_list import ProductList
 from faultsim.model import ModelInfo
+from faultsim.remote.errors import NotFoundError
 from faultsim.remote.wire import faults as wire
 from faultsim.remote.wire.detection import decode_observation
-from faultsim.remote.wire.tensors import Incoming, byte_size, tensors_in
+from faultsim.remote.wire.tensors import CHUNK_BYTES, Incoming, byte_size, tensors_in
 from faultsim_proto.v1 import common_pb2
 from faultsim_proto.v1.common_pb2 import Tensor
 from faultsim_proto.v1.faults_pb2 import Faults
+from faultsim_proto.v1.pattern_sets_pb2 import FileChunk
 from faultsim_server.backend import Backend
 from faultsim_server.storage.table import Table
 from faultsim_server.transport.call import Call
@@ -128,6 +131,14 @@ def proof_seconds(message: Any, field: str, backend: Backend) -> float:
         raise InputError(f"the time for proofs must be 0 seconds or more, not {seconds:g}")
     limits.check(math.ceil(seconds), backend.limits.proof_seconds, "seconds for proofs on this server")
     return seconds
+
+
+def file_chunks(table: Table[Any], record: Any, name: str) -> Iterator[FileChunk]:
+    """One of the record's `files`."""
+    if name not in record.files:
+        raise NotFoundError(f"the {table.noun} has no file {name!r}: it has {', '.join(record.files)}")
+    with table.files(record.id).checked(name).open("rb") as file:
+        yield from (FileChunk(data=data) for data in iter(partial(file.read, CHUNK_BYTES), b""))
 
 
 def page(table: Table[M], request: Any, backend: Backend, **filters: str) -> tuple[list[M], str]:

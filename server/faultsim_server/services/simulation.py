@@ -61,7 +61,7 @@ class Simulation:
     def Detect(self, messages: Iterator[pb.DetectRequest], call: Call) -> Iterator[pb.DetectResponse]:
         request = Request(messages, call, self._backend)
         first = request.first
-        loaded = self._models.load(request.first.model)
+        loaded = self._models.load(request.first.model, request.first.clips)
         count = request.pattern_count(first.patterns)
         rows = request.row_count(first.faults)
         observe = requests.observation_of(first.observation, loaded.model)
@@ -87,7 +87,8 @@ class Simulation:
         variant = self._backend.store.variants.get(first.variant) if first.HasField("variant") else None
         if variant and arithmetic is not None:
             raise InputError("only the good model runs in another arithmetic")
-        loaded = self._models.load((variant.deployment or variant.model) if variant else first.model)
+        name = (variant.deployment or variant.model) if variant else first.model
+        loaded = self._models.load(name, first.clips)
         simulator = loaded.simulator
         width = _width(loaded, first.scores)
         fault = decode_faults([variant.fault], loaded.model) if variant else None
@@ -106,7 +107,7 @@ class Simulation:
         self, messages: Iterator[pb.ReadActivationsRequest], call: Call
     ) -> Iterator[pb.TensorBlock]:
         request = Request(messages, call, self._backend)
-        loaded = self._models.load(request.first.model)
+        loaded = self._models.load(request.first.model, request.first.clips)
         names = list(dict.fromkeys(request.first.tensors))
         known = loaded.model.graph.tensors
         width = sum(known[name].size for name in names if name in known)
@@ -117,7 +118,7 @@ class Simulation:
     def RunFaults(self, messages: Iterator[pb.RunFaultsRequest], call: Call) -> Iterator[pb.TensorBlock]:
         request = Request(messages, call, self._backend)
         first = request.first
-        loaded = self._models.load(request.first.model)
+        loaded = self._models.load(request.first.model, request.first.clips)
         if first.paired:
             yield from _run_pairs(request, loaded, call)
             return
@@ -173,7 +174,7 @@ class Simulation:
     def Prove(self, messages: Iterator[pb.ProveRequest], call: Call) -> Iterator[pb.ProveResponse]:
         request = Request(messages, call, self._backend)
         first = request.first
-        loaded = self._models.load(request.first.model)
+        loaded = self._models.load(request.first.model, request.first.clips)
         observe = requests.observation_of(first.observation, loaded.model)
         seconds = requests.proof_seconds(first, "time_limit", self._backend)
         request.reserve(_PROOF_BYTES + BYTES_PER_ROW * request.row_count(first.faults))
@@ -190,7 +191,7 @@ class Simulation:
     ) -> tuple[dict[str, Array], _Tape]:
         if not 0 <= forward.leak <= 1:
             raise InputError(f"the leak is a share from 0 to 1, not {forward.leak:g}")
-        loaded = self._models.load(forward.model)
+        loaded = self._models.load(forward.model, forward.clips)
         size = _TAPE_BYTES * loaded.activations * request.pattern_count(forward.patterns)
         request.reserve(size + BYTES_PER_ROW * request.row_count(forward.faults))
         patterns = request.tensor(forward.patterns).astype("float32")

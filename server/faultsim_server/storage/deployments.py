@@ -1,18 +1,22 @@
 """Stored models in use: each by itself, or with a runtime and hardware. Bounded caches hold the open ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from faultsim.engines.choice import runs_in_blocks, working_bytes
+from faultsim.errors import InputError
 from faultsim.hardware.description import Hardware
 from faultsim.io.files import write_file
 from faultsim.model import Model, ModelInfo
 from faultsim.remote.wire.models import deployment_id, hardware_id, weightless
 from faultsim.simulator import Simulator, available_cores
 from faultsim_proto.v1 import models_pb2 as pb
+from faultsim_proto.v1.simulation_pb2 import Clip
 from faultsim_server.base import metrics
 from faultsim_server.settings import Settings
 from faultsim_server.storage import model_files
 from faultsim_server.storage.cache import Cache
+from faultsim_server.storage.digests import short_digest
 from faultsim_server.storage.model_files import PackedModel
 from faultsim_server.storage.model_names import resolve
 from faultsim_server.storage.store import Store
@@ -93,7 +97,14 @@ class Deployments:
             key, lambda: weightless(loaded.model if loaded else self.packed(key).open())
         )
 
-    def load(self, name: str) -> Loaded:
+    def load(self, name: str, clips: Sequence[Clip] = ()) -> Loaded:
+        """A clipped network is only ever in the cache."""
+        if clips:
+            key = short_digest(self._key(name), *clips)
+            if loaded := self._loaded.get(key):
+                return loaded
+            plain = self.load(name)
+            return self._loaded.load(key, lambda: _clipped(plain, clips))
         if loaded := self._loaded.get(name):
             return loaded
         key = self._key(name)
@@ -137,6 +148,13 @@ class Deployments:
         if not runs_in_blocks(model.graph):  # fewer threads, and not a refusal
             threads = max(min(threads, self._memory // 2 // working_bytes(model.graph)), 1)
         return Loaded(Simulator(model, threads=threads), activations, weights, threads)
+
+
+def _clipped(plain: Loaded, clips: Sequence[Clip]) -> Loaded:
+    ranges = {clip.tensor: (clip.low, clip.high) for clip in clips}
+    if len(ranges) < len(clips):
+        raise InputError("a tensor can have only one clip")
+    return replace(plain, simulator=plain.simulator.clipped(ranges))
 
 
 def _description_bytes(model: ModelInfo) -> int:

@@ -137,6 +137,13 @@ def test_an_integer_network_is_clipped_in_its_stored_values(client, device):
         and np.array_equal(*clipped)
         and not np.array_equal(*simulator.responses(inputs, faults[:2]))
     )
-    if not work.model.hardware:
-        remote = atpg.vulnerability(client.simulator(work.model), inputs, faults=faults, clip=inputs // 8)
-        assert remote.table.equals(result.table)
+    by_name = client.simulator(
+        client.models.upload(work.model).id, runtime=work.model.runtime, hardware=work.model.hardware
+    )
+    stored = client.models.list()
+    assert atpg.vulnerability(by_name, inputs, faults=faults, clip=inputs // 8).table.equals(result.table)
+    assert np.array_equal(by_name.clipped(result.subject.ranges).responses(inputs, faults[:2]), clipped)
+    assert client.models.list() == stored
+    for ranges in {site.name: (0, 300)}, {site.name: (1, 0)}, {"absent": (0, 1)}:
+        with pytest.raises(faultsim.InputError, match="clip"):
+            by_name.clipped(ranges).good_responses(inputs)

@@ -42,6 +42,23 @@ def test_another_campaign_keeps_the_first_ones_files(capsys):
     assert {path.relative_to("out").as_posix() for path in Path("out").rglob("*.png")} == plots
 
 
+def test_a_limit_leaves_the_inputs_for_the_clips_whole(capsys):
+    assert campaign(f"{SWEEP} --limit 3 --clip-data data.npy") == 0
+    assert "range seen on 20 other inputs" in " ".join(capsys.readouterr().out.split())
+    act2 = faultsim.Simulator(MODEL).activations(DATA, ["act2"])["act2"]
+    assert pd.read_csv("out/clip-ranges.csv")["high"][1] == pytest.approx(act2.max())
+
+
+def test_a_thin_sample_says_what_it_leaves_open_and_how_to_get_more(capsys):
+    assert campaign("--effort 1e-7 --labels labels.npy --clip") == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert "thinner than usual" in text and "raise --effort" in text and "nan" not in text
+    assert "input" in pd.read_csv("out/vulnerability-faults.csv")
+    enough = text.partition("every input from --effort ")[2].partition(".")[0]
+    assert campaign(f"--effort {enough} --labels labels.npy --clip") == 0
+    assert "Sample:" not in capsys.readouterr().out
+
+
 def test_labels_are_read_as_users_keep_them():
     from atpg.data.labels import check_labels, load_labels
 
