@@ -43,7 +43,7 @@ def activate(call: Call, x: Value, option: str = "activation") -> Value:
             known, f"the activation {str(config if kind == 'function' else kind)[:80]!r} is not supported"
         )
         if kind != "function":
-            return LAYERS[kind](replace(call, config=config, inputs=[x]))
+            return LAYERS[kind](replace(call, config=config, inputs=[x], masks=[None]))
         # Here the function of keras.ops differs from that of keras.activations.
         if config == "gelu" and "ops" in stated.get("module", "") and call.writer.major >= 3:
             return unary(x, "gelu_tanh")
@@ -114,6 +114,7 @@ def _prelu(call: Call) -> Value:
 def _softmax(call: Call) -> Value:
     axes = call.axes()
     require(bool(axes), "it has no axis")
+    require(not any(call.masks), "a mask on its input is not supported: use Activation('softmax')")
     if len(axes) == 1:
         return softmax(call.x, axes[0])
     powers = unary(binary(call.x, reduce(call.x, "max", axes, keepdims=True), "sub"), "exp")

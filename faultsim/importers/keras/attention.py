@@ -1,14 +1,15 @@
-"""The attention layers. Their weights and their outputs are the sites."""
+"""The attention layers. Their weights and outputs are sites, and so are the projections and the heads."""
 
 import math
 
 from faultsim.graph.builder import require
 from faultsim.importers.keras.call import Call, LayerLowering
 from faultsim.importers.lowering import layers, movement
-from faultsim.importers.lowering.arithmetic import binary, reduce, unary
+from faultsim.importers.lowering.arithmetic import binary, combine, reduce, softmax, unary, where
 from faultsim.importers.lowering.values import Value
 
 OPTIONS = ("use_causal_mask", "return_attention_scores")
+_HIDDEN = -1e9  # the score of a key that is masked
 # The dense layers inside, in Keras's order, each with its folder in a .keras archive.
 _PROJECTIONS = {
     "query": "query_dense",
@@ -41,20 +42,42 @@ def _multi_head(call: Call) -> list[Value]:
         """[batch, head, position, width]."""
         _, heads, width = weights[f"{part}/kernel"].shape
         out = _projected(movement.reshape(x, (x.shape[0], -1, x.shape[-1])), weights, part, 1)
-        return movement.swap(movement.reshape(out, (*out.shape[:2], heads, width)), 1, 2)
+        out = call.inner_site(movement.reshape(out, (*out.shape[:2], heads, width)), part)
+        return movement.swap(out, 1, 2)
 
     queries = by_head("query", query)
     heads = config.get("num_heads") or config["num_query_heads"]
     require(queries.shape[1] == heads, f"it has {heads} heads, and weights for {queries.shape[1]}")
     keys = layers.for_each_head(by_head("key", key), queries)
     values = layers.for_each_head(by_head("value", value), queries)
-    out, shares = _attended(call, layers.scaled_scores(queries, keys), values)
+    scores = layers.scaled_scores(queries, keys)
+    shares = _shares(call, scores, _seen_by_heads(call), blind_is_zero=_blind_head_is_zero(call))
+    out = call.inner_site(layers.matmul(shares, values), "heads")
     if "gate" in parts:
         out = binary(out, unary(by_head("gate", query), "sigmoid"), "mul")
     out = movement.reshape(movement.swap(out, 1, 2), (out.shape[0], out.shape[2], -1))
     out = _projected(out, weights, "attention_output", 2)
     out = movement.reshape(out, (out.shape[0], *positions, *weights["attention_output/kernel"].shape[2:]))
     return _results(call, out, movement.reshape(shares, (*shares.shape[:2], *positions, *key.shape[1:-1])))
+
+
+def _seen_by_heads(call: Call) -> list[Value]:
+    """Masks that broadcast to [batch, head, query, key]."""
+    of_query, *of_keys = call.masks
+    masks = [movement.unsqueeze(mask, [1, 2]) for mask in of_keys if mask]
+    if of_query:
+        masks.append(movement.unsqueeze(of_query, [1, 3]))
+    if stated := call.attention_mask:
+        require(stated.rank in (3, 4), "its attention_mask must be [batch, query, key], or have heads too")
+        masks.append(stated if stated.rank == 4 else movement.unsqueeze(stated, [1]))
+    require(not masks or call.inputs[0].rank == 3, "a mask on several axes of positions is not supported")
+    return masks
+
+
+def _blind_head_is_zero(call: Call) -> bool:
+    """Whether a query that sees no key gives 0, and not the mean of the values, as the fused kernels do."""
+    fused = not call.config.get("dropout") and not call.options.get("return_attention_scores")
+    return call.writer.since(3, 10) and not fused
 
 
 def _projected(x: Value, weights: dict[str, Value], part: str, input_axes: int) -> Value:
@@ -102,11 +125,25 @@ def _operands(call: Call) -> tuple[Value, Value, Value]:
 
 
 def _attended(call: Call, scores: Value, value: Value) -> tuple[Value, Value]:
-    """The weighted sums of the values, and their weights."""
-    # Before TensorFlow 2.10, the mask was an option of the layer.
-    causal = call.options.get("use_causal_mask") or call.config.get("causal")
-    shares = layers.attention_weights(scores, None, causal=bool(causal))
-    return layers.matmul(shares, value), shares
+    """The weighted sums of the values, and their weights, in a layer with no heads."""
+    of_query, of_value, *_ = call.masks
+    seen = [movement.unsqueeze(of_value, [-2])] if of_value else []
+    shares = _shares(call, scores, seen, blind_is_zero=call.writer.since(3, 16))
+    out = layers.matmul(shares, value)
+    return binary(out, movement.unsqueeze(of_query, [-1]), "mask") if of_query else out, shares
+
+
+def _shares(call: Call, scores: Value, masks: list[Value], *, blind_is_zero: bool) -> Value:
+    """The softmax of scores [..., query, key] over the keys that all the masks let each query see."""
+    # Before TensorFlow 2.10, this was an option of the layer.
+    causal = bool(call.options.get("use_causal_mask") or call.config.get("causal"))
+    if not masks:
+        return layers.attention_weights(scores, None, causal=causal)
+    if causal:
+        masks = [*masks, layers.causal_mask(scores)]
+    seen = combine(masks, "min")
+    shares = softmax(where(seen, scores, call.net.plain(_HIDDEN)), -1)
+    return binary(shares, seen, "mask") if blind_is_zero else shares
 
 
 def _results(call: Call, out: Value, shares: Value) -> list[Value]:

@@ -24,6 +24,9 @@ class Call:
 
     options: what it is called with, other than tensors.
     channels_first: some layer of the model has its channels first.
+    masks: for each input, bool [batch, step]: the steps that are not padding. None where it has no mask.
+    attention_mask: the keys that each query may see, if it is called with that.
+    inner_site: makes a tensor inside the layer a site, under a name that follows the layer's own.
     """
 
     net: Lowering
@@ -34,6 +37,9 @@ class Call:
     options: Mapping[str, Any]
     load: Load
     channels_first: bool
+    masks: Sequence[Value | None]
+    attention_mask: Value | None
+    inner_site: Callable[[Value, str], Value]
 
     @property
     def x(self) -> Value:
@@ -90,7 +96,7 @@ class Call:
             )
             return {role.removeprefix(prefix): weight for role, weight in found.items()}
 
-        return replace(self, config=layer["config"], inputs=[x], load=load)
+        return replace(self, config=layer["config"], inputs=[x], load=load, masks=[None])
 
     def sizes(self, key: str, default: int = 1) -> list[int]:
         """An option with one number for each spatial axis."""
@@ -104,8 +110,13 @@ class Call:
             return []
         rank = self.inputs[0].rank
         listed = axis if isinstance(axis, list) else [axis]
-        require(all(0 < abs(n) < rank for n in listed), f"the axis {axis} is the batch axis or out of range")
+        self.require_no_batch_axis(listed, rank)
         return sorted(n % rank for n in listed)
+
+    @staticmethod
+    def require_no_batch_axis(axes: Sequence[int], rank: int) -> None:
+        for axis in axes:
+            require(0 < abs(axis) < rank, f"the axis {axis} is the batch axis or out of range")
 
     def spread_over(self, axes: Sequence[int]) -> list[int]:
         """The shape in which values for these axes broadcast against the input."""

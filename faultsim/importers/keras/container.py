@@ -32,6 +32,9 @@ class Writer:
     minor: int
     backend: str | None
 
+    def since(self, major: int, minor: int) -> bool:
+        return (self.major, self.minor) >= (major, minor)
+
 
 @dataclass(frozen=True)
 class Saved:

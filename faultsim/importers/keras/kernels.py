@@ -8,7 +8,7 @@ from faultsim.importers.keras.activations import activate
 from faultsim.importers.keras.call import Call, LayerLowering
 from faultsim.importers.keras.config import policy_of
 from faultsim.importers.lowering import indexing, layers, movement, windows
-from faultsim.importers.lowering.arithmetic import binary, reduce, unary
+from faultsim.importers.lowering.arithmetic import binary, cast, reduce, unary
 from faultsim.importers.lowering.values import Value
 
 # A .keras archive has these already added to the kernel.
@@ -36,10 +36,6 @@ def _dense(call: Call) -> Value:
 
 
 def _embedding(call: Call) -> Value:
-    require(
-        not call.config.get("mask_zero"),
-        "its mask (mask_zero) is not supported: convert the model to TFLite or ONNX",
-    )
     require(not call.config.get("lora_rank"), "its LoRA weights are not supported: merge them into the table")
     table = call.weights({"embeddings": True})["embeddings"]
     require(table.rank == 2, f"the weights {table.shape} are not those of an embedding")
@@ -193,7 +189,12 @@ def _pool(fn: str, call: Call) -> Value:
 
 def _global_pool(fn: str, call: Call) -> Value:
     require(call.x.rank > 2, f"the shape {call.shape[1:]} has no axis to pool")
-    return reduce(call.x, fn, call.spatial_axes, keepdims=call.config.get("keepdims", False))
+    keep = call.config.get("keepdims", False)
+    if call.masks[0] is None:
+        return reduce(call.x, fn, call.spatial_axes, keepdims=keep)
+    present = cast(movement.unsqueeze(call.masks[0], [call.channel_axis]), "float32")
+    total = reduce(binary(call.x, present, "mask"), "sum", call.spatial_axes, keepdims=keep)
+    return binary(total, reduce(present, "sum", call.spatial_axes, keepdims=keep), "div")
 
 
 _WINDOWED: dict[str, LayerLowering] = {

@@ -4,13 +4,23 @@ from dataclasses import replace
 from functools import partial
 
 from faultsim.graph.builder import require
-from faultsim.importers.keras import activations, attention, kernels, movement, norms, recurrent
+from faultsim.importers.keras import (
+    activations,
+    attention,
+    kernels,
+    mask_operations,
+    masks,
+    movement,
+    norms,
+    recurrent,
+)
 from faultsim.importers.keras.call import Call, LayerLowering
 from faultsim.importers.keras.config import FLOATS, MODELS, Config, policy_of
+from faultsim.importers.keras.container import Writer
 from faultsim.importers.keras.toolkits import is_builtin
 from faultsim.importers.keras.up_sampling import up_sampling
-from faultsim.importers.lowering.arithmetic import binary, cast, combine
-from faultsim.importers.lowering.movement import reshape
+from faultsim.importers.lowering.arithmetic import binary, cast, combine, where
+from faultsim.importers.lowering.movement import reshape, unsqueeze
 from faultsim.importers.lowering.values import Value
 
 
@@ -22,6 +32,29 @@ def _merge(fn: str, call: Call) -> Value:
         for x in call.inputs
     )
     return combine(widened, fn)
+
+
+def _product(call: Call) -> Value:
+    """From Keras 3.4 on, padding counts as 1, and a step that is padding in every input gives 0."""
+    if not (call.writer.since(3, 4) and any(call.masks)):
+        return _merge("mul", call)
+    require(len({x.rank for x in call.inputs}) == 1, "a mask on inputs of several ranks is not supported")
+    present = [mask and unsqueeze(mask, [-1]) for mask in call.masks]
+    factors = [
+        x if mask is None else where(mask, x, call.net.plain(1.0))
+        for x, mask in zip(call.inputs, present, strict=True)
+    ]
+    out = combine(factors, "mul")
+    return out if None in present else binary(out, combine(filter(None, present), "max"), "mask")
+
+
+def _extreme(fn: str, call: Call) -> Value:
+    require(not (call.writer.since(3, 4) and any(call.masks)), "a mask on its inputs is not supported")
+    return _merge(fn, call)
+
+
+def _masking(call: Call) -> Value:
+    return binary(call.x, unsqueeze(masks.steps_with_values(call), [-1]), "mask")
 
 
 def _arithmetic(fn: str, call: Call) -> Value:
@@ -72,9 +105,10 @@ _LAYERS: dict[str, LayerLowering] = {
     **dict.fromkeys(("UpSampling1D", "UpSampling2D"), up_sampling),
     "Add": partial(_merge, "add"),
     "Subtract": partial(_merge, "sub"),
-    "Multiply": partial(_merge, "mul"),
-    "Maximum": partial(_merge, "max"),
-    "Minimum": partial(_merge, "min"),
+    "Multiply": _product,
+    "Maximum": partial(_extreme, "max"),
+    "Minimum": partial(_extreme, "min"),
+    "Masking": _masking,
     "Average": _average,
     "TimeDistributed": _time_distributed,
 }
@@ -95,18 +129,31 @@ _OPERATIONS: dict[str, LayerLowering] = {
     "Cast": _identity,
     "Concatenate": movement.LAYERS["Concatenate"],
 }
+_FORMER_NAMES = {"GroupQueryAttention": "GroupedQueryAttention"}  # up to Keras 3.15
 _TAKE_INTEGERS = ("Cast", "Dense", "Embedding", "Normalization", "Rescaling", *_DIVISIONS)
+
+
+def kind_of(layer: Config, writer: Writer) -> tuple[str, bool]:
+    """The class of a layer or the name of an operation on tensors, and whether it is such an operation."""
+    kind = layer["class_name"]
+    config = layer["config"]
+    wrapped = kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
+    if wrapped or (writer.major >= 3 and "trainable" not in config):
+        return config.get("function") or config.get("node_def", {}).get("op", kind), True
+    return _FORMER_NAMES.get(kind, kind), False
 
 
 def lower_layer(layer: Config, call: Call) -> list[tuple[Value, str]]:
     """The layer's outputs, each with the type that Keras holds it in."""
-    kind = layer["class_name"]
     config = layer["config"]
     require(is_builtin(layer), "it is custom code, which is not in the file")
-    wrapped = kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
-    if operation := wrapped or (call.writer.major >= 3 and "trainable" not in config):
-        kind = config.get("function") or config.get("node_def", {}).get("op", kind)
-        require(kind in _OPERATIONS, f"the operation {kind!r} is not supported")
+    kind, operation = kind_of(layer, call.writer)
+    if operation and kind in mask_operations.OPERATIONS:
+        made = mask_operations.OPERATIONS[kind](call)
+        return [(made, made.dtype)]
+    if operation and kind == "Cast" and config.get("dtype") == "bool":
+        return [(masks.as_mask(call.x), "bool")]
+    require(not operation or kind in _OPERATIONS, f"the operation {kind!r} is not supported")
     require(operation or kind in _LAYERS, "this kind of layer is not supported")
     for key, value in call.options.items():
         unset = key == "name" or not (any(value) if isinstance(value, list) else value)

@@ -49,7 +49,7 @@ def _pad(key: str, sign: int, call: Call) -> Value:
 
 def get_item(call: Call) -> Value:
     """`x[...]`, in Keras 3 and from TensorFlow 2.4 on."""
-    key = _decoded(call.options.get("key", call.options.get("slice_spec")))
+    key = decoded(call.options.get("key", call.options.get("slice_spec")))
     return _indexed(call, key if isinstance(key, list) else [key])
 
 
@@ -70,7 +70,7 @@ def box(call: Call) -> Value:
     """keras.ops.slice and tf.slice, in which a size of -1 reaches to the end."""
     given = {**call.config, **call.options}
     starts, sizes = (
-        _decoded(given.get(new, given.get(old))) for new, old in [("key", "begin"), ("shape", "size")]
+        decoded(given.get(new, given.get(old))) for new, old in [("key", "begin"), ("shape", "size")]
     )
     spans = zip(starts, sizes, strict=True)
     return _indexed(
@@ -83,15 +83,15 @@ def split(call: Call) -> list[Value]:
     given = {"axis": 0, **call.config, **call.options}
     (axis,) = replace(call, config=given).axes()
     size = call.shape[axis]
-    cuts = _decoded(given.get("indices_or_sections", given.get("num_or_size_splits")))
+    cuts = decoded(given.get("indices_or_sections", given.get("num_or_size_splits")))
     if isinstance(cuts, list) and "num_or_size_splits" in given:
         cuts = np.cumsum([size - sum(cuts) - 1 if part == -1 else part for part in cuts])[:-1]
     return [movement.take(call.x, axis, part) for part in np.split(np.arange(size), cuts)]
 
 
-def _decoded(entry: Any) -> Any:
+def decoded(entry: Any) -> Any:
     if isinstance(entry, list):
-        return [_decoded(one) for one in entry]
+        return [decoded(one) for one in entry]
     if not isinstance(entry, dict):
         return entry
     kind = entry.get("class_name", "__slice__")
@@ -99,7 +99,7 @@ def _decoded(entry: Any) -> Any:
     if kind == "__slice__":
         return slice(config["start"], config["stop"], config["step"])
     if kind == "__tuple__":
-        return _decoded(config.get("value", config.get("items")))
+        return decoded(config.get("value", config.get("items")))
     require(kind == "__ellipsis__", "an index that is a tensor is not supported")
     return ...
 

@@ -22,13 +22,15 @@ from faultsim.importers.keras.config import (
     layer_name,
     layers_of,
     names_on,
+    policy_of,
 )
 from faultsim.importers.keras.container import Saved
-from faultsim.importers.keras.layers import lower_layer
+from faultsim.importers.keras.layers import kind_of, lower_layer
+from faultsim.importers.keras.masks import Masks, Named, as_mask
 from faultsim.importers.keras.wiring import read_wiring, references
 from faultsim.importers.lowering.values import Batch, Lowering, Value, failing_as
 
-_INPUT_TYPES = (*FLOATS, "uint8", "int8", "int16", "int32", "int64")
+_INPUT_TYPES = (*FLOATS, "uint8", "int8", "int16", "int32", "int64", "bool")
 
 
 def lower(saved: Saved) -> Graph:
@@ -52,6 +54,10 @@ def lower(saved: Saved) -> Graph:
     builder.layers += [layer for _, layer in sorted(walk.listed, key=lambda entry: entry[0])]
     declared = None if kind == "Sequential" else model["config"]["output_layers"]
     keyed = isinstance(declared, dict)
+    require(
+        all(value in walk.names for value in outputs),
+        "an output that is a mask is not supported: export the model without it",
+    )
     names = list(declared) if isinstance(declared, dict) else [walk.names[value] for value in outputs]
     require(len(set(names)) == len(outputs), "the model's outputs are nested, or one is given twice")
     tensors = {name: value.emit() for name, value in zip(names, outputs, strict=True)}
@@ -69,6 +75,7 @@ class _Walk:
         formats = [layer["config"].get("data_format") for layer in all_layers(saved.config)]
         self._channels_first = "channels_first" in formats
         self._saved = saved
+        self._masks = Masks(saved.writer)
         self._weights: dict[str, dict[str, Value]] = {}
         self._weight_names: set[str] = set()
         self._calls: Counter[str] = Counter()
@@ -98,13 +105,21 @@ class _Walk:
                 results[one[:2]][one[2]] if isinstance(one, tuple) else self._net.plain(one)
                 for one in arguments
             ]
+            masks = {
+                key: [one and results[one[:2]][one[2]] for one in named]
+                for key, named in wiring.masks[name, number].items()
+            }
             results[name, number] = self._layer(
-                [*trail, (layers, positions[name])], given, wiring.options[name, number]
+                [*trail, (layers, positions[name])], given, wiring.options[name, number], masks
             )
         return [results[end[:2]][end[2]] for end in wiring.outputs]
 
     def _layer(
-        self, trail: Trail, inputs: list[Value], options: Mapping[str, Any] | None = None
+        self,
+        trail: Trail,
+        inputs: list[Value],
+        options: Mapping[str, Any] | None = None,
+        masks: Named | None = None,
     ) -> list[Value]:
         self._steps += 1
         limits.check(self._steps, limits.MODEL_LAYERS, "layers")
@@ -112,11 +127,15 @@ class _Walk:
         layer = layers[position]
         kind = layer["class_name"]
         path = "/".join(names_on(trail))
+        options = options or {}
+        masks = masks or {}
         if kind in MODELS:
             for key in ("training", "mask"):
-                value = (options or {}).get(key)
+                value = options.get(key)
                 unset = not (any(value) if isinstance(value, list) else value)
                 require(unset, f"model {path!r} is called with the argument {key!r}, which is not supported")
+            for x, mask in zip(inputs, masks.get("mask", ()), strict=False):
+                self._masks.attach(x, mask)
             return self.model(layer, inputs, trail)
         if kind == "InputLayer":
             if len(trail) > 1:
@@ -124,31 +143,54 @@ class _Walk:
             (value,) = inputs
             outputs = {path: value}
         else:
-            self._calls[path] += 1
-            name = f"{path}@{self._calls[path]}" if self._calls[path] > 1 else path
-            outputs = {}
             with failing_as(f"layer {path!r} ({kind})"):
-                load = partial(self._load, trail)
-                call = Call(
-                    self._net,
-                    self._builder,
-                    self._saved.writer,
-                    layer["config"],
-                    inputs,
-                    options or {},
-                    load,
-                    self._channels_first,
-                )
-                for count, (value, dtype) in enumerate(lower_layer(layer, call)):
-                    own = f"{name}:{count}" if count else name
-                    outputs[own] = self._site(value, own, dtype)
+                outputs = self._called(trail, inputs, options, masks)
         for name, value in outputs.items():
-            self.names[value] = name
-            self.listed.append(([at for _, at in trail], Layer(name, kind, value.emit())))
+            if value.dtype != "bool":
+                self.names[value] = name
+                self.listed.append(([at for _, at in trail], Layer(name, kind, value.emit())))
         return list(outputs.values())
 
+    def _called(
+        self, trail: Trail, inputs: list[Value], options: Mapping[str, Any], masks: Named
+    ) -> dict[str, Value]:
+        """The outputs of one call of a layer, by name."""
+        layers, position = trail[-1]
+        layer = layers[position]
+        path = "/".join(names_on(trail))
+        self._calls[path] += 1
+        name = f"{path}@{self._calls[path]}" if self._calls[path] > 1 else path
+        kind, is_operation = kind_of(layer, self._saved.writer)
+        kind = "operation" if is_operation else kind  # they neither take masks nor pass them on
+        (attention_mask,) = masks.get("attention_mask", [None])
+
+        def inner_site(value: Value, part: str) -> Value:
+            return self._site(value, f"{name}/{part}", policy_of(layer["config"]).dtype)
+
+        call = Call(
+            self._net,
+            self._builder,
+            self._saved.writer,
+            layer["config"],
+            inputs,
+            options,
+            partial(self._load, trail),
+            self._channels_first,
+            self._masks.enter(kind, inputs, masks),
+            attention_mask and as_mask(attention_mask),
+            inner_site,
+        )
+        results = lower_layer(layer, call)
+        outputs = {}
+        for count, (value, dtype) in enumerate(results):
+            own = f"{name}:{count}" if count else name
+            is_mask = value.dtype == "bool"
+            require(value.varies or is_mask, "its result is empty, or does not depend on the input")
+            outputs[own] = value if is_mask else self._site(value, own, dtype)
+        self._masks.leave(kind, call, [value for value, _ in results], list(outputs.values()))
+        return outputs
+
     def _site(self, value: Value, name: str, dtype: str) -> Value:
-        require(value.varies, "its result is empty, or does not depend on the input")
         tensor = self._builder.name(value.shaped(value.shape[1:]), name)
         self._builder.tensors[tensor] = replace(self._builder.tensors[tensor], dtype=dtype)
         self._count_channels(tensor)
@@ -218,4 +260,4 @@ def _port(layer: Config, built_shape: Sequence[Any] | None = None) -> Port:
         dtype in _INPUT_TYPES,
         f"the input {name!r} has the type {dtype}, not one of {', '.join(_INPUT_TYPES)}",
     )
-    return Port(name, tuple(shape[1:]), dtype)
+    return Port.of_input(name, tuple(shape[1:]), dtype)

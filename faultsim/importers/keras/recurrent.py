@@ -10,7 +10,7 @@ from faultsim.importers.keras.call import Call, LayerLowering
 from faultsim.importers.keras.config import Config
 from faultsim.importers.keras.toolkits import is_builtin
 from faultsim.importers.lowering import functions, movement, recurrent
-from faultsim.importers.lowering.arithmetic import binary
+from faultsim.importers.lowering.arithmetic import binary, cast, cumulative_sum
 from faultsim.importers.lowering.values import Value
 
 # Each kind, with the name that Keras gives its cell.
@@ -81,7 +81,8 @@ def _bidirectional(call: Call) -> list[Value]:
 def _direction(layer: Config, prefix: str) -> _Direction:
     require(is_builtin(layer), "it wraps custom code, which is not in the file")
     name = layer["config"]["name"]
-    return _Direction.of(layer["class_name"], layer["config"], f"{prefix}{name.removeprefix(prefix)}/")
+    config = layer["config"] | {"zero_output_for_mask": layer["config"].get("return_sequences")}
+    return _Direction.of(layer["class_name"], config, f"{prefix}{name.removeprefix(prefix)}/")
 
 
 def _merged(ahead: Value, behind: Value, mode: str | None, bounds: tuple[float, float]) -> list[Value]:
@@ -108,12 +109,15 @@ def _run(
     require(
         len(initial) in (0, layer.states), f"it takes {layer.states} initial state(s), not {len(initial)}"
     )
+    mask = call.masks[0]
+    require(mask is None or mask.shape == x.shape[:2], "its mask does not have one value for each step")
     cell = recurrent.Cell(
         movement.swap(weights[f"{layer.path}kernel"]),
         movement.swap(weights[f"{layer.path}recurrent_kernel"]),
         weights.get(f"{layer.path}bias"),
         initial=initial,
         backwards=bool(config.get("go_backwards")),
+        present=mask and movement.unsqueeze(movement.swap(mask, 0, 1), [-1]),
     )
     units = cell.recurrent.shape[-1]
     require(units == config["units"], f"it has {config['units']} outputs, and weights for {units}")
@@ -135,11 +139,22 @@ def _run(
         )
     else:
         sequence, *states = recurrent.rnn(steps, cell, function=function)
+    last = states[0]
+    if cell.present:
+        sequence = binary(sequence, _shown(cell.present, config), "mask")
+        last = movement.sliced(sequence, [0 if cell.backwards else -1])
     if not config.get("return_sequences"):
-        return [states[0], *states]
+        return [last, *states]
     if cell.backwards != mirrored:
         sequence = movement.mirror(sequence, 0)
     return [movement.swap(sequence, 0, 1), *states]
+
+
+def _shown(present: Value, config: Config) -> Value:
+    """The steps whose output is the state, and not 0. Padding repeats the last output, unless told not to."""
+    if config.get("zero_output_for_mask"):
+        return present
+    return cumulative_sum(cast(present, "float32"), 0, reverse=bool(config.get("go_backwards")))
 
 
 def _range(call: Call, layer: _Direction) -> tuple[float, float]:

@@ -165,11 +165,16 @@ def attention_weights(scores: Value, mask: Value | None, *, causal: bool) -> Val
     net = scores.net
     masks = [] if mask is None else [mask]
     if causal:
-        net.spend(scores.shape[-2:])
-        masks.append(net.plain(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool)))
+        masks.append(causal_mask(scores))
     ends = [net.plain(np.array(end, scores.dtype)) for end in (0, -INF)]
     biases = [arithmetic.where(one, *ends) if one.dtype == "bool" else one for one in masks]
     return _masked_softmax(scores, arithmetic.combine(biases, "add") if biases else None)
+
+
+def causal_mask(scores: Value) -> Value:
+    """bool [query, key]: each query sees the keys up to its own position."""
+    scores.net.spend(scores.shape[-2:])
+    return scores.net.plain(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool))
 
 
 def _masked_softmax(scores: Value, bias: Value | None) -> Value:

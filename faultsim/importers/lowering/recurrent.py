@@ -9,7 +9,7 @@ from typing import NamedTuple
 from faultsim.base import limits
 from faultsim.graph.builder import require
 from faultsim.importers.lowering import layers, movement
-from faultsim.importers.lowering.arithmetic import binary, unary
+from faultsim.importers.lowering.arithmetic import binary, unary, where
 from faultsim.importers.lowering.values import Value
 
 STEPS = 1024
@@ -33,6 +33,7 @@ class Cell(NamedTuple):
     initial: the hidden state and, for an LSTM, the cell state, as [batch, units]. None is zero.
     backwards: the last step is read first. The results stay in the order of the input.
     rounded: what becomes of the input and the state before they meet the weights.
+    present: bool [step, batch, 1]. At a step where it is false, the state stays as it was.
     """
 
     kernel: Value
@@ -42,6 +43,7 @@ class Cell(NamedTuple):
     initial: Sequence[Value | None] = ()
     backwards: bool = False
     rounded: Function | None = None
+    present: Value | None = None
 
 
 def rnn(x: Value, cell: Cell, *, function: Function = tanh) -> list[Value]:
@@ -165,8 +167,10 @@ def _unroll(
     state = [layers.affine(zero, None, given) for given in [*cell.initial, None, None][:states]]
     hidden = []
     direction = -1 if cell.backwards else 1
-    for fed in feeds[::direction]:
-        state = step(fed, state)
+    present = steps(cell.present.apart([0])) if cell.present else [None] * len(feeds)
+    for fed, counts in zip(feeds[::direction], present[::direction], strict=True):
+        after = step(fed, state)
+        state = [where(counts, new, old) if counts else new for new, old in zip(after, state, strict=True)]
         hidden.append(movement.unsqueeze(state[0], [0]))
     return [joined(hidden[::direction]), *state]
 

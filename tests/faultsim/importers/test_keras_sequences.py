@@ -150,7 +150,6 @@ def test_a_file_of_keras_2_has_one_layer_for_both_directions_and_operands_by_nam
     [
         (lambda k, x: k.LSTM(2, stateful=True)(x), "save it with stateful=False"),
         (lambda k, x: k.RNN([k.GRUCell(2), k.GRUCell(2)])(x), "its cell is a StackedRNNCells"),
-        (lambda k, x: k.MultiHeadAttention(1, 2)(x, x, attention_mask=x), "the argument 'attention_mask'"),
         (lambda k, x: k.MultiHeadAttention(1, 2, sliding_window=1)(x, x), "a sliding window"),
         (
             lambda k, x: k.TimeDistributed(import_keras().Sequential([k.Dense(2)]))(x),
