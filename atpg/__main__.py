@@ -1,5 +1,5 @@
 """`python -m atpg` is the `atpg` command."""
 
-from atpg.cli.main import main
+from atpg.cli.main import as_process
 
-raise SystemExit(main())
+raise SystemExit(as_process())

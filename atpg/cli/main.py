@@ -1,5 +1,6 @@
 """The `atpg` command: finds the subcommand, and turns errors into exit statuses."""
 
+import gc
 import io
 import sys
 import traceback
@@ -19,6 +20,13 @@ NOT_MET = 1
 BAD_INPUT = 2
 INTERNAL_ERROR = 70
 INTERRUPTED = 130
+
+
+def as_process() -> int:
+    """`main`, for a process that does nothing else."""
+    status = main()
+    gc.freeze()  # or Python's exit searches all the libraries' objects for cycles, several times over
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

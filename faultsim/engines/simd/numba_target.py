@@ -19,7 +19,7 @@ from numba.core.rewrites import rewrite_registry
 from numba.core.ssa import reconstruct_ssa
 from numba.core.targetconfig import ConfigStack
 from numba.core.typed_passes import PreLowerStripPhis, type_inference_stage
-from numba.core.typing import enumdecl, mathdecl
+from numba.core.typing import enumdecl, mathdecl, templates
 from numba.cpython import enumimpl, iterators, mathimpl, numbers, rangeobj, tupleobj  # noqa: F401
 from numba.extending import models, register_model
 from numba.np import arrayobj  # noqa: F401 (it has the fields of records)
@@ -128,8 +128,8 @@ class _Declared(types.Callable, types.Opaque):
 class _Builtin(types.Function):
     """One of numba's own functions or operators. numba would search all of its forms at each use."""
 
-    def __init__(self, templates: Any) -> None:
-        super().__init__(templates)
+    def __init__(self, forms: Any) -> None:
+        super().__init__(forms)
         self._signatures: dict[Any, Any] = {}
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
@@ -151,6 +151,15 @@ class _Typing(typing.BaseContext):
     def load_additional_registries(self) -> None:
         self.install_registry(enumdecl.registry)
         self.install_registry(mathdecl.registry)
+
+    def install_registry(self, registry: Any) -> None:
+        """Without the methods of arrays, strings and the like, which would load numba's own target."""
+        if registry not in self._registries:
+            self._registries[registry] = loader = templates.RegistryLoader(registry)
+            for template in loader.new_registrations("attributes"):
+                if not issubclass(template, templates._OverloadAttributeTemplate):
+                    self.insert_attributes(template(self))
+        super().install_registry(registry)
 
     def resolve_value_type(self, value: Any) -> Any:
         if not (callable(value) or isinstance(value, Helper | Intrinsic)):

@@ -35,7 +35,7 @@ def object_code(routine: Callable[..., Any], symbol: str) -> bytes:
             if value.name == entry.symbol:
                 value.name = symbol
             elif not value.is_declaration:
-                value.linkage = "internal"
+                value.linkage = "linkonce_odr"  # dropped once it is inlined everywhere
         machine = target_machine()
         options = llvm.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = True
