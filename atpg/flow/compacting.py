@@ -14,6 +14,7 @@ from atpg.grading.graded_set import GradedSet
 from atpg.patterns.fragility import fragile
 from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
+from faultsim.detection.proofs import Proofs
 
 # The names of sets in summary.json.
 FULL = "full"
@@ -38,7 +39,7 @@ class FinalSet:
     drop: int | None = None
 
 
-def compact_candidates(plan: Plan, candidates: Candidates) -> FinalSet:
+def compact_candidates(plan: Plan, candidates: Candidates, proofs: Proofs) -> FinalSet:
     """Compact by the chosen method, within the budget. A set that is topped up stays in front."""
     options = plan.options
     problem = plan.problem
@@ -60,7 +61,7 @@ def compact_candidates(plan: Plan, candidates: Candidates) -> FinalSet:
     else:
         name = method
     inputs = candidates.inputs[chosen.picks]
-    matrix = must_finish(partial(_simulated, problem, candidates, chosen.picks))
+    matrix = must_finish(partial(_simulated, problem, candidates, chosen.picks, proofs.proved))
     delivered = GradedSet.of(name, inputs, matrix, chosen.facts)
     full = [] if name == FULL else [GradedSet.of(FULL, candidates.inputs, candidates.matrix)]
     final = FinalSet(delivered, matrix, [*full, delivered], drop=candidates.drop)
@@ -68,24 +69,34 @@ def compact_candidates(plan: Plan, candidates: Candidates) -> FinalSet:
     return _with_other_methods(problem, compactor, final) if compare else final
 
 
-def _simulated(problem: Problem, candidates: Candidates, picks: Array) -> DetectionMatrix:
-    """The matrix of these candidates. A long list has its time in the first, so that is not spent again.
+def _simulated(problem: Problem, candidates: Candidates, picks: Array, proved: Array) -> DetectionMatrix:
+    """The matrix of these candidates. Where faults are dropped, only those with a missing verdict run again.
 
-    Where the picks begin as the candidates do, a fault that was dropped there has all its verdicts.
+    proved: bool [fault]. The search may have left these out, and simulating them checks the proofs.
     """
     stage = "simulating the delivered set"
     inputs = candidates.inputs[picks]
     drop = candidates.drop
     if drop is None:
         return problem.simulate(stage, inputs)
-    alike = np.logical_and.accumulate(picks == np.arange(len(picks)))
-    left = candidates.matrix.select(picks[alike]).counts() < drop
     matrix = candidates.matrix.select(picks).keep_first(drop)
+    # The furthest candidate among the picks up to each. The search has every verdict up to a fault's drop.
+    furthest = np.maximum.accumulate(picks)
+    left = proved.copy()
+    if len(picks):
+        left |= furthest[_dropped_at(matrix, drop)] > _dropped_at(candidates.matrix, drop)
     if left.any():
         rest = replace(problem, faults=problem.faults[left]).simulate(stage, inputs, drop=drop)
         matrix.bits[left] = rest.bits
         matrix.nonfinite[left] = rest.nonfinite
     return matrix
+
+
+def _dropped_at(matrix: DetectionMatrix, drop: int) -> Array:
+    """int [fault]: the pattern of its last wanted detection or, if it has too few, the last pattern."""
+    before = matrix.keep_first(drop - 1).bits
+    last = replace(matrix, bits=matrix.bits & ~before).first_detections()
+    return np.where(last < 0, matrix.patterns - 1, last)
 
 
 def keep_candidates(plan: Plan, candidates: Candidates) -> FinalSet:

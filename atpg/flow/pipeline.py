@@ -28,7 +28,7 @@ def run(model: Model | BaseSimulator, options: RunOptions) -> Result:
     plan = aim_at_dangerous(plan, proofs)
     candidates = generate_candidates(plan, proofs)
     proofs = prove_missed(plan, ~candidates.matrix.detected(), proofs)
-    final = compact_candidates(plan, candidates)
+    final = compact_candidates(plan, candidates, proofs)
     return grade_final_set(plan, final, proofs, generated=True)
 
 
@@ -47,7 +47,7 @@ def compact(model: Model | BaseSimulator, patterns: PatternSet | Patterns, optio
     plan = prepare(model, options, options.call_in_words("compact", "model", "patterns"), patterns)
     candidates = simulate_candidates(plan, only_usable=True)
     proofs = prove_missed(plan, ~candidates.matrix.detected())
-    return grade_final_set(plan, compact_candidates(plan, candidates), proofs)
+    return grade_final_set(plan, compact_candidates(plan, candidates, proofs), proofs)
 
 
 @on_patterns(GradeKeywords)

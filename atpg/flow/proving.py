@@ -13,11 +13,13 @@ from atpg.deadline import TIME_LIMIT
 from atpg.flow.options import PROOF_SECONDS
 from atpg.flow.preparing import Plan
 from atpg.generators import Problem, allowance
+from atpg.generators.base.budget import Budget
 from atpg.patterns.input_space import proof_range
 from faultsim.base.arrays import Array
 from faultsim.detection.proofs import Proofs
 
 _SHARE_OF_SEARCH = 0.2
+_LARGE_WORK = 1.0  # for interval bounds alone: no tighter ones get through a large network
 _HARDWARE_WORK = 600.0  # more than the gates of a PE need
 
 
@@ -33,7 +35,9 @@ def prove_missed(plan: Plan, missed: Array, of_hardware: Proofs | None = None) -
     work = plan.options.proof_time
     if work is None:
         work = PROOF_SECONDS * effort
-        if of_hardware is not None and not problem.text:  # no bound passes an embedding
+        if Budget(problem.simulator.model).large:
+            work = _LARGE_WORK * effort
+        elif of_hardware is not None and not problem.text:  # no bound passes an embedding
             work = max(work, _SHARE_OF_SEARCH * allowance(problem, effort))
     if of_hardware is None:
         of_hardware = _in_hardware(plan, missed)

@@ -18,6 +18,7 @@ from faultsim.base.arrays import Array
 _MOST_INPUTS = 1000
 _SAMPLED_FAULTS = 4000
 _LEAST_FAULTS = 100
+_USUAL_TRIES = 2  # the patterns of a delivered set that a fault of a large network meets until it is dropped
 _LEAST_CHOICE = 4  # inputs to choose from for each one that is kept
 _SELECTION_WORK = 20.0  # in the generators' units, which do not depend on the machine
 
@@ -40,8 +41,9 @@ def affordable_part(problem: Problem, patterns: int = 0) -> tuple[Problem, Array
     work = len(problem.faults) * budget.fault_cost(patterns)
     slow = problem.drop is not None or (patterns and work > 2 * _SELECTION_WORK)
     size = _SAMPLED_FAULTS
-    if problem.text:  # each pair of a pattern and a fault takes much of a pass
-        size = int(np.clip(_SELECTION_WORK / budget.fault_cost(max(patterns, BLOCK)), _LEAST_FAULTS, size))
+    if problem.text or budget.large:  # each pair of a pattern and a fault takes much of a pass
+        tries = max(patterns, _USUAL_TRIES if budget.large else BLOCK)
+        size = int(np.clip(_SELECTION_WORK / budget.fault_cost(tries), _LEAST_FAULTS, size))
     if not slow or len(problem.faults) <= size:
         return problem, None
     sample = np.sort(np.random.default_rng(problem.seed).permutation(len(problem.faults))[:size])

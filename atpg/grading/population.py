@@ -33,6 +33,9 @@ SAMPLE_SIZE = 2**16
 TEXT_SAMPLE_SIZE = 3000
 """For a large text model. Its intervals reach about 1 point to either side of 90%."""
 _MOST_TEXT_WORK = 30.0  # of one pattern on a whole list, in the generators' units
+_MOST_LARGE_WORK = 400.0  # the same for any other large network
+_LARGE_SAMPLE_WORK = 100.0  # of one pattern on its sample
+_LARGE_SAMPLE_SIZES = (400, 3000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +104,8 @@ class Targets:
         population = union(populations(simulator, names, Scope(data=data)))
         noun = "lists" if len(names) > 1 else "list"
         origin = f"the complete {' and '.join(names)} {noun}"
-        if not whole and _is_slow_text(population):
-            return cls._drawn(population, origin, TEXT_SAMPLE_SIZE, seed)
+        if not whole and (size := _sample_if_slow(population)):
+            return cls._drawn(population, origin, size, seed)
         if whole or population.size <= limits.LONG_LIST:
             return cls(population.faults(), origin, population=population)
         return cls._drawn(population, origin, SAMPLE_SIZE, seed)
@@ -230,11 +233,20 @@ class Targets:
         }
 
 
-def _is_slow_text(population: Population) -> bool:
+def _sample_if_slow(population: Population) -> int | None:
+    """The size of the sample, for a text model or a large network whose whole list would take too long."""
     model = population.model
-    if model.hardware or not text_port(model) or population.size <= 2 * TEXT_SAMPLE_SIZE:
-        return False
-    return population.size * Budget(model).fault_cost(1) > _MOST_TEXT_WORK
+    if model.hardware:
+        return None
+    budget = Budget(model)
+    each = budget.fault_cost(1)
+    work = population.size * each
+    if text_port(model) and population.size > 2 * TEXT_SAMPLE_SIZE and work > _MOST_TEXT_WORK:
+        return TEXT_SAMPLE_SIZE
+    if budget.large and work > _MOST_LARGE_WORK:
+        size = int(np.clip(_LARGE_SAMPLE_WORK / each, *_LARGE_SAMPLE_SIZES))
+        return size if population.size > 2 * size else None
+    return None
 
 
 def _evenly(faults: FaultList, population: int, searched: int) -> Fresh:

@@ -22,6 +22,8 @@ _ELEMENT = 2e-9
 _INPUT = 3e-8  # for each element of a pattern: the optimiser's own work, and a first layer's
 _FAULT_SHARE = 0.1  # of a whole pass, for the difference that one fault makes
 _TEXT_FAULT_SHARE = 0.2  # the same in a text model, where attention spreads the difference at once
+_LARGE_FAULT_SHARE = 0.3  # the same in a large network, which has few patterns to put side by side
+_LARGE = 0.01  # the cost of a pattern, past which a search cannot simulate each fault in every round
 _TRIAL_ELEMENT = 5e-10  # with a fault in the hardware, which takes a whole pass on packed bytes
 _TRIAL = 8e-6
 _TRIAL_OPERATION = 2e-9  # for each product that a trial's faulty PE makes
@@ -30,7 +32,10 @@ _MOST_WORK = (180.0, 900.0)  # the second is for networks so large that the firs
 
 
 class Budget:
-    """Counts the work of one run, shows its progress, and ends it after this share of the time left."""
+    """Counts the work of one run, shows its progress, and ends it after this share of the time left.
+
+    large: a pass costs so much that a run can simulate each fault only a few times. Text has its own search.
+    """
 
     def __init__(
         self,
@@ -58,6 +63,9 @@ class Budget:
         self._call_cost = _CALL + _CALL_TENSOR * len(activations)
         if text_port(model) and not array:
             self._trial_cost = _TEXT_FAULT_SHARE * self.pass_cost(1)
+        self.large = self.pattern_cost > _LARGE and not text_port(model)
+        if self.large and not array:
+            self._trial_cost = _LARGE_FAULT_SHARE * self.pass_cost(1)
         self._deadline = deadline or Deadline()
         left = self._deadline.seconds_left
         self._reserve = left * (1 - share) if left < math.inf else 0.0
@@ -78,7 +86,8 @@ class Budget:
         return self._call_cost + patterns * self.pattern_cost
 
     def simulation_cost(self, patterns: int, faults: int) -> float:
-        return self.pass_cost(max(patterns, BLOCK // 2)) + faults * self.fault_cost(patterns)
+        least = 1 if self.large else BLOCK // 2
+        return self.pass_cost(max(patterns, least)) + faults * self.fault_cost(patterns)
 
     def fault_cost(self, patterns: int) -> float:
         """Of simulating one more fault."""

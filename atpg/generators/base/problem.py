@@ -64,12 +64,11 @@ class Problem:
 
     @cached_property
     def drop(self) -> int | None:
-        """After how many detections a search drops a fault: only for many, in hardware or a text model."""
-        if self.simulator.model.hardware is None and text_port(self.simulator.model) is None:
-            return None
-        slow = len(self.faults) if text_port(self.simulator.model) else self.faults.in_hardware().sum()
-        work = Budget(self.simulator.model).fault_cost(BLOCK) * slow
-        return self.detections if work > _MATRIX_WORK else None
+        """After how many detections a search drops a fault: only where there are many slow ones."""
+        model = self.simulator.model
+        budget = Budget(model)
+        slow = len(self.faults) if budget.large or text_port(model) else self.faults.in_hardware().sum()
+        return self.detections if slow * budget.fault_cost(BLOCK) > _MATRIX_WORK else None
 
     @property
     def threshold(self) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,13 +14,20 @@ from atpg.generators.base.problem import Problem
 from atpg.generators.base.search import Search
 from atpg.generators.search import hardware, phases
 from atpg.generators.search.pool import Pool
+from atpg.generators.search.rounds import one_by_one
 from atpg.generators.search.sampling import nearest_first, sample_of, sample_size
-from atpg.generators.text import rounds
+from atpg.generators.steering.many_faults import Exciter
+from atpg.generators.text.rounds import TextMaker
 from faultsim.base.arrays import Array
 
 _SHARE = 0.42  # of the allowance, which is set for the simpler methods
 _SAMPLED_PASSES = 4
 _RANKED_SAMPLES = 8
+# After its first pattern, a large network gets the most of: this work, these passes, and these simulations
+# of the whole list.
+_LARGE_WORK = 200.0
+_LARGE_PASSES = 1000
+_LARGE_SWEEPS = 1.5
 
 
 def propose(search: Search, pool: Pool, *, gradients: bool = True) -> Iterator[Array]:
@@ -27,10 +35,13 @@ def propose(search: Search, pool: Pool, *, gradients: bool = True) -> Iterator[A
     in_hardware = search.problem.faults.in_hardware()
     try:
         if rules := search.problem.text:
-            yield from rounds.patterns_for(search, pool, rules)
+            yield from one_by_one(search, pool, ~pool.untestable, partial(TextMaker, rules=rules), "texts")
             return
         yield from hardware.patterns_for(search, pool, in_hardware & ~pool.untestable)
-        yield from _passes(search, pool, ~in_hardware, gradients=gradients)
+        if search.budget.large and gradients:
+            yield from _for_a_large_network(search, pool, ~in_hardware & ~pool.untestable)
+        else:
+            yield from _passes(search, pool, ~in_hardware, gradients=gradients)
     except OutOfTimeError:
         if not len(pool):  # a first start, which compiles kernels, can take all the time
             yield _unsteered(search)
@@ -41,6 +52,15 @@ def allowance(problem: Problem, effort: float) -> float:
     """The work that this method gets for the problem, in units of about a second."""
     budget = Budget(problem.simulator.model, effort=effort)
     return budget.allowance(min(len(problem.faults), sample_size(budget)), _SHARE)
+
+
+def _for_a_large_network(search: Search, pool: Pool, aimed: Array) -> Iterator[Array]:
+    """Each pattern is simulated once, on the faults that are left. Estimates do all the guiding."""
+    budget = search.budget
+    sweep = budget.simulation_cost(1, int(aimed.sum()))
+    more = budget.effort * max(_LARGE_WORK, _LARGE_PASSES * budget.pass_cost(1), _LARGE_SWEEPS * sweep)
+    allowed = replace(search, allowance=search.problem.detections * (sweep + more))
+    return one_by_one(allowed, pool, aimed, Exciter, "steering patterns")
 
 
 def _passes(search: Search, pool: Pool, aimed: Array, *, gradients: bool) -> Iterator[Array]:

@@ -66,7 +66,7 @@ class Pool:
             matrix = self._dropping.simulate(fresh, self._report)
             self._parts.append((fresh, matrix))
             self.counts += matrix.counts()
-            self._budget.spent += self._budget.simulation_cost(len(fresh), len(problem.faults))
+            self._budget.spent += self._budget.simulation_cost(len(fresh), len(self._dropping.live))
         self._seen.update(keys)
 
     def _report(self, done: int, total: int) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from atpg.generators.base.search import Search
+from atpg.generators.base.search import Linear, Search
 from faultsim.base.arrays import Array, offsets
 from faultsim.faults.fault_list import Effect, FaultList
 from faultsim.faults.population import Block, Population, channel_stars, place_offsets
@@ -21,6 +21,8 @@ _UNSURE = (0.9, 1.15)  # the strengths between which a detection goes from unlik
 _NEGLIGIBLE = 0.04  # of all priorities
 _BY_THE_WAY = 0.15  # of a new chance that a further pattern is: it has one sign, and is much like the others
 _LEAST_KEPT = 0.5  # of its weight, by a listed fault that a pattern was expected to detect and did not
+_PROBES = 4  # random sums that stand for many outputs
+_PEAK = 4.0  # the largest change among many outputs, over their root mean square
 
 
 @dataclass(eq=False)
@@ -105,6 +107,29 @@ class Aims:
             parts.append((block.ways[0][0][1] * slope - good).reshape(len(good), -1))
         return np.nan_to_num(np.concatenate(parts, axis=1))
 
+    def levels(self, values: Mapping[str, Array]) -> Array:
+        """[pattern, aim]: how far the elements are from the stuck value, in sum."""
+        return np.abs(self.effects(values, {name: np.ones_like(values[name]) for name in self.tensors()}))
+
+    def effects_on(self, linear: Linear, score_weights: Array, tensors: list[str]) -> Array:
+        """`effects` on a weighted sum of the scores, of a network that is linearised by these tensors."""
+        slopes = _split_gradient(linear.gradient(score_weights), linear.tensors, tensors)
+        return self.effects(linear.tensors, slopes)
+
+    def effects_on_outputs(
+        self, linear: Linear, tensors: list[str], rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """[pattern, aim]: about the largest change of any output. And [pattern, score]: one of the sums."""
+        count, outputs = linear.scores.shape
+        if outputs <= _PROBES:
+            probes = np.repeat(np.eye(outputs)[:, None], count, axis=1)
+            scale = 1.0
+        else:
+            probes = np.repeat(rng.choice([-1.0, 1.0], (_PROBES, 1, outputs)), count, axis=1)
+            scale = min(_PEAK / math.sqrt(outputs), 1.0) / math.sqrt(_PROBES)
+        squares = np.square([self.effects_on(linear, probe, tensors) for probe in probes])
+        return scale * np.sqrt(squares.sum(axis=0)), probes[0]
+
     def merits(self, strengths: Array) -> Array:
         """[pattern]: about how much weight it would detect, with some credit for faults that come near."""
         return np.asarray(_credit(strengths) @ self.priorities)
@@ -126,7 +151,7 @@ class Aims:
         self.weights[known] *= lacking[self.listed[known]]
 
 
-def split_gradient(gradient: Array, values: Mapping[str, Array], names: list[str]) -> dict[str, Array]:
+def _split_gradient(gradient: Array, values: Mapping[str, Array], names: list[str]) -> dict[str, Array]:
     """A gradient by several tensors, as one array in the shape of each."""
     ends = offsets(np.array([math.prod(values[name].shape[1:]) for name in names]))
     parts = np.split(gradient, ends[1:-1], axis=1)

@@ -4,13 +4,12 @@ A fault's effect is the faulty score less the good one, so the difference of two
 would enlarge it. That is only a hint, so each child is then estimated as it is, and the best are kept.
 """
 
-import math
 from dataclasses import dataclass, fields
 
 import numpy as np
 
 from atpg.generators.base.search import Search
-from atpg.generators.steering.effects import Aims, split_gradient
+from atpg.generators.steering.effects import Aims
 from atpg.generators.steering.ties import least_lead
 from atpg.generators.text.swaps import Swaps
 from faultsim.base.arrays import Array
@@ -23,8 +22,6 @@ _BEST_WORDS = 16  # of a place, to draw the new word from
 _TIE_PULL = 1.0  # what a swap must gain, as a share of the effects, to move a usual lead away from a tie
 _TIE_DISCOUNT = 0.3  # of the logarithm of a merit, for a usual lead
 _CLOSING_LOSS = 0.3  # of a merit
-_PROBES = 4  # random sums that stand for many outputs
-_PEAK = 4.0  # the largest change among many outputs, over their root mean square
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,37 +100,22 @@ class Breeder:
         search = self._search
         linear = search.linearize(patterns, tensors, by=tensors)
         scores = linear.scores
-
-        def effects(weights: Array) -> Array:
-            slopes = split_gradient(linear.gradient(weights), linear.tensors, tensors)
-            return self._aims.effects(linear.tensors, slopes)
-
         if not search.by_label:
-            probes, scale = self._output_probes(scores.shape)
-            squares = np.square([effects(probe) for probe in probes])
-            strengths = scale * np.sqrt(squares.sum(axis=0)) / self._least_effect
+            effects, probes = self._aims.effects_on_outputs(linear, tensors, search.rng)
             none = np.zeros(len(patterns), np.int64)
-            return Texts(patterns, strengths, probes[0], none, none.astype(np.float64))
+            return Texts(patterns, effects / self._least_effect, probes, none, none.astype(np.float64))
         rows = np.arange(len(patterns))
         top, second = np.argsort(-scores, axis=1, kind="stable")[:, :2].T
         probes = np.zeros_like(scores)
         probes[rows, top] = -1
         probes[rows, second] = 1
-        strengths = effects(probes) / np.float32(self._least_effect)
+        strengths = self._aims.effects_on(linear, probes, tensors) / np.float32(self._least_effect)
         # A tie can be closed from either side, and each side shows the faults of one sign.
         as_it_is = self._aims.merits(strengths) >= self._aims.merits(-strengths)
         signs = np.where(as_it_is, 1, -1).astype(np.float32)
         leads = signs * (scores[rows, top] - scores[rows, second])
         labels = np.where(as_it_is, top, second)
         return Texts(patterns, signs[:, None] * strengths, signs[:, None] * probes, labels, leads)
-
-    def _output_probes(self, shape: tuple[int, ...]) -> tuple[Array, float]:
-        """[probe, pattern, output], and the largest change of an output over the length of theirs."""
-        count, outputs = shape
-        if outputs <= _PROBES:
-            return np.repeat(np.eye(outputs)[:, None], count, axis=1), 1.0
-        signs = self._search.rng.choice([-1.0, 1.0], (_PROBES, 1, outputs))
-        return np.repeat(signs, count, axis=1), min(_PEAK / math.sqrt(outputs), 1.0) / math.sqrt(_PROBES)
 
     def _ranked(self, factors: Array | float = 1.0) -> Texts:
         texts = self._texts

@@ -1,11 +1,10 @@
-"""The searches for texts: one pattern at a time for the faults that are left, or near ties alone."""
+"""Making texts: one for each round of a search, or near ties alone."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from atpg.generators.base.search import Search
-from atpg.generators.search.pool import Pool
 from atpg.generators.steering.effects import Aims
 from atpg.generators.text.breeding import CHILDREN, PARENTS, Breeder
 from atpg.generators.text.closing import Closer
@@ -14,63 +13,36 @@ from atpg.patterns.text_rules import TextRules
 from faultsim.base.arrays import Array
 
 _STARTS = 32
-_USUAL_ROUNDS = 64
 _MOST_STEPS = 8  # of breeding, for one pattern
 _STEP_PASSES = 2 * PARENTS * (CHILDREN + 2)
 _BREEDING_SHARE = 0.5  # of the allowance
 _FIRST_ROUND = 3  # times the steps: later patterns start from its relatives
-_LEAST_GAIN = 2e-4  # of the aims: a pattern that adds less is not worth a tester's time
-_PATIENCE = 6  # rounds with no such pattern
 
 
-def patterns_for(search: Search, pool: Pool, rules: TextRules) -> Iterator[Array]:
-    """Until a goal is met, or no pattern adds enough."""
-    problem = search.problem
-    budget = search.budget
-    wanted = ~pool.untestable
-    allowed_misses = (1 - (search.min_coverage or 1.0)) * wanted.sum()
-    rounds = int(_USUAL_ROUNDS * max(budget.effort, 1) * problem.detections)
-    most = search.max_patterns or len(pool) + rounds
-    if len(pool) >= most or (wanted & pool.lacking).sum() <= allowed_misses:
-        return
-    budget.step("texts", 0, len(wanted))
-    swaps = Swaps(search, rules)
-    closer = Closer(search, swaps)
-    aims = Aims.of(search)
-    least_gain = _LEAST_GAIN * aims.weights.sum() / budget.effort
-    breeder = Breeder(search, swaps, aims, _starts(search, swaps, _STARTS))
+class TextMaker:
+    """Breeds each text for the aims that are left, and closes its tie."""
 
-    def note(patterns: Array) -> None:
-        for strengths in breeder.strengths_of(patterns):
-            aims.note(strengths, pool.lacking, problem.detections)
-            aims.put_off_easy(strengths, min(most - len(pool), _USUAL_ROUNDS))
+    def __init__(self, search: Search, aims: Aims, rounds: int, *, rules: TextRules) -> None:
+        budget = search.budget
+        swaps = Swaps(search, rules)
+        self._search = search
+        self._closer = Closer(search, swaps)
+        self._breeder = Breeder(search, swaps, aims, _starts(search, swaps, _STARTS))
+        self.first_strengths = self._breeder.best_strengths
+        work = budget.allowance(aims.population.size, _BREEDING_SHARE) / rounds
+        most = max(_MOST_STEPS * budget.effort, 1)
+        self._steps = round(np.clip(work / budget.pass_cost(_STEP_PASSES), 1, most))
 
-    aims.put_off_easy(breeder.best_strengths, min(most - len(pool), _USUAL_ROUNDS))
-    if len(pool):
-        note(pool.inputs.reshape(-1, search.size).astype(np.float32))
-    work = budget.allowance(aims.population.size, _BREEDING_SHARE) / min(most - len(pool), rounds)
-    steps = round(np.clip(work / budget.pass_cost(_STEP_PASSES), 1, max(_MOST_STEPS * budget.effort, 1)))
-    failures = 0
-    for done in range(2 * (most - len(pool)) + _PATIENCE):  # some may be fragile
-        left = int((wanted & pool.lacking).sum())
-        if len(pool) >= most or left <= allowed_misses or failures >= _PATIENCE:
-            return
-        budget.step("texts", len(wanted) - left, len(wanted))
-        for _ in range(steps if done else _FIRST_ROUND * steps):
-            breeder.step()
-        best = breeder.take_best(closer.reach)
-        pattern = best.patterns[0]
-        if search.by_label:
-            pattern = closer.close(pattern, int(best.labels[0]))
-        kept = len(pool)
-        counts = np.minimum(pool.counts, problem.detections).sum()
-        open_weight = aims.weights[aims.listed < 0].sum()
-        yield pattern[None]
-        if len(pool) > kept:
-            note(pattern[None])
-        detects_more = np.minimum(pool.counts, problem.detections).sum() > counts
-        promises_more = open_weight - aims.weights[aims.listed < 0].sum() > least_gain
-        failures = 0 if detects_more or promises_more else failures + 1
+    def make(self, done: int) -> Array:
+        for _ in range(self._steps if done else _FIRST_ROUND * self._steps):
+            self._breeder.step()
+        best = self._breeder.take_best(self._closer.reach)
+        if not self._search.by_label:
+            return np.asarray(best.patterns[0])
+        return self._closer.close(best.patterns[0], int(best.labels[0]))
+
+    def strengths_of(self, patterns: Array) -> Array:
+        return self._breeder.strengths_of(patterns)
 
 
 def near_ties(search: Search, rules: TextRules, count: int) -> Iterator[Array]:

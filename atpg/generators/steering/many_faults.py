@@ -1,0 +1,142 @@
+"""Steer one pattern at hundreds of stuck neurons and channels at once, with no simulation of any.
+
+At a tie of many classes, nearly every fault that is excited enough changes the label. First-order estimates
+tell how much is enough, and one backward pass a step then drives all the weak ones together.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from atpg.generators.base import starts
+from atpg.generators.base.numerics import Adam
+from atpg.generators.base.search import Linear, Search
+from atpg.generators.steering import ties
+from atpg.generators.steering.aiming import Goals
+from atpg.generators.steering.effects import Aims
+from atpg.generators.steering.excitation import Excitation
+from atpg.generators.steering.gradients import GoalForces, TieForces
+from faultsim.base.arrays import Array
+from faultsim.faults.fault_list import FaultList
+
+_SAMPLE = 4  # patterns that show each neuron's usual spread
+_STEPS = 40
+_CLOSING_STEPS = 5
+_MOST_GOALS = 1024
+_STRENGTH = 3.0  # that is aimed at
+_BY_CHANCE = 6.0  # a fault with this mean strength needs no steering: a pattern with other classes will do
+_NEGLIGIBLE = 0.01  # of the highest priority
+_OF_THE_LAYER = 0.02  # the weight of its layer's mean in an aim's own level and strength
+_RATES = (0.08, 0.004)  # as shares of the range, at the first step and the last
+_STIFFNESS = (0.15, 3.0)  # of the ties, for each score deviation, at the first step and the last
+_LEAK = 0.3  # for activations that have no tensor before their clipping
+_CAUTION = 0.3  # what is left of the steps' size after a pattern that was not admitted
+
+
+class Exciter:
+    """first_strengths: [aim], of a start as it is, were its ties closed."""
+
+    def __init__(self, search: Search, aims: Aims, rounds: int) -> None:
+        self._search = search
+        self._aims = aims
+        self._sample = starts.varied(search, _SAMPLE)
+        self._tying = search.by_label or search.outputs_are_probabilities(self._sample)
+        scores = search.scores(self._sample)
+        self._deviation = float((scores - scores.mean(axis=1, keepdims=True)).std()) or 1.0
+        lead = ties.least_lead(search) if search.by_label else 0.0
+        self._least_effect = max(lead + search.problem.threshold, 1e-7)
+        self._level_sums = np.zeros(aims.population.size)
+        self._strength_sums = np.zeros(aims.population.size)
+        self._seen = 0
+        self._step_scale = 1.0
+        self.first_strengths = self._estimate(self._sample[0])[1]
+
+    def make(self, done: int) -> Array:
+        search = self._search
+        problem = search.problem
+        # Each kind of start in turn. Real inputs are the likeliest to be admitted.
+        start = starts.varied(search, _SAMPLE)[done % _SAMPLE] if self._step_scale == 1 else search.real(1)[0]
+        pattern = self._climb(start[None])
+        if search.by_label:
+            top = search.scores(pattern).argmax(axis=1)
+            pattern = ties.close(search, pattern, top, np.array([ties.MOST_RIVALS]), steps=_CLOSING_STEPS)
+        if problem.conditions.in_range and not problem.usable(problem.deliverable(pattern))[0]:
+            self._step_scale *= _CAUTION
+        return np.asarray(search.space.snap(pattern)[0])
+
+    def strengths_of(self, patterns: Array) -> Array:
+        return np.array([self._estimate(pattern)[0] for pattern in patterns])
+
+    def _estimate(self, pattern: Array) -> tuple[Array, Array]:
+        """[aim] twice: the strengths with the leads that the pattern has, and their sizes at a tie."""
+        search = self._search
+        aims = self._aims
+        tensors = aims.tensors()
+        linear = search.linearize(pattern[None], tensors, by=tensors)
+        if search.by_label:
+            effects, leads = self._effects_on_leads(linear, tensors)
+            strengths = (effects / (leads[:, None] + search.problem.threshold + 1e-12)).max(axis=0)
+            sizes = np.abs(effects).max(axis=0) / self._least_effect
+        else:
+            effects, _ = aims.effects_on_outputs(linear, tensors, search.rng)
+            strengths = sizes = effects[0] / self._least_effect
+        self._level_sums += aims.levels(linear.tensors)[0]
+        self._strength_sums += sizes
+        self._seen += 1
+        return strengths, sizes
+
+    def _effects_on_leads(self, linear: Linear, tensors: list[str]) -> tuple[Array, Array]:
+        """[rival, aim]: by how much each of the nearest classes gains on the label. And [rival]: its lead."""
+        scores = linear.scores
+        top = int(scores.argmax())
+        rivals = ties.nearest(scores, np.array([top]))[0]
+        effects = []
+        for rival in rivals:
+            weights = np.zeros_like(scores)
+            weights[0, rival] = 1
+            weights[0, top] = -1
+            effects.append(self._aims.effects_on(linear, weights, tensors)[0])
+        return np.array(effects), scores[0, top] - scores[0, rivals]
+
+    def _needs(self) -> Array:
+        """[aim]: the level at which it should be strong enough. One that was silent takes after its layer."""
+        edges = self._aims.population.starts()
+        sizes = np.diff(edges)
+
+        def with_layer(sums: Array) -> Array:
+            return sums + _OF_THE_LAYER * np.repeat(np.add.reduceat(sums, edges[:-1]) / sizes, sizes)
+
+        return _STRENGTH * with_layer(self._level_sums) / np.maximum(with_layer(self._strength_sums), 1e-30)
+
+    def _goals(self) -> Array:
+        """The numbers of some aims that are wanted, and that patterns seldom excite enough by chance."""
+        rng = self._search.rng
+        weak = self._strength_sums < _BY_CHANCE * self._seen
+        priorities = self._aims.priorities * weak
+        keys = rng.exponential(size=len(priorities)) / (priorities + 1e-30)
+        picks = np.argsort(keys, kind="stable")[:_MOST_GOALS]
+        return np.sort(picks[priorities[picks] > _NEGLIGIBLE * priorities.max()])
+
+    def _climb(self, pattern: Array) -> Array:
+        search = self._search
+        numbers = self._goals()
+        population = self._aims.population
+        faults = FaultList.from_rows(population.model, population.rows(numbers))
+        excitation = Excitation(replace(search, problem=replace(search.problem, faults=faults)), self._sample)
+        goals = Goals(np.zeros(len(numbers), int), np.arange(len(numbers)))
+        needs = self._needs()[numbers]
+        tensors = excitation.tensors(goals.fault)
+        goal_forces = GoalForces(goals, 1)
+        tie_forces = TieForces(search, np.ones(1))
+        no_ceilings = np.full(1, np.inf)
+        adam = Adam(0.8, 0.95)
+        rates = self._step_scale * _RATES[0] * (_RATES[1] / _RATES[0]) ** (np.linspace(0, 1, _STEPS) ** 3)
+        stiffnesses = np.geomspace(*_STIFFNESS, _STEPS) / self._deviation
+        for rate, stiffness in zip(rates, stiffnesses, strict=True):
+            good = search.linearize(pattern, tensors, leak=_LEAK * excitation.fused.any())
+            forces = goal_forces.forces(excitation.shortfall(good.tensors, goals.pattern, goals.fault, needs))
+            pushes = excitation.push(good.tensors, (goals.pattern, goals.fault), forces)
+            pulls = tie_forces.forces(good.scores, good.scores.argmax(axis=1), no_ceilings, stiffness)
+            gradient = good.gradient(self._tying * pulls / self._deviation, pushes)
+            pattern = search.clip(pattern + search.span * rate * adam.direction(gradient))
+        return pattern
