@@ -95,6 +95,8 @@ class _TiledSimulator(BaseSimulator):
         self, patterns: Array, tensors: Sequence[str], **options: Any
     ) -> tuple[dict[str, Array], Pullback]:
         values, pullback = self._whole.linearize(self._tiling.expand(patterns), tensors, **options)
+        if options.get("by"):  # the gradients are by other tensors than the tiles
+            return values, pullback
         return values, lambda weights: self._tiling.fold(pullback(weights))
 
     def prove(self, faults: FaultList, low: Array, high: Array, **options: Any) -> Proofs:

@@ -113,7 +113,7 @@ class Aims:
 
     def effects_on(self, linear: Linear, score_weights: Array, tensors: list[str]) -> Array:
         """`effects` on a weighted sum of the scores, of a network that is linearised by these tensors."""
-        slopes = _split_gradient(linear.gradient(score_weights), linear.tensors, tensors)
+        slopes = split_gradient(linear.gradient(score_weights), linear.tensors, tensors)
         return self.effects(linear.tensors, slopes)
 
     def effects_on_outputs(
@@ -151,7 +151,7 @@ class Aims:
         self.weights[known] *= lacking[self.listed[known]]
 
 
-def _split_gradient(gradient: Array, values: Mapping[str, Array], names: list[str]) -> dict[str, Array]:
+def split_gradient(gradient: Array, values: Mapping[str, Array], names: list[str]) -> dict[str, Array]:
     """A gradient by several tensors, as one array in the shape of each."""
     ends = offsets(np.array([math.prod(values[name].shape[1:]) for name in names]))
     parts = np.split(gradient, ends[1:-1], axis=1)

@@ -4,6 +4,7 @@ At a tie of many classes, nearly every fault that is excited enough changes the 
 tell how much is enough, and one backward pass a step then drives all the weak ones together.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,8 @@ from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import FaultList
 
 _SAMPLE = 4  # patterns that show each neuron's usual spread
-_STEPS = 40
+_STEPS = (40, 120)  # the second where a budget of few patterns leaves the work for it
+_STEP_PASSES = 3
 _CLOSING_STEPS = 5
 _MOST_GOALS = 1024
 _STRENGTH = 3.0  # that is aimed at
@@ -30,7 +32,7 @@ _OF_THE_LAYER = 0.02  # the weight of its layer's mean in an aim's own level and
 _RATES = (0.08, 0.004)  # as shares of the range, at the first step and the last
 _STIFFNESS = (0.15, 3.0)  # of the ties, for each score deviation, at the first step and the last
 _LEAK = 0.3  # for activations that have no tensor before their clipping
-_CAUTION = 0.3  # what is left of the steps' size after a pattern that was not admitted
+_CAUTION = 0.6  # what is left of the steps' size after a pattern that was out of range
 
 
 class Exciter:
@@ -49,20 +51,34 @@ class Exciter:
         self._strength_sums = np.zeros(aims.population.size)
         self._seen = 0
         self._step_scale = 1.0
+        affordable = search.allowance / rounds / (_STEP_PASSES * search.budget.pass_cost(1))
+        self._steps = int(np.clip(affordable, *_STEPS))
         self.first_strengths = self._estimate(self._sample[0])[1]
 
     def make(self, done: int) -> Array:
+        """The best of its stages that may be delivered."""
         search = self._search
         problem = search.problem
-        # Each kind of start in turn. Real inputs are the likeliest to be admitted.
-        start = starts.varied(search, _SAMPLE)[done % _SAMPLE] if self._step_scale == 1 else search.real(1)[0]
-        pattern = self._climb(start[None])
-        if search.by_label:
-            top = search.scores(pattern).argmax(axis=1)
-            pattern = ties.close(search, pattern, top, np.array([ties.MOST_RIVALS]), steps=_CLOSING_STEPS)
-        if problem.conditions.in_range and not problem.usable(problem.deliverable(pattern))[0]:
-            self._step_scale *= _CAUTION
+        in_range = problem.conditions.in_range
+        # Each kind of start in turn. Only real inputs are known to be in range.
+        start = search.real(1) if in_range else starts.varied(search, _SAMPLE)[[done % _SAMPLE]]
+        for pattern in self._stages(start):
+            if problem.usable(problem.deliverable(pattern))[0]:
+                break
+            if in_range:
+                self._step_scale *= _CAUTION
         return np.asarray(search.space.snap(pattern)[0])
+
+    def _stages(self, start: Array) -> Iterator[Array]:
+        """The most sensitive first, and then those that a device or a range is less likely to rule out."""
+        search = self._search
+        excited = self._climb(start)
+        if search.by_label:
+            for pattern, rivals in ((excited, ties.MOST_RIVALS), (start, 1)):
+                top = search.scores(pattern).argmax(axis=1)
+                yield ties.close(search, pattern, top, np.array([rivals]), steps=_CLOSING_STEPS)
+        yield excited
+        yield start
 
     def strengths_of(self, patterns: Array) -> Array:
         return np.array([self._estimate(pattern)[0] for pattern in patterns])
@@ -130,8 +146,10 @@ class Exciter:
         tie_forces = TieForces(search, np.ones(1))
         no_ceilings = np.full(1, np.inf)
         adam = Adam(0.8, 0.95)
-        rates = self._step_scale * _RATES[0] * (_RATES[1] / _RATES[0]) ** (np.linspace(0, 1, _STEPS) ** 3)
-        stiffnesses = np.geomspace(*_STIFFNESS, _STEPS) / self._deviation
+        rates = (
+            self._step_scale * _RATES[0] * (_RATES[1] / _RATES[0]) ** (np.linspace(0, 1, self._steps) ** 3)
+        )
+        stiffnesses = np.geomspace(*_STIFFNESS, self._steps) / self._deviation
         for rate, stiffness in zip(rates, stiffnesses, strict=True):
             good = search.linearize(pattern, tensors, leak=_LEAK * excitation.fused.any())
             forces = goal_forces.forces(excitation.shortfall(good.tensors, goals.pattern, goals.fault, needs))

@@ -1,0 +1,120 @@
+"""The flow for large networks, made to take small ones. Plain torch and whole matrices are its check."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import atpg
+import faultsim
+from atpg.generators.base import budget, problem
+from atpg.generators.methods import auto
+from atpg.generators.steering import many_faults
+from atpg.grading import population
+from tests.support import devices
+
+PLAIN = {"input_range": (0, 1), "input_levels": 256, "criteria": (), "compare": False}
+
+
+@pytest.fixture(autouse=True)
+def _every_network_is_large(monkeypatch):
+    monkeypatch.setattr(budget, "_LARGE", 0)
+    monkeypatch.setattr(problem, "_MATRIX_WORK", 0)
+    monkeypatch.setattr(auto, "_LARGE_WORK", 0)
+    monkeypatch.setattr(many_faults, "_STEPS", (20, 20))
+
+
+@pytest.fixture(scope="module")
+def network():
+    """Its second layer's channels seldom fire."""
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 24, 3), nn.ReLU(), nn.Flatten(), nn.Linear(384, 12)]
+    network = nn.Sequential(*layers).eval().requires_grad_(False)
+    network[0].weight *= 4
+    network[2].weight *= 4
+    inner = network[:3](torch.rand(64, 3, 8, 8))
+    network[2].bias -= inner.amax(dim=(0, 2, 3))
+    return network
+
+
+@pytest.fixture(scope="module")
+def simulator(network):
+    return faultsim.Simulator(faultsim.load_model(network, example_input=torch.zeros(1, 3, 8, 8)), threads=1)
+
+
+def assert_as_the_simulator_says(simulator, result, detections=1):
+    whole = simulator.detect(result.patterns.inputs, result.faults, observe=result.patterns.observe)
+    assert result.matrix == whole.keep_first(detections)
+
+
+def test_rare_channels_are_detected_as_plain_torch_sees_it(network, simulator):
+    result = atpg.run(simulator, **PLAIN, effort=2)
+    by_noise = simulator.detect(np.random.default_rng(0).random((200, 3, 8, 8), np.float32), result.faults)
+    assert result.summary["fault_coverage"] > 0.9 > 0.7 > by_noise.detected().mean()
+    x = torch.tensor(result.patterns.inputs)
+    labels = network(x).argmax(dim=1, keepdim=True)
+    for row, first in zip(result.faults.rows, result.matrix.first_detections(), strict=True):
+        site = result.faults.sites[row["site"]]
+        after = int(site.name) + 1
+        values = network[:after](x)
+        values[:, row["offset"] // (site.size // site.channels)] = float(row["value"])
+        scores = network[after:](values)
+        changed = np.flatnonzero(scores.amax(dim=1) - scores.gather(1, labels)[:, 0] >= 0.01)
+        assert first == (changed[0] if len(changed) else -1)
+
+
+def test_the_search_simulates_no_pair_twice_and_no_detected_fault_again(simulator, monkeypatch):
+    pairs = Counter()
+    found = set()
+    detect = simulator.detect
+
+    def counting(patterns, faults, **options):
+        keys = [row.tobytes() for row in faults.rows]
+        assert found.isdisjoint(keys)
+        pairs.update((pattern.tobytes(), key) for pattern in patterns for key in keys)
+        matrix = detect(patterns, faults, **options)
+        found.update(key for key, detected in zip(keys, matrix.detected(), strict=True) if detected)
+        return matrix
+
+    monkeypatch.setattr(simulator, "detect", counting)
+    monkeypatch.setattr(simulator, "responses", lambda *_, **__: pytest.fail("steering simulated a fault"))
+    result = atpg.run(simulator, **PLAIN, max_patterns=2, proof_time=0)
+    assert max(pairs.values()) == 1 and len(found) == result.summary["detected"]
+
+
+@pytest.mark.parametrize("detections", [1, 2])
+@pytest.mark.parametrize("method", ["greedy", "kmeans"])
+def test_verdicts_that_are_taken_over_from_the_search_are_those_of_the_set(simulator, detections, method):
+    options = {"method": "near-tie", "count": 12, "compaction": method, "detections": detections}
+    assert_as_the_simulator_says(simulator, atpg.run(simulator, **PLAIN, **options), detections)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"observe": faultsim.Output()},
+        {"preset": "weight-bits"},
+        {"stay_in_range": True},
+        {"max_bytes": 600},
+        {"compare": True, "criteria": None},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_other_options_hold(simulator, options, monkeypatch):
+    monkeypatch.setattr(population, "_MOST_LARGE_WORK", 0)
+    monkeypatch.setattr(population, "_LARGE_SAMPLE_SIZES", (100, 100))
+    data = np.random.default_rng(0).random((32, 3, 8, 8), np.float32)
+    result = atpg.run(simulator, data=data, effort=0.3, **PLAIN | options)
+    assert result.summary["detected"] and not result.summary["fragile_patterns"]
+    assert bool(result.summary["estimate"]) == ("preset" in options)
+    assert_as_the_simulator_says(simulator, result)
+
+
+def test_an_int8_network_gets_patterns_that_pass_on_litert():
+    source = devices.quantised_mlp(devices.weights())
+    result = atpg.run(devices.simulator_of(source, "tflite"), criteria=(), compare=False)
+    assert result.summary["test_coverage"] == 1
+    labels = devices.litert_device(source)(result.patterns.inputs).argmax(axis=1)
+    assert np.array_equal(labels, result.patterns.expected)
