@@ -282,7 +282,7 @@ def head_sites(model: ModelInfo) -> list[Site]:
     """What the heads of each attention put out. Their scores, which go on to a softmax, are left out."""
     scores = set[str]()
     for site in reversed(list(model.sites.values())):
-        if site.role == "softmax" or (site.name in scores and site.role != "matmul"):
+        if site.role in ("softmax", "qsoftmax") or (site.name in scores and site.role != "matmul"):
             scores.update(site.sources)
     return [site for site in neuron_sites(model) if has_heads(site) and site.name not in scores]
 

@@ -34,7 +34,7 @@ def unary(x: Value, fn: str, a: float = 0.0, b: float = 0.0) -> Value:
     if _counts(x):
         result = unary(real(x), fn, a, b)
         x.net.builder.mark_activation(result.emit(), None)  # a clipped index is no neuron
-        return _stored(result, x.dtype)
+        return stored(result, x.dtype)
 
     def function(array: Array) -> Array:
         return functions.UNARY[fn](array, a, b)
@@ -78,7 +78,7 @@ def binary(left: Operand, right: Operand, fn: str) -> Value:
     dtype = "bool" if fn == "greater" else promoted(typed)
     if dtypes.is_wide_integer(dtype) and any(one.varies for one in operands):
         result = net.derive(operands, shape, batch, emit, dtype="float32")
-        return cast(result, dtype) if fn in ("div", "pow") else _stored(result, dtype)
+        return cast(result, dtype) if fn in ("div", "pow") else stored(result, dtype)
     result = net.derive(operands, shape, batch, emit, functions.BINARY[fn], dtype=dtype)
     return functions.followed(result, operands, functions.BINARY[fn])
 
@@ -137,9 +137,9 @@ def cast(x: Value, dtype: str) -> Value:
     if dtype == "bool":
         return compare(x, 0.0, "ne")
     if dtypes.is_wide_integer(dtype) and x.floating:  # towards zero
-        return _stored(binary(unary(unary(x, "abs"), "floor"), _sign(x), "mul"), dtype)
+        return stored(binary(unary(unary(x, "abs"), "floor"), _sign(x), "mul"), dtype)
     if dtypes.is_wide_integer(dtype) or (x.dtype == "bool" and "int" in dtype):
-        return _stored(cast(x, "float32"), dtype)
+        return stored(cast(x, "float32"), dtype)
     require("float" in dtype, f"casting an activation to {dtype} is not supported: use int32, or quantise it")
 
     def emit() -> str:
@@ -155,7 +155,7 @@ def _sign(x: Value) -> Value:
     return binary(binary(binary(0.0, x, "greater"), x.net.plain(np.array(-2, np.float32)), "mul"), 1.0, "add")
 
 
-def _stored(whole: Value, dtype: str) -> Value:
+def stored(whole: Value, dtype: str) -> Value:
     """Floats that are whole numbers, in an integer type."""
     builder = whole.net.builder
     return whole.net.derive(
@@ -166,7 +166,7 @@ def _stored(whole: Value, dtype: str) -> Value:
 def cumulative_sum(x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
     """Each round adds the sums so far, moved on by twice as many places as in the round before."""
     if _counts(x):
-        return _stored(cumulative_sum(real(x), axis, exclusive=exclusive, reverse=reverse), x.dtype)
+        return stored(cumulative_sum(real(x), axis, exclusive=exclusive, reverse=reverse), x.dtype)
     x = x.apart([x.axis(axis)])
     length = x.shape[axis]
 

@@ -11,7 +11,15 @@ from faultsim.base import dtypes
 from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
-from faultsim.importers.lowering.values import Batch, Lowering, MixesPatterns, Value, promoted, without
+from faultsim.importers.lowering.values import (
+    Batch,
+    CountsPatterns,
+    Lowering,
+    MixesPatterns,
+    Value,
+    promoted,
+    without,
+)
 
 MAX_RANK = 16
 
@@ -293,7 +301,8 @@ def one_share(x: Value, rank: int, batch: Batch | None) -> Value:
     first = positions(x, axis).reshape(-1, size, batch.inner)
     copies = x.array.take(first, axis).astype(np.float64)
     if not np.allclose(copies, copies.take([0], axis + 1), rtol=1e-5, atol=1e-7, equal_nan=True):
-        raise MixesPatterns("it gives each place in the batch a different constant")
+        kind = MixesPatterns if x.floating else CountsPatterns
+        raise kind("it gives each place in the batch a different constant")
     return take(x, axis, first[:, 0].ravel())
 
 

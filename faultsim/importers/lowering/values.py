@@ -28,6 +28,10 @@ class MixesPatterns(ModelError):
         super().__init__(why)
 
 
+class CountsPatterns(MixesPatterns):
+    """It uses each pattern's number in the batch, as an export does to read one place of each pattern."""
+
+
 @contextmanager
 def failing_as(what: str) -> Iterator[None]:
     """Turn a failure into an input error that starts with `what`."""
@@ -136,8 +140,8 @@ class Value:
         """The contents, for use as a setting. No fault could reach those, so their weights are no sites."""
         if self.varies:
             raise ModelError(
-                "a weight, a shape, an index or a setting is not a constant. Only a stored table can be read "
-                "at places that depend on the input: keep a tensor before this step (--output)"
+                "a weight, a shape, a setting or a place to write to that depends on the input is not "
+                "supported: keep a tensor before this step (--output)"
             )
         self.net.withdrawn |= self.origins
         return self._computed() if self.array is None else self.array
@@ -324,6 +328,8 @@ def lower_at_any(sizes: Sequence[int], lower: Callable[[int], Graph]) -> Graph:
     for size in sizes[:-1]:
         try:
             return lower(size)
+        except CountsPatterns:
+            continue
         except MixesPatterns:
             raise
         except InputError:

@@ -7,12 +7,9 @@ import numpy as np
 import onnx
 
 from faultsim.graph.builder import require
-from faultsim.importers.lowering import arithmetic, functions, movement
-from faultsim.importers.lowering.arithmetic import binary, unary
+from faultsim.importers.lowering import functions, indexing, movement
 from faultsim.importers.lowering.values import Value
-from faultsim.importers.onnx import steps
 from faultsim.importers.onnx.call import Call, Operator
-from faultsim.importers.onnx.steps import Span
 
 _PASSING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _LOOKUPS = ("ArrayFeatureExtractor", "Gather")
@@ -51,24 +48,14 @@ def keep_scores(graph: onnx.GraphProto) -> bool:
 
 
 def _argmax(call: Call) -> Value:
-    scores = call[0]
-    axis = scores.axis(call.get("axis", 0))
-    keep = bool(call.get("keepdims", 1))
-    count = scores.shape[axis]
-    x = arithmetic.cast(scores, "float32")
+    x = call[0]
+    axis = x.axis(call.get("axis", 0))
     require(
-        x.varies and x.apart([axis]).local.count(1) >= x.rank - 1 and x.local[axis] == count > 1,
+        x.varies and x.apart([axis]).local.count(1) >= x.rank - 1 and x.local[axis] == x.shape[axis] > 1,
         "it must choose from one vector of scores. Pick the tensor before the ArgMax as the output",
     )
-    on_top = arithmetic.invert(binary(arithmetic.reduce(x, "max", [axis], keepdims=True), x, "greater"))
-    # Of equal scores the first wins, or the last: that is the one with the largest key.
-    last = bool(call.get("select_last_index"))
-    places = movement.positions(x, axis)
-    keys = steps.floats(x, (places if last else places[::-1]).reshape(-1, *(1,) * (x.rank - axis - 1)))
-    key = arithmetic.reduce(binary(keys, on_top, "mask"), "max", [axis], keepdims=keep)
-    label = steps.store(key if last else binary(unary(key, "neg"), count - 1, "add"), Span.whole("int64"))
-    call.net.builder.mark_label(label.emit(), scores.emit())
-    return label
+    keep = bool(call.get("keepdims", 1))
+    return indexing.largest_place(x, axis, keepdims=keep, last=bool(call.get("select_last_index")))
 
 
 def _concat(call: Call) -> Value:

@@ -3,8 +3,10 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from faultsim.graph.builder import INF, require
-from faultsim.importers.lowering import activations, arithmetic, functions, movement, recurrent
+from faultsim.importers.lowering import activations, arithmetic, functions, indexing, movement, recurrent
 from faultsim.importers.lowering.arithmetic import binary, unary
 from faultsim.importers.lowering.recurrent import Cell, Function
 from faultsim.importers.lowering.values import Value
@@ -35,11 +37,7 @@ def layer(call: Call, rounded: Function | None = None) -> list[Value]:
     directions = _DIRECTIONS[call.get("direction", "forward")]
     usual = _USUAL[kind]
     x = movement.swap(call[0], 0, 1) if batch_first else call[0]
-    lengths = call.optional(4)
-    require(
-        lengths is None or (not lengths.varies and set(lengths.integers()) == {x.shape[0]}),
-        "every sequence must have the full length",
-    )
+    present = _present(call.optional(4), x.shape[0])
     require(call[1].shape[0] == len(directions), f"its weights {call[1].shape} do not match its direction")
     names = [name.decode().lower() for name in call.get("activations", ())] or usual * len(directions)
     require(len(names) >= len(usual) * len(directions), f"it has too few activation functions: {names}")
@@ -49,7 +47,12 @@ def layer(call: Call, rounded: Function | None = None) -> list[Value]:
         own = [next(chosen) for _ in usual]
         # The clip is of the sums that the gates and the candidate take, not of an LSTM's cell state.
         own[:2] = [functools.partial(_clipped, one, call.get("clip")) for one in own[:2]]
-        results.append(_direction(call, x, _cell(call, number, backwards, rounded), number, own))
+        cell = _cell(call, number, backwards, rounded)._replace(present=present)
+        hidden, *last = _direction(call, x, cell, number, own)
+        if present:  # padding gives 0, and so does a sequence with no step at all
+            hidden = binary(hidden, present, "mask")
+            last = [binary(state, _part(present, 0), "mask") for state in last]
+        results.append([hidden, *last])
     sequence, *states = (
         movement.concat([movement.unsqueeze(one, [one.rank - 2]) for one in parts], parts[0].rank - 2)
         for parts in zip(*results, strict=True)
@@ -64,6 +67,15 @@ def layer(call: Call, rounded: Function | None = None) -> list[Value]:
     else:
         bounds = (-INF, INF)
     return [functions.neurons(sequence, bounds), functions.neurons(states[0], bounds), *states[1:]]
+
+
+def _present(lengths: Value | None, steps: int) -> Value | None:
+    """bool [step, batch, 1]: the steps that are no padding. None if every sequence has the full length."""
+    if lengths is None or (not lengths.varies and set(lengths.integers()) == {steps}):
+        return None
+    counts = movement.reshape(indexing.checked(lengths, steps + 1), (1, -1, 1))
+    numbers = movement.counted(lengths.net, steps).astype(np.float32).reshape(-1, 1, 1)
+    return binary(counts, lengths.net.plain(numbers), "greater")
 
 
 def _part(whole: Value, number: int, axis: int = 0) -> Value:

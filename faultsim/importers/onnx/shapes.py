@@ -170,8 +170,13 @@ def _coordinates(indices: Value) -> list[Array]:
 
 
 def _gather_nd(call: Call) -> Value:
-    require(not call.get("batch_dims"), "batch_dims is not supported")
-    return indexing.index(call[0], _coordinates(call[1]))
+    indices = call[1]
+    shared = call.get("batch_dims", 0)
+    if not indices.varies and not shared:
+        return indexing.index(call[0], _coordinates(indices))
+    grid = np.indices(indices.shape[:-1], sparse=True)[:shared]
+    columns = [movement.squeeze(one, [-1]) for one in movement.chunks(indices, -1, 1)]
+    return indexing.at(call[0], [*map(call.net.plain, grid), *columns])
 
 
 def _scatter_nd(call: Call) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 import tflite
 
 from faultsim.graph.builder import require
-from faultsim.importers.lowering import indexing, movement, windows
+from faultsim.importers.lowering import arithmetic, indexing, movement, windows
 from faultsim.importers.lowering.movement import cut, reshape, transpose
 from faultsim.importers.lowering.values import Value
 from faultsim.importers.tflite import tables
@@ -90,6 +90,8 @@ def _split(step: Step) -> Value:
 
 
 def _gather(step: Step) -> Value:
+    if step.operand(0).activation and step.operand(1).activation:
+        return _gather_activation(step)
     require(not step.option("BatchDims"), "batch dimensions are not supported")
     if step.operand(1).activation:
         require(step.option("Axis") == 0, "positions that depend on the input must pick along the first axis")
@@ -98,13 +100,26 @@ def _gather(step: Step) -> Value:
     return movement.gather(step.value(), step.option("Axis"), step.whole_numbers(1))
 
 
+def _gather_activation(step: Step) -> Value:
+    """Such as the last token of a text. Integers stay as they are stored."""
+    x = step.value()
+    shared = step.option("BatchDims")
+    require(math.prod(x.shape[:shared]) == 1, "batch dimensions other than the batch are not supported")
+    indices = step.value(1)
+    step.approximate(x.floating)
+    found = indexing.pick(
+        arithmetic.cast(x, "float32"), step.option("Axis"), reshape(indices, indices.shape[shared:])
+    )
+    return found if x.floating else arithmetic.stored(found, x.dtype)
+
+
 def _embedding(step: Step, *, table: int, indices: int) -> Value:
     """The rows of a stored table. Integers stay as they are stored, or are scaled for a float result."""
     builder = step.builder
     stored = step.input(table)
     require(
         not step.operand(table).activation,
-        "only a stored table can be read at places that the input gives: keep a tensor before it (--output)",
+        "a table that depends on the input is not supported",
     )
     rows = (stored.shape[0], math.prod(stored.shape[1:]))
     scaled = stored.integer and not step.output.integer

@@ -6,7 +6,7 @@ import numpy as np
 
 from faultsim.base.arrays import Array
 from faultsim.graph.builder import require
-from faultsim.importers.lowering import activations, arithmetic, layers, movement, windows
+from faultsim.importers.lowering import activations, arithmetic, indexing, layers, movement, windows
 from faultsim.importers.lowering.arithmetic import binary, unary
 from faultsim.importers.lowering.values import MixesPatterns, Value
 from faultsim.importers.torch.views import JOINS, VIEWS, Call, Operator
@@ -159,6 +159,14 @@ def _reduction(fn: str) -> Callable[[Call], Value]:
     return lower
 
 
+def _extreme_place(call: Call, *, least: bool) -> Value:
+    x = unary(arithmetic.cast(call.x, "float32"), "neg") if least else call.x
+    axis = call.get("dim")
+    if axis is None:
+        x = movement.reshape(x, [-1])
+    return movement.reshape(indexing.largest_place(x, axis or 0, keepdims=False), call.shape)
+
+
 def _variance(call: Call) -> Value:
     x = call.x
     axes = _axes(call)
@@ -248,6 +256,8 @@ OPERATORS: dict[str, Operator] = {
     "add": _sum("add"),
     "all": _reduction("min"),
     "any": _reduction("max"),
+    "argmax": lambda c: _extreme_place(c, least=False),
+    "argmin": lambda c: _extreme_place(c, least=True),
     "batch_norm": _batch_norm,
     "ceil": lambda c: arithmetic.ceil(c.x),
     "celu": lambda c: activations.celu(c.x, c["alpha"]),

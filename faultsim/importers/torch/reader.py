@@ -155,7 +155,9 @@ class _Walk:
     def value(self, slot: Slot) -> Value:
         if slot not in self._values:
             if slot.array is None:
-                raise ModelError("it uses the positions that a maximum was found at, which is not supported")
+                raise ModelError(
+                    "the positions that this step found a maximum at are not supported: use argmax"
+                )
             stored = slot.weights and slot.name
             self._values[slot] = (
                 self._net.weight(stored, slot.array) if stored else self._net.plain(slot.array)

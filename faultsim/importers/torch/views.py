@@ -69,6 +69,14 @@ def _index(call: Call) -> Value:
     given = [axis for axis, one in enumerate(call["indices"]) if one is not None]
     if len(given) == 1 and call["indices"][given[0]].dtype != "bool":
         return indexing.pick(call.x, given[0], call["indices"][given[0]])
+    if any(call["indices"][axis].varies for axis in given):
+        require(
+            all(call["indices"][axis].dtype != "bool" for axis in given),
+            "a mask as an index is not supported, as the size of its result depends on the input: "
+            "use torch.where or masked_fill",
+        )
+        require(given == list(range(len(given))), "indices that skip an axis are not supported")
+        return indexing.at(call.x, call["indices"][: len(given)])
     indices = [one and one.numbers() for one in call["indices"]]
     for axis, one in enumerate(indices):
         if one is not None and one.dtype == bool:

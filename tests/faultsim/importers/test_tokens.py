@@ -194,12 +194,6 @@ def test_a_quantised_embedding_keeps_its_bits(tmp_path):
     np.testing.assert_array_equal(Simulator(model).outputs([[3, 1]], fault=fault), expected)
 
 
-def test_an_activation_is_not_read_at_places_that_the_input_gives(tmp_path):
-    inputs = {"x": ("float32", [1, 4]), "place": ("int64", [1])}
-    with pytest.raises(faultsim.InputError, match=r"Only a stored table .* keep a tensor before this step"):
-        onnx_model(tmp_path, [node("Gather", "x place", axis=1)], inputs)
-
-
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 @pytest.mark.parametrize(("dtype", "suffix"), [("int32", "keras"), ("float32", "h5")])
 def test_a_keras_embedding(dtype, suffix, tmp_path):
