@@ -9,6 +9,9 @@ from faultsim.base.arrays import Array, Progress
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.faults.fault_list import FaultList
 
+WORKING_BYTES = 2**29
+"""What an engine's threads may take in all, beside the weights and one pattern's activations for each."""
+
 RoundEnd = Callable[[int, int, int], int]
 """The pattern before which a round ends, from its first pattern, its faults, and those of the round before.
 

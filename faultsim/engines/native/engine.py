@@ -22,6 +22,8 @@ from faultsim.graph import Graph
 _CHUNK_FAULTS = 2**17
 _CHUNK_WORDS = 2**24  # of results, before they go into the matrix
 _SORTING_FAULTS = 1000  # with fewer, sorting the patterns costs more than it saves
+_PROBES_IN_A_PASS = 512  # so the probes of a pack's 16 faults cost a few hundredths of it
+_PROBE_COST = 2**13  # in operations on vectors, what a probe takes even if it multiplies nothing
 
 
 class NativeEngine(NetworkEngine):
@@ -30,7 +32,6 @@ class NativeEngine(NetworkEngine):
     def __init__(self, graph: Graph, threads: int, *, screen: bool = True) -> None:
         self._graph = graph
         self._program = lower(graph)
-        self._threads = threads
         self._workers = Workers(self._program, threads)
         observed = {Task.label: self._program.scores, Task.output: self._program.output} if screen else {}
         self._screens = {task: Screen(self._program, step) for task, step in observed.items()}
@@ -58,16 +59,19 @@ class NativeEngine(NetworkEngine):
         result = np.empty((len(faults), self._graph.tensors[name].size), np.float32)
         patterns = np.ascontiguousarray(patterns, np.float32)
         planes = np.array([step.plane for step in self._program.steps])
+        threads = self._workers.threads_on_blocks
+        probe_work = self._workers.pass_work // _PROBES_IN_A_PASS
         for chunk in events.chunks(faults, _CHUNK_FAULTS):
             distinct = events.compile_faults(self._graph, self._program, faults[chunk])
             fields = {"patterns": patterns, "events": distinct.events, "starts": distinct.starts}
             fields |= self._exports([name], [result[chunk]])
             postponed = np.zeros(len(distinct.same_as), np.int64)
+            first_time = {"postponed": postponed, "probe_work": probe_work if probe_work > _PROBE_COST else 0}
             every = np.arange(len(postponed))
-            order, dealt = queues.deal(every, pattern_of[chunk], distinct, self._threads, planes)
-            self._workers.run(Task.responses, order, fields | dealt | {"postponed": postponed})
+            order, dealt = queues.deal(every, pattern_of[chunk], distinct, threads, planes)
+            self._workers.run(Task.responses, order, fields | dealt | first_time)
             if len(left := np.flatnonzero(postponed)):
-                order, dealt = queues.deal(left, pattern_of[chunk], distinct, self._threads, planes)
+                order, dealt = queues.deal(left, pattern_of[chunk], distinct, threads, planes)
                 self._workers.run(Task.responses, order, fields | dealt)
         return result
 

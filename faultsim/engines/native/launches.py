@@ -2,76 +2,102 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from faultsim.base.arrays import Array
+from faultsim.engines.interface import WORKING_BYTES
 from faultsim.engines.native.kernels import driver, pairs
 from faultsim.engines.native.kernels.records import COUNTER_BYTES, LAUNCH, Task
 from faultsim.engines.native.program import Program
-from faultsim.engines.native.worker import Worker
+from faultsim.engines.native.worker import Worker, worker_bytes
 from faultsim.engines.simd.compiler import Routine
-from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES
+from faultsim.engines.simd.lanes import LANES
 
-_WORKERS_BYTES = 2**33  # fewer threads are used than would pass this
 _POLL_SECONDS = 0.1
 # In operations on vectors, were every pass a whole one: what is worth a thread, and what is soon over.
 _THREAD_WORK = 2**22
 _BRIEF_WORK = 2**30
 
+Report = Callable[[float], None]
+
 
 class Workers:
-    """The memory of a program's threads, kept from one launch to the next."""
+    """The memory of a program's threads, kept from one launch to the next.
+
+    A block's good values take 64 bytes for each activation. Where that would leave most threads idle, lean
+    workers take one pattern at a time, with 16 faults in the lanes. That changes no bit of a result.
+    A fault that needs all the lanes to itself is left to a launch of whole blocks. If the network is so
+    large that not even one block fits, such a fault, and every pair, is run afresh from the input.
+    """
 
     def __init__(self, program: Program, threads: int) -> None:
         self._program = program
         self.pass_work = sum(step.work for step in program.steps)
-        worker_bytes = sum(step.size for step in program.steps) * VECTOR_BYTES
-        self._threads = max(min(threads, _WORKERS_BYTES // worker_bytes), 1)
+        for_passes, for_block = worker_bytes(program)
+        self._lean_threads = max(min(threads, WORKING_BYTES // for_passes), 1)
+        self._block_threads = min(threads, WORKING_BYTES // (for_passes + for_block))
+        self._short_of_memory = 2 * self._block_threads <= self._lean_threads
+        self.threads_on_blocks = self._block_threads or self._lean_threads
         self._idle: list[Worker] = []
+        self._lock = threading.Lock()
 
-    def run(
-        self, task: Task, order: Array, fields: dict[str, Any], report: Callable[[float], None] | None = None
-    ) -> None:
+    def run(self, task: Task, order: Array, fields: dict[str, Any], report: Report | None = None) -> None:
         """`order` is the patterns' numbers, `fields` the rest of a `LAUNCH`, with arrays for addresses."""
         if not len(order):
             return
+        fields = {**fields, "task": task, "order": order, "pattern_count": len(fields["patterns"])}
+        if task == Task.activations:  # which keeps no good values
+            self._launch(fields, _blocks(len(order), 0), report, lean=self._short_of_memory)
+            return
+        if self._short_of_memory and "active" in fields:
+            postponed = np.zeros(len(fields["starts"]) - 1, np.int64)
+            self._launch(fields | {"postponed": postponed}, np.arange(len(order) + 1), report, lean=True)
+            fields["active"] = np.flatnonzero(postponed)
+            if not len(fields["active"]):
+                return
+            report = report and partial(_as_finished, report)
+        afresh = not self._block_threads
+        bounds = _blocks(len(order), len(fields.get("active", ())))
+        self._launch(fields | {"afresh": afresh}, bounds, report, lean=afresh)
+
+    def _launch(self, fields: dict[str, Any], bounds: Array, report: Report | None, *, lean: bool) -> None:
+        threads = self._lean_threads if lean else self._block_threads
         faults = len(fields.get("active", ()))
-        bounds = _blocks(len(order), faults)
         blocks = len(bounds) - 1
         counters = np.zeros((2 + blocks, COUNTER_BYTES // 8), np.int64)
-        fields = {
-            **fields,
-            "task": task,
-            "order": order,
-            "bounds": bounds,
-            "blocks": blocks,
-            "faults": faults,
-        }
-        batch = min(faults // (64 if self._threads == 1 else 512) + 1, 256)
-        fields.update(counters=counters, pattern_count=len(fields["patterns"]), batch=batch)
+        batch = min(faults // (64 if threads == 1 else 512) + 1, 256)
+        fields = {**fields, "bounds": bounds, "blocks": blocks, "faults": faults}
+        fields.update(counters=counters, batch=batch)
         values = (fields.get(name, 0) for name in LAUNCH.names or ())
         launch = np.array(
             tuple(one.ctypes.data if isinstance(one, np.ndarray) else one for one in values), LAUNCH
         )
         routine = pairs.work if "queued" in fields else driver.work
-        passes = blocks + (faults * len(order) + len(fields.get("queued", ()))) // LANES
+        passes = blocks + (faults * len(fields["order"]) + len(fields.get("queued", ()))) // LANES
         work = passes * self.pass_work
-        count = min(self._threads, blocks + passes // 4, work // _THREAD_WORK + 1)
-        workers = [self._worker() for _ in range(count)]
+        count = min(threads, blocks + passes // 4, work // _THREAD_WORK + 1)
+        workers = [self._worker(lean) for _ in range(count)]
         if count == 1 and work < _BRIEF_WORK:
             routine(workers[0].address, launch.ctypes.data)
         else:
             _watch(routine, workers, launch, fields, report)
-        self._idle += workers[: max(self._threads - len(self._idle), 0)]
+        with self._lock:
+            self._idle += workers[: max(threads - len(self._idle), 0)]
 
-    def _worker(self) -> Worker:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            pass
-        return Worker(self._program)
+    def _worker(self, lean: bool) -> Worker:
+        with self._lock:
+            self._idle = [worker for worker in self._idle if worker.lean == lean]
+            if self._idle:
+                return self._idle.pop()
+        return Worker(self._program, lean=lean)
+
+
+def _as_finished(report: Report, share: float) -> None:
+    """Progress never goes back, and a report is still where a cancel is noticed."""
+    report(1)
 
 
 def _blocks(patterns: int, faults: int) -> Array:
@@ -89,7 +115,7 @@ def _watch(
     workers: list[Worker],
     launch: Array,
     fields: dict[str, Any],
-    report: Callable[[float], None] | None,
+    report: Report | None,
 ) -> None:
     """This thread only watches, so that Ctrl-C and `report` can stop the others."""
     counters = fields["counters"]

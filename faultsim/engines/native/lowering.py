@@ -229,11 +229,14 @@ class _Lowering:
     def _linear(self, node: Node, x: int, shape: Shape, attrs: Any) -> int:
         weight = self._graph.param(node, "weight").astype(np.float32)
         bias = self._graph.param(node, "bias") if "bias" in node.params else None
-        fields = tables.convolution_fields(self._steps[x], weight, bias, attrs)
-        if raw := self._graph.is_integer(node):
+        raw = self._graph.is_integer(node)
+        fields = tables.convolution_fields(self._steps[x], weight, bias, attrs, raw=raw)
+        if raw:
             fields |= tables.dot_fields(self._steps[x], weight, fields)
         else:
             fields |= tables.winograd_fields(weight, shape, fields)
+            # Before a function that jumps, a sum that is exactly 0 in the direct order must stay so.
+            fields["values_too"] = not self._whole
         place = self._add(Op.integer_conv if raw else Op.conv, (x,), shape, raw=raw, **fields)
         return self._uses(node, place, weight=0, bias=fields["bias"])
 

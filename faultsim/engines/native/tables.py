@@ -9,7 +9,7 @@ import numpy as np
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array, Shape, offsets
 from faultsim.engines.native.kernels.changes import LARGEST_SAFE
-from faultsim.engines.native.kernels.tiles import DOT_TERMS, TILE_CHANNELS
+from faultsim.engines.native.kernels.tiles import DENSE_CHANNELS, DOT_TERMS, TILE_CHANNELS
 from faultsim.engines.native.program import Step
 
 _FLOAT_ERROR = 2.0**-21  # eight times what one float32 operation can lose
@@ -32,12 +32,15 @@ def is_two_by_two(fields: Mapping[str, Any], source: Shape, shape: Shape) -> boo
 
 
 def convolution_fields(
-    source: Step, weight: Array, bias: Array | None, attrs: Mapping[str, Any]
+    source: Step, weight: Array, bias: Array | None, attrs: Mapping[str, Any], *, raw: bool
 ) -> dict[str, Any]:
     groups = attrs["groups"]
     (outputs, inputs) = weight.shape[:2]
     outputs //= groups
-    block = TILE_CHANNELS if 3 * outputs > TILE_CHANNELS else 1
+    dense = source.plane == 1 and all(attrs[key] == value for key, value in POINTWISE.items())
+    block = DENSE_CHANNELS if dense and not raw else TILE_CHANNELS
+    if 3 * outputs <= TILE_CHANNELS:
+        block = 1
     packed = _in_blocks(weight.reshape(groups, outputs, -1), block)
     fields = {
         "params": np.concatenate([packed, [] if bias is None else bias], dtype=np.float32),
@@ -47,7 +50,7 @@ def convolution_fields(
         "group_outputs": outputs,
         "block": block,
         "zero": attrs["input_zero"],
-        "dense": source.plane == 1 and all(attrs[key] == value for key, value in POINTWISE.items()),
+        "dense": dense,
         "fn": not np.isfinite(weight).all(),
     }
     return fields | geometry_fields(attrs)

@@ -7,7 +7,9 @@ import numpy as np
 from faultsim.base import dtypes
 from faultsim.base.arrays import Array, offsets
 from faultsim.engines.native.kernels.blocks import export, load_block
+from faultsim.engines.native.kernels.changes import ONE_LANE
 from faultsim.engines.native.kernels.convolution import convolve
+from faultsim.engines.native.kernels.good_pass import run_good_network
 from faultsim.engines.native.kernels.propagation import ROUTINES, propagate
 from faultsim.engines.native.kernels.records import MEMBER_BYTES, STEP, SWEEP, WORKER, Op, Stored
 from faultsim.engines.native.kernels.sweeps import multiply_dots, multiply_floats, sweep_rows
@@ -19,6 +21,7 @@ from faultsim.engines.native.program import Program, Step
 from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES
 
 _SHARED_ROUTINES = {
+    "run_good": run_good_network,
     "propagate": propagate,
     "load": load_block,
     "export": export,
@@ -29,9 +32,13 @@ _CONVOLVING = {"convolve": convolve, "sweep_rows": sweep_rows, "multiply": multi
 
 
 class Worker:
-    """`address` is that of its `WORKER` record. The program's arrays must outlive it."""
+    """`address` is that of its `WORKER` record. The program's arrays must outlive it.
 
-    def __init__(self, program: Program) -> None:
+    lean: it keeps the good values of one pattern, and not those of a block.
+    """
+
+    def __init__(self, program: Program, *, lean: bool) -> None:
+        self.lean = lean
         self._arrays: list[Array] = []
         steps = program.steps
         last_uses = program.last_uses()
@@ -40,8 +47,8 @@ class Worker:
         template = _records(steps, last_uses)
         inputs = np.array([(*step.inputs, len(steps), len(steps))[:2] for step in steps])
 
-        own = sizes * [step.op not in SAME_ELEMENTS for step in steps]
-        good = self._memory(own.sum() * VECTOR_BYTES) + offsets(own)[:-1] * VECTOR_BYTES
+        own = _own_sizes(steps) * (4 if lean else VECTOR_BYTES)
+        good = self._memory(own.sum()) + offsets(own)[:-1] + (ONE_LANE if lean else 0)
         for number in np.flatnonzero(own == 0):
             good[number] = good[inputs[number, 0]]
         places, extent = shared_places(steps, last_uses)
@@ -51,7 +58,7 @@ class Worker:
         whole = np.array([step.whole for step in steps])
         self._record = record = np.zeros(1, WORKER)
         for name, base, data in (
-            ("good", zeros, good),
+            ("good", zeros, faulty if lean else good),
             ("difference", good, faulty),
             ("plain", zeros, faulty),
         ):
@@ -68,11 +75,10 @@ class Worker:
                 table["deferrable"][clips_before_pools(steps, last_uses)] = 1
             table["changed"][:-1] = self._memory(4 * channels.sum()) + 4 * offsets(channels)[:-1]
         convolutions = [step for step in steps if step.op in (Op.conv, Op.integer_conv)]
-        dots = [steps[step.inputs[0]] for step in convolutions if "tap_sums" in step.fields]
-        packed = [-(-a.channels // DOT_TERMS) * a.plane * VECTOR_BYTES for a in dots]
-        packed += [scratch_bytes(s.fields["group_inputs"]) for s in steps if "transformed" in s.fields]
+        dots = any("tap_sums" in step.fields for step in convolutions)
         scratch = {
-            "packed": max(packed, default=0),
+            "packed": _packed_bytes(steps),
+            "good_output": steps[program.output].size * VECTOR_BYTES,
             "tile": LANES * VECTOR_BYTES,
             "patched": 4 * template["param_count"].max(),
             "members": LANES * MEMBER_BYTES,
@@ -104,6 +110,24 @@ class Worker:
         """The address of zeroed bytes that start a cache line."""
         self._arrays.append(block := np.zeros(size + VECTOR_BYTES, np.uint8))
         return block.ctypes.data + -block.ctypes.data % VECTOR_BYTES
+
+
+def worker_bytes(program: Program) -> tuple[int, int]:
+    """About what a worker takes for its passes, and for the good values of a block."""
+    steps = program.steps
+    extent = shared_places(steps, program.last_uses())[1]
+    return extent * VECTOR_BYTES + _packed_bytes(steps), int(_own_sizes(steps).sum()) * VECTOR_BYTES
+
+
+def _own_sizes(steps: list[Step]) -> Array:
+    return np.array([0 if step.op in SAME_ELEMENTS else step.size for step in steps])
+
+
+def _packed_bytes(steps: list[Step]) -> int:
+    dots = [steps[step.inputs[0]] for step in steps if "tap_sums" in step.fields]
+    packed = [-(-a.channels // DOT_TERMS) * a.plane * VECTOR_BYTES for a in dots]
+    packed += [scratch_bytes(s.fields["group_inputs"]) for s in steps if "transformed" in s.fields]
+    return max(packed, default=0)
 
 
 def _records(steps: list[Step], last_uses: list[int]) -> Array:

@@ -92,3 +92,14 @@ def test_a_change_reaches_only_the_outputs_that_have_a_weight_on_it(hollow):
     expected[2:5, 3:6] = True
     expected[3, 4] = not hollow
     assert ((found[0] != simulator.good_responses(patterns)).reshape(8, 7, 7) == expected).all()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_plain_pass_repeats_the_good_bits_where_a_weight_is_not_excited(seed):
+    model, patterns = image_network(seed)
+    patterns[:, 2] = 0
+    patterns *= 1.6e4  # the first layer's sums are then too large for differences
+    faults = FaultList.of(model, [("w0", [3, 2, row, 1], "stuck", 7.0) for row in range(3)])
+    simulator = Simulator(model, threads=1)
+    assert np.abs(simulator.activations(patterns, ["z0"])["z0"]).max() > 2**14
+    assert (simulator.responses(patterns, faults) == simulator.good_responses(patterns)).all()

@@ -1,7 +1,7 @@
 """Moves blocks of patterns between the users' arrays [pattern, element] and the lanes."""
 
 from faultsim.engines.native.kernels.changes import mark_all, value, widen_all
-from faultsim.engines.native.kernels.records import STEP_BYTES, Launch, Worker, step_at
+from faultsim.engines.native.kernels.records import Launch, Step, Worker, step_at
 from faultsim.engines.simd.compiler import Routine
 from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES, as_i32, load, store, to_f32, transpose
 from faultsim.engines.simd.machine import floats, longs
@@ -26,25 +26,21 @@ def load_block(worker: Worker, launch: Launch, table: int) -> None:
 
 
 @Routine
-def export(worker: Worker, launch: Launch, table: int, first_row: int, lanes: int) -> None:
-    """Copy the wanted steps of these lanes to their arrays, where pattern 0 has `first_row`."""
-    wanted = longs(launch.exports)
+def export(worker: Worker, step: Step, rows: int, lanes: int) -> None:
+    """Copy these lanes of a step to an array, in which pattern 0 has its row at the address `rows`."""
     square = worker.tile
-    for number in range(launch.export_count):
-        step = step_at(table + wanted[2 * number] * STEP_BYTES)
-        size = step.channels * step.plane
-        rows = wanted[2 * number + 1] + 4 * first_row * size
-        widen_all(step, worker)
-        for start in range(0, size, LANES):
-            count = min(LANES, size - start)
-            for n in range(count):
-                index = start + n
-                store(square, n, to_f32(as_i32(load(step.data, index))) if step.raw else value(step, index))
-            transpose(square)
-            for lane in range(LANES):
-                target = rows + 4 * (longs(worker.patterns)[lane] * size + start)
-                if lanes >> lane & 1 and count == LANES:
-                    store(target, 0, load(square, lane))
-                elif lanes >> lane & 1:
-                    for n in range(count):
-                        floats(target)[n] = floats(square)[lane * LANES + n]
+    size = step.channels * step.plane
+    widen_all(step, worker)
+    for start in range(0, size, LANES):
+        count = min(LANES, size - start)
+        for n in range(count):
+            index = start + n
+            store(square, n, to_f32(as_i32(load(step.data, index))) if step.raw else value(step, index))
+        transpose(square)
+        for lane in range(LANES):
+            target = rows + 4 * (longs(worker.patterns)[lane] * size + start)
+            if lanes >> lane & 1 and count == LANES:
+                store(target, 0, load(square, lane))
+            elif lanes >> lane & 1:
+                for n in range(count):
+                    floats(target)[n] = floats(square)[lane * LANES + n]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from faultsim.engines.native.kernels.changes import span
+from faultsim.engines.native.kernels.changes import load_good, span
 from faultsim.engines.native.kernels.records import (
     CHECKPOINT_BYTES,
     STEP_BYTES,
@@ -59,7 +59,7 @@ def harmless(worker: Worker, checkpoint: Checkpoint, lanes: int) -> bool:
 @inlined
 def harmless_weight(worker: Worker, checkpoints: int, event: Event, lanes: int) -> bool:
     """The same for a fault on one weight, before it is applied: from its size and its input's."""
-    step = step_at(worker.good + event.step * STEP_BYTES)
+    step = step_at(worker.difference + event.step * STEP_BYTES)
     checkpoint = checkpoint_at(checkpoints + event.step * CHECKPOINT_BYTES)
     pairs = longs(checkpoint.live)
     channel = np.int64(event.channel)
@@ -87,7 +87,7 @@ def harmless_weight(worker: Worker, checkpoints: int, event: Event, lanes: int) 
 @helper
 def _size_inputs(worker: Worker, a: Step) -> None:
     for channel in range(a.channels):
-        total, squares = _norms(a.data, range(channel * a.plane, (channel + 1) * a.plane))
+        total, squares = _norms(a.good, range(channel * a.plane, (channel + 1) * a.plane))
         store(worker.input_sizes, 2 * channel, total)
         # A huge weight would magnify an input that has no square in float32.
         store(worker.input_sizes, 2 * channel + 1, squares + a.plane * 1e-37)
@@ -104,7 +104,7 @@ def _margins(worker: Worker, checkpoint: Checkpoint) -> tuple[Lanes, Lanes]:
 def _norms(data: int, elements: range) -> tuple[Lanes, Lanes]:
     total = squares = splat(0)
     for index in elements:
-        element = load(data, index)
+        element = load_good(data, index)
         total = total + absolute(element)
         squares = squares + element * element
     return total, squares

@@ -3,13 +3,22 @@
 from faultsim.engines.native.kernels.records import Step, Worker, step_at
 from faultsim.engines.simd.compiler import helper, inlined
 from faultsim.engines.simd.lanes import Lanes, absolute, bitmask, load, splat, store
-from faultsim.engines.simd.machine import ints, lowest_bit
+from faultsim.engines.simd.machine import floats, ints, lowest_bit
 
 # `good + difference` loses the small digits of a large good value: above this, a thousandth and more.
 LARGEST_SAFE = 2.0**14
 # A value that has fallen to this share of its good value has lost as many of its digits.
 SMALLEST_SHARE = 2.0**-10
 MARKS = 32  # how many channels `keep_marked` takes at a time
+ONE_LANE = 1  # added to the address of good values that are one pattern's alone, a float for each element
+
+
+@inlined
+def load_good(address: int, index: int) -> Lanes:
+    """An element of a step's `base` or `good`."""
+    if address & ONE_LANE:
+        return splat(floats(address - ONE_LANE)[index])
+    return load(address, index)
 
 
 @inlined
@@ -22,19 +31,19 @@ def span(step: Step, channel: int) -> range:
 @inlined
 def value(step: Step, index: int) -> Lanes:
     """An element of the faulty network, which must lie in the changed part."""
-    return load(step.base, index) + load(step.data, index)
+    return load_good(step.base, index) + load(step.data, index)
 
 
 @inlined
 def need_digits(step: Step, worker: Worker, index: int, share: Lanes = SMALLEST_SHARE) -> None:
     """For an operator that magnifies small values: ask for a plain pass where this one has lost digits."""
-    worker.imprecise |= bitmask(absolute(value(step, index)) < absolute(load(step.good, index)) * share)
+    worker.imprecise |= bitmask(absolute(value(step, index)) < absolute(load_good(step.good, index)) * share)
 
 
 @inlined
 def put(step: Step, index: int, faulty: Lanes) -> Lanes:
     """Set an element of the faulty network, and give its difference."""
-    difference = faulty - load(step.base, index)
+    difference = faulty - load_good(step.base, index)
     store(step.data, index, difference)
     return difference
 
@@ -49,7 +58,7 @@ def clear(data: int, start: int, stop: int) -> None:
 def _unchanged(step: Step, start: int, stop: int) -> None:
     if step.whole:
         for index in range(start, stop):
-            store(step.data, index, load(step.good, index))
+            store(step.data, index, load_good(step.good, index))
     else:
         clear(step.data, start, stop)
 

@@ -13,6 +13,7 @@ from faultsim.engines.native.kernels.changes import (
     MARKS,
     begin,
     keep_marked,
+    load_good,
     need_digits,
     output_rows,
     value,
@@ -20,7 +21,7 @@ from faultsim.engines.native.kernels.changes import (
 )
 from faultsim.engines.native.kernels.records import Event, Step, Worker, step_at, sweep_at
 from faultsim.engines.native.kernels.sweeps import taps_inside
-from faultsim.engines.native.kernels.tiles import TILE_CHANNELS, WITH_ADDEND, float_tile
+from faultsim.engines.native.kernels.tiles import DENSE_CHANNELS, WITH_ADDEND, float_tile
 from faultsim.engines.simd.compiler import Routine, helper, inlined
 from faultsim.engines.simd.lanes import (
     VECTOR_BYTES,
@@ -37,8 +38,8 @@ from faultsim.engines.simd.lanes import (
 )
 from faultsim.engines.simd.machine import floats, ints, invoke, longs
 
-_full = float_tile(TILE_CHANNELS, 1)
-_half = float_tile(TILE_CHANNELS // 2, 1)
+_full = float_tile(DENSE_CHANNELS, 1)
+_half = float_tile(DENSE_CHANNELS // 2, 1)
 
 
 @Routine
@@ -117,7 +118,7 @@ def _dense(step: Step, worker: Worker, params: int) -> None:
     if step.raw or step.block == 1:
         invoke(worker.multiply, step, sweep, depth, params, 0)
     else:
-        for first in range(0, outputs, TILE_CHANNELS):
+        for first in range(0, outputs, DENSE_CHANNELS):
             reads = sweep.table, depth, params + first * stride, sweep.places, source
             writes = (
                 data + first * VECTOR_BYTES,
@@ -126,7 +127,7 @@ def _dense(step: Step, worker: Worker, params: int) -> None:
                 addends + 4 * first,
                 WITH_ADDEND,
             )
-            if 2 * (outputs - first) > TILE_CHANNELS:
+            if 2 * (outputs - first) > DENSE_CHANNELS:
                 _full(reads + writes)
             else:
                 _half(reads + writes)
@@ -219,7 +220,7 @@ def replace_term(step: Step, worker: Worker, event: Event, lanes: int) -> None:
         for column in range(step.width):
             before = after = splat(0)  # padding counts: infinity times zero is NaN
             if left <= column < stop:
-                before = load(base, place) - zero
+                before = load_good(base, place) - zero
                 after = value(a, place) - zero if changed else before
                 before = where(unpatched, after, before)
                 if magnifies:

@@ -5,7 +5,7 @@ multiplied as floats, without loss. Where many have, whole values go through the
 products, several channels to a lane, and the step then holds whole sums.
 """
 
-from faultsim.engines.native.kernels.changes import begin, output_rows, widen_range
+from faultsim.engines.native.kernels.changes import begin, load_good, output_rows, widen_range
 from faultsim.engines.native.kernels.convolution import keep_channels
 from faultsim.engines.native.kernels.records import Step, Worker, step_at, sweep_at
 from faultsim.engines.native.kernels.tiles import DOT_TERMS
@@ -82,7 +82,7 @@ def _pack(a: Step, target: int, bundles: int, start: int, stop: int, low: float)
             packed = as_i32(splat(0))
             for term in range(_TERMS):
                 source = min(bundle * _TERMS + term, last) * plane + index  # a repeat has weights of zero
-                byte = to_i32(load(base, source) + load(data, source) - low)
+                byte = to_i32(load_good(base, source) + load(data, source) - low)
                 packed = packed | byte << term * (32 // _TERMS)
                 seen = seen | byte
             store(target, bundle * plane + index, as_f32(packed))

@@ -24,7 +24,7 @@ from faultsim.engines.native.kernels.records import (
     step_at,
 )
 from faultsim.engines.simd.compiler import Routine, helper, inlined
-from faultsim.engines.simd.lanes import LANES, splat, store
+from faultsim.engines.simd.lanes import LANES
 from faultsim.engines.simd.machine import (
     FLUSH_TO_ZERO,
     fetch_add,
@@ -60,20 +60,6 @@ def _next_fault(launch: Launch, block: int) -> int:
 
 
 @inlined
-def run_good_network(worker: Worker, launch: Launch, block: int) -> int:
-    """Gives the number of the block's patterns."""
-    start = longs(launch.bounds)[block]
-    size = longs(launch.bounds)[block + 1] - start
-    for lane in range(LANES):
-        longs(worker.patterns)[lane] = longs(launch.order)[start + lane % size]
-    invoke(worker.load, worker, launch, worker.good)
-    store(worker.magnitude, 0, splat(0))
-    studied = 0 if launch.task == Task.activations else (1 << size) - 1
-    invoke(worker.propagate, worker, worker.good, 0, 0, 0, studied)
-    return size
-
-
-@inlined
 def take_fault(launch: Launch, member: Member, fault: int) -> None:
     member.fault = fault
     member.first_event = launch.events + longs(launch.starts)[fault] * EVENT_BYTES
@@ -82,11 +68,7 @@ def take_fault(launch: Launch, member: Member, fault: int) -> None:
 
 @inlined
 def _work_on(worker: Worker, launch: Launch, block: int) -> None:
-    size = run_good_network(worker, launch, block)
-    if launch.task == Task.activations:
-        invoke(worker.export, worker, launch, worker.good, 0, (1 << size) - 1)
-        return
-    invoke(worker.study, worker, launch)
+    size = invoke(worker.run_good, worker, launch, block)
     batch = launch.batch * (LANES // size)
     while True:
         fault = fetch_add(_next_fault(launch, block), batch)
@@ -120,6 +102,10 @@ def _fill_pack(worker: Worker, launch: Launch, next_one: int, stop: int, size: i
         # Each fault has the next `size` lanes.
         member.lanes = member.reach = lanes << count * size
         own = group_of(worker, member) if 2 * size <= LANES else ALONE
+        if own == ALONE and launch.postponed:
+            longs(launch.postponed)[member.fault] = 1
+            next_one += 1
+            continue
         if count and own != group:
             break
         next_one = next_one + 1
@@ -201,7 +187,7 @@ def _simulate(worker: Worker, launch: Launch, table: int, members: int, end: int
     if launch.task == Task.responses:
         for address in range(members, end, MEMBER_BYTES):
             member = member_at(address)
-            invoke(worker.export, worker, launch, table, member.row, lanes & member.lanes)
+            respond(worker, launch, table, member, lanes & member.lanes)
     elif reached:
         verdict = invoke(worker.judge, worker, launch, table)
         for address in range(members, end if verdict & lanes else 0, MEMBER_BYTES):
@@ -214,6 +200,14 @@ def _simulate(worker: Worker, launch: Launch, table: int, members: int, end: int
             if launch.counts:
                 fetch_add(launch.counts + 8 * member.fault, found)
     return lanes
+
+
+@inlined
+def respond(worker: Worker, launch: Launch, table: int, member: Member, lanes: int) -> None:
+    """Give these lanes of a table's observed step as a fault's responses."""
+    step = step_at(table + longs(launch.exports)[0] * STEP_BYTES)
+    rows = longs(launch.exports)[1] + 4 * member.row * step.channels * step.plane
+    invoke(worker.export, worker, step, rows, lanes)
 
 
 @inlined

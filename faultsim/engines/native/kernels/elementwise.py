@@ -9,6 +9,7 @@ from faultsim.engines.native.kernels.changes import (
     begin,
     keep,
     keep_marked,
+    load_good,
     mark_all,
     need_digits,
     put,
@@ -97,7 +98,10 @@ def batchnorm(step: Step, worker: Worker, params: int) -> None:
 
 @Routine
 def clip(step: Step, worker: Worker, params: int) -> None:
-    """Shifts the limits, not the difference, so that rounding can never make the difference larger."""
+    """Shifts the limits, not the difference, so that rounding can never make the difference larger.
+
+    A difference that is too small to change its float ends here, as it would in a forward pass.
+    """
     if step.deferred:
         _copy(step)
         return
@@ -142,13 +146,14 @@ def _clip_differences(step: Step, rectifier: bool) -> None:
         index = channel * plane + start
         end = channel * plane + stop
         while True:  # unlike a range, this costs nothing to enter: after a dense layer it runs once
-            good = load(base, index)
+            good = load_good(base, index)
             clipped = where(good < 0, 0, good) if rectifier else clamp(good, low, high)
             difference = good - clipped + load(source, index)
             least = low - clipped
             difference = where(difference < least, least, difference)
             if not rectifier:
                 difference = where(difference > high - clipped, high - clipped, difference)
+            difference = where(clipped + difference == clipped, 0, difference)
             store(data, index, difference)
             seen = seen | as_i32(difference)
             index = index + 1

@@ -1,6 +1,6 @@
 """Faults on activations, in the bits of the type that the model stores them in."""
 
-from faultsim.engines.native.kernels.changes import value, widen_range
+from faultsim.engines.native.kernels.changes import load_good, value, widen_range
 from faultsim.engines.native.kernels.records import EVENT_BYTES, Event, Step, Stored, Worker, event_at
 from faultsim.engines.simd.compiler import helper, inlined
 from faultsim.engines.simd.lanes import (
@@ -56,7 +56,7 @@ def inject(step: Step, worker: Worker, address: int, end: int, lanes: int) -> in
     for index in range(start, stop):
         if keep:
             faulty = _decode(step, _encode(step, _stored(step, worker, index, lanes)) & keep ^ toggle)
-        store(data, index, where(mine, faulty - load(base, index), load(data, index)))
+        store(data, index, where(mine, faulty - load_good(base, index), load(data, index)))
     return address
 
 
@@ -80,7 +80,7 @@ def _stored(step: Step, worker: Worker, index: int, lanes: int) -> Lanes:
     if step.plain | step.whole:
         return load(step.data, index)
     worker.imprecise |= bitmask(load(step.data, index) != 0) & lanes
-    return load(step.base, index)
+    return load_good(step.base, index)
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 from faultsim.engines import fixed_point
 from faultsim.engines.native.kernels.axes import peak, whole_input
-from faultsim.engines.native.kernels.changes import begin, keep, put, span, value, widen_both
+from faultsim.engines.native.kernels.changes import begin, keep, load_good, put, span, value, widen_both
 from faultsim.engines.native.kernels.records import (
     Op,
     Rounding,
@@ -36,7 +36,9 @@ from faultsim.engines.simd.machine import doubles, ints, longs
 
 @inlined
 def _sums(a: Step, index: int) -> Lanes:
-    return as_i32(load(a.base, index)) + as_i32(load(a.data, index)) if a.raw else to_i32(value(a, index))
+    return (
+        as_i32(load_good(a.base, index)) + as_i32(load(a.data, index)) if a.raw else to_i32(value(a, index))
+    )
 
 
 @inlined
@@ -108,7 +110,7 @@ def requantize(step: Step, worker: Worker, params: int) -> None:
             steps, doubtful = _nearest(real + as_f32(as_i32(real) & -(2**31) | nudge), low, high, sure)
             if doubtful:
                 steps = clamp(_scaled(step, channel, total), low, high)
-            difference = steps + zero - load(base, index)
+            difference = steps + zero - load_good(base, index)
             store(data, index, difference)
             seen |= as_i32(difference)
         keep(step, channel, bitmask(seen << 1 != 0))
@@ -174,8 +176,8 @@ def qadd(step: Step, worker: Worker, params: int) -> None:
         channel = ints(a.changed)[n]
         seen = as_i32(splat(0))
         for index in span(a, channel):
-            x = load(a_base, index) + load(a_data, index) - p
-            y = load(b_base, index) + load(b_data, index) - q
+            x = load_good(a_base, index) + load(a_data, index) - p
+            y = load_good(b_base, index) + load(b_data, index) - q
             steps, doubtful = _nearest(x * gain_a + y * gain_b, low, high, sure)
             if doubtful:
                 left = to_i64(to_i32(x)) << constants[6]
@@ -184,7 +186,7 @@ def qadd(step: Step, worker: Worker, params: int) -> None:
                 total += fixed_point.scale_twice_rounded(right, constants[1], constants[4])
                 steps = to_f32(fixed_point.scale_twice_rounded(total, constants[2], constants[5]))
                 steps = clamp(steps, low, high)
-            difference = steps + zero - load(base, index)
+            difference = steps + zero - load_good(base, index)
             store(data, index, difference)
             seen |= as_i32(difference)
         keep(step, channel, bitmask(seen << 1 != 0))
@@ -202,7 +204,7 @@ def qmul(step: Step, worker: Worker, params: int) -> None:
         differs = 0
         for index in span(a, channel):
             product = to_i32(value(a, index) - step.p) * to_i32(value(b, index) - step.q)
-            difference = product - as_i32(load(step.base, index))
+            difference = product - as_i32(load_good(step.base, index))
             store(step.data, index, as_f32(difference))
             differs |= bitmask(difference != 0)
         keep(step, channel, differs)

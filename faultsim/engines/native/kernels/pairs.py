@@ -5,7 +5,7 @@ all its lanes begin at about the same step.
 """
 
 from faultsim.engines.native.kernels.changes import LARGEST_SAFE
-from faultsim.engines.native.kernels.driver import ALONE, group_of, run_good_network, settle, take_fault
+from faultsim.engines.native.kernels.driver import ALONE, group_of, respond, settle, take_fault
 from faultsim.engines.native.kernels.injection import change_by
 from faultsim.engines.native.kernels.records import (
     ACTIVATION,
@@ -21,7 +21,7 @@ from faultsim.engines.native.kernels.records import (
     step_at,
 )
 from faultsim.engines.simd.compiler import Routine, helper, inlined
-from faultsim.engines.simd.lanes import Lanes, absolute, bitmask, splat
+from faultsim.engines.simd.lanes import absolute, bitmask
 from faultsim.engines.simd.machine import FLUSH_TO_ZERO, fetch_add, invoke, longs, peek, swap_float_mode
 
 
@@ -32,78 +32,113 @@ def work(worker: Worker, launch: Launch) -> None:
         block = fetch_add(launch.counters + COUNTER_BYTES, 1)
         if block >= launch.blocks:
             break
-        size = run_good_network(worker, launch, block)
-        invoke(worker.study, worker, launch)
+        size = invoke(worker.run_good, worker, launch, block)
+        first_queue = longs(launch.bounds)[block]
+        for lane in range(size):
+            _shorten_queue(worker, launch, first_queue + lane, lane)
         while not peek(launch.counters):
-            count, lanes = _fill_pack(worker, launch, longs(launch.bounds)[block], size)
+            count, lanes = _fill_pack(worker, launch, first_queue, size)
             if not count:
                 break
             settle(worker, launch, worker.members + count * MEMBER_BYTES, lanes)
     swap_float_mode(mode)
 
 
+@helper
+def _take(worker: Worker, launch: Launch, member: Member, place: int, lane: int) -> None:
+    take_fault(launch, member, longs(launch.queued)[place])
+    member.lanes = member.reach = 1 << lane
+    member.row = (
+        longs(launch.rows)[place] - longs(worker.patterns)[lane]
+    )  # `export` adds the pattern's number
+
+
 @inlined
 def _fill_pack(worker: Worker, launch: Launch, first_queue: int, size: int) -> tuple[int, int]:
     """Take the earliest fault, and those that can run beside it. Gives their number and their lanes."""
+    heads = longs(launch.heads + 8 * first_queue)
+    tails = longs(launch.tails + 8 * first_queue)
     member = member_at(worker.members)
     leader = -1
-    earliest = worker.steps
+    earliest = worker.steps + 1
     for lane in range(size):
-        if _next_excited(worker, launch, member, first_queue + lane, lane):
-            step = event_at(member.first_event).step
+        if heads[lane] < tails[lane]:
+            _take(worker, launch, member, heads[lane], lane)
+            step = event_at(member.first_event).step if member.first_event < member.end else worker.steps
             if step < earliest:
                 earliest = step
                 leader = lane
     if leader < 0:
         return 0, 0
-    _next_excited(worker, launch, member, first_queue + leader, leader)
-    longs(launch.heads)[first_queue + leader] += 1
+    _take(worker, launch, member, heads[leader], leader)
+    heads[leader] += 1
     group = group_of(worker, member)
     count = 1
     lanes = 1 << leader
     for lane in range(0 if group == ALONE else size):
         member = member_at(worker.members + count * MEMBER_BYTES)
-        waiting = lane != leader and _next_excited(worker, launch, member, first_queue + lane, lane)
-        if waiting and group_of(worker, member) == group:
-            longs(launch.heads)[first_queue + lane] += 1
-            count += 1
-            lanes |= 1 << lane
+        if lane != leader and heads[lane] < tails[lane]:
+            _take(worker, launch, member, heads[lane], lane)
+            if group_of(worker, member) == group:
+                heads[lane] += 1
+                count += 1
+                lanes |= 1 << lane
     return count, lanes
 
 
-@helper
-def _next_excited(worker: Worker, launch: Launch, member: Member, queue: int, lane: int) -> bool:
-    """Put a queue's next fault in `member`, if it has one. Faults that change nothing are answered here.
+@inlined
+def _shorten_queue(worker: Worker, launch: Launch, queue: int, lane: int) -> None:
+    """Leave only the faults that need a place in a pack."""
+    member = member_at(worker.members)
+    kept = longs(launch.heads)[queue]
+    for place in range(kept, longs(launch.tails)[queue]):
+        _take(worker, launch, member, place, lane)
+        if not _dealt_with(worker, launch, member, longs(launch.rows)[place]):
+            longs(launch.queued)[kept] = longs(launch.queued)[place]
+            longs(launch.rows)[kept] = longs(launch.rows)[place]
+            kept += 1
+    longs(launch.tails)[queue] = kept
 
-    Half of a ReLU's results are zero, and a flip in the mantissa of zero leaves it so. A huge change is
-    postponed, as it cannot take Winograd's way and would make its whole pack pay for both.
+
+@inlined
+def _dealt_with(worker: Worker, launch: Launch, member: Member, row: int) -> bool:
+    """Answer a fault on one element of an activation, if it changes nothing or dies out at once.
+
+    Half of a ReLU's results are zero: a flip in the mantissa leaves them so, and most flips in the exponent
+    leave them too small to change a sum. A huge change is postponed, as it cannot take Winograd's way and
+    would make its whole pack pay for both.
     """
-    heads = longs(launch.heads)
-    while heads[queue] < longs(launch.tails)[queue]:
-        take_fault(launch, member, longs(launch.queued)[heads[queue]])
-        member.lanes = member.reach = 1 << lane
-        row = longs(launch.rows)[heads[queue]]
-        member.row = row - longs(worker.patterns)[lane]  # `export` adds the pattern's number
-        size = _size_of_change(worker, member)
-        if bitmask(size == 0) & member.lanes:
-            invoke(worker.export, worker, launch, worker.good, member.row, member.lanes)
-        elif launch.postponed and not bitmask(size <= LARGEST_SAFE) & member.lanes:
-            longs(launch.postponed)[row] = 1
-        else:
-            return True
-        heads[queue] += 1
+    if worker.too_large & member.lanes:
+        return False
+    if member.end == member.first_event:
+        respond(worker, launch, worker.good, member, member.lanes)
+        return True
+    event = event_at(member.first_event)
+    if event.channel != ACTIVATION or member.end > member.first_event + EVENT_BYTES or event.count > 1:
+        return False
+    if step_at(worker.difference + event.step * STEP_BYTES).whole:  # where the sign of zero may matter
+        return False
+    size = absolute(change_by(step_at(worker.good + event.step * STEP_BYTES), event))
+    if bitmask(size == 0) & member.lanes:
+        respond(worker, launch, worker.good, member, member.lanes)
+        return True
+    if _dies_out(worker, launch, member):
+        respond(worker, launch, worker.good, member, member.lanes)
+        return True
+    if launch.postponed and not bitmask(size <= LARGEST_SAFE) & member.lanes:
+        longs(launch.postponed)[row] = 1
+        return True
     return False
 
 
 @inlined
-def _size_of_change(worker: Worker, member: Member) -> Lanes:
-    """That of a fault on one element of an activation. Any other counts as 1."""
-    if member.end == member.first_event:
-        return splat(0)
-    event = event_at(member.first_event)
-    one_element = member.end == member.first_event + EVENT_BYTES and event.count == 1
-    if event.channel != ACTIVATION or not one_element or worker.too_large & member.lanes:
-        return splat(1)
-    if step_at(worker.difference + event.step * STEP_BYTES).whole:  # where the sign of zero may matter
-        return splat(1)
-    return absolute(change_by(step_at(worker.good + event.step * STEP_BYTES), event))
+def _dies_out(worker: Worker, launch: Launch, member: Member) -> bool:
+    """Whether a fault, run by itself, is masked before it has cost `probe_work`."""
+    if not launch.probe_work:
+        return False
+    worker.imprecise = 0
+    worker.work_left = launch.probe_work
+    end = worker.members + MEMBER_BYTES
+    goes_on = invoke(worker.propagate, worker, worker.difference, worker.members, end, 0, member.lanes)
+    worker.work_left = 0
+    return not goes_on and not worker.imprecise & member.lanes

@@ -2,7 +2,7 @@
 
 import math
 
-from faultsim.engines.native.kernels.changes import begin, keep, output_rows, widen
+from faultsim.engines.native.kernels.changes import begin, keep, load_good, output_rows, widen
 from faultsim.engines.native.kernels.records import Op, Step, Worker, step_at
 from faultsim.engines.native.kernels.windows import finish_sum, largest_so_far, term
 from faultsim.engines.simd.compiler import Routine, inlined
@@ -56,12 +56,12 @@ def _largest_of_four(step: Step, a: Step, channel: int, plain: bool) -> int:
             q = load(a_data, source + 1)
             r = load(a_data, source + below)
             s = load(a_data, source + below + 1)
-            good = splat(0) if plain else load(base, index)
+            good = splat(0) if plain else load_good(base, index)
             if not plain:
-                p = load(a_base, source) - good + p
-                q = load(a_base, source + 1) - good + q
-                r = load(a_base, source + below) - good + r
-                s = load(a_base, source + below + 1) - good + s
+                p = load_good(a_base, source) - good + p
+                q = load_good(a_base, source + 1) - good + q
+                r = load_good(a_base, source + below) - good + r
+                s = load_good(a_base, source + below + 1) - good + s
             upper = where(q > p, q, p)
             lower = where(s > r, s, r)
             best = where(lower > upper, lower, upper)
@@ -85,7 +85,7 @@ def _channel(step: Step, a: Step, channel: int, largest: bool) -> int:
                 column * step.stride_x - step.pad_x, step.kernel_x, step.dilation_x, a.width
             )
             total = splat(-math.inf if largest else 0)
-            good = load(step.base, index)
+            good = load_good(step.base, index)
             y = top
             while y < bottom:
                 start = channel * a.plane + y * a.width

@@ -21,7 +21,6 @@ from faultsim.engines.native.kernels.records import (
     member_at,
     step_at,
 )
-from faultsim.engines.native.kernels.verdict import note_largest
 from faultsim.engines.native.kernels.windows import flatten, window
 from faultsim.engines.simd.compiler import Routine, inlined
 from faultsim.engines.simd.machine import ints, invoke
@@ -59,11 +58,9 @@ def propagate(worker: Worker, table: int, members: int, end: int, checkpoints: i
     """Run the faults from `members` to `end` on a table of steps. Gives 0 when nothing is left to judge.
 
     A plain table runs every step, on the input that it holds. With `checkpoints`, a difference pass stops
-    as soon as bounds show that none of `lanes` can detect its fault. The good pass notes the largest value,
-    unless `lanes` is 0.
+    as soon as bounds show that none of `lanes` can detect its fault.
     """
     plain = step_at(table).plain
-    measuring = table == worker.good and lanes != 0
     steps = worker.steps
     number = 0
     horizon = -1
@@ -82,9 +79,9 @@ def propagate(worker: Worker, table: int, members: int, end: int, checkpoints: i
         step.deferred = 0 if faulty else step.deferrable
         ran = faulty and _apply_weights(step, worker, number, members, end)
         if not ran and (step_at(step.a).count | step_at(step.b).count | plain * number):
+            if worker.work_left and is_linear(step) and _work(step) > worker.work_left:
+                return 1
             invoke(step.run, step, worker, step.params)
-        if measuring:
-            note_largest(step, worker)
         if faulty:
             for address in range(members, end, MEMBER_BYTES):
                 member = member_at(address)
@@ -108,6 +105,14 @@ def propagate(worker: Worker, table: int, members: int, end: int, checkpoints: i
                     return 0
         number += 1
     return 1
+
+
+@inlined
+def _work(step: Step) -> int:
+    """About how many products of vectors a linear step will take, for the changed part of its input."""
+    a = step_at(step.a)
+    rows = min((a.bottom - a.top + step.kernel_y - 2) // step.stride_y + 1, step.rows)
+    return a.count * step.group_outputs * step.kernel_y * step.kernel_x * rows * step.width
 
 
 @inlined
@@ -156,7 +161,8 @@ def _run_faulty(step: Step, worker: Worker, first: int, end: int, lanes: int) ->
             if step.op == Op.batchnorm or step.op == Op.requantize or step.op == Op.requantize_wide:
                 widen_range(a, worker, event.channel + 0, event.channel + 1, 0, a.rows)
         invoke(step.run, step, worker, worker.patched)
-    if by_terms:
-        while first < end:
-            replace_term(step, worker, event_at(first), lanes)
-            first += EVENT_BYTES
+    if not by_terms:
+        lanes = step.unpatched
+    while lanes and first < end:
+        replace_term(step, worker, event_at(first), lanes)
+        first += EVENT_BYTES

@@ -5,6 +5,7 @@ A step is an operator together with its output, seen as [channel, row, column]. 
 changed channels and rows: everywhere else the difference is zero. In a plain pass `base` is zero and all
 has changed, so the same kernels compute whole values. A step that is `whole` has a `base` of zero in a
 difference pass too: its `data` is the faulty value where that has changed, and elsewhere `good` holds.
+Both are read with `load_good`, as a worker that is short of memory keeps only one pattern's.
 """
 
 from enum import IntEnum
@@ -47,7 +48,8 @@ STEP = _record(
     # Convolutions. dense: the input has one element in each channel, and the kernel too.
     "groups group_inputs group_outputs block bias dense tap_sums transformed "
     # unpatched: the lanes whose last run took Winograd's way, and so the good weights.
-    "unpatched "
+    # values_too: whole values may take that way, as well as differences.
+    "unpatched values_too "
     "kernel_y kernel_x stride_y stride_x dilation_y dilation_x pad_y pad_x "
     # Pools share the fields of that geometry. two_by_two: every window is 4 neighbours, with no padding.
     "two_by_two "
@@ -84,9 +86,11 @@ SWEEP = _record(
 
 # One thread's memory: routines' addresses, three tables of steps, scratch space, and facts of its block.
 WORKER = _record(
-    "propagate load export study judge convolve sweep_rows multiply multiply_dots "
+    "run_good propagate load export study judge convolve sweep_rows multiply multiply_dots "
     "good difference plain steps scores output "
-    "zeros sweep packed tile patched marks list_a list_b members "
+    "zeros sweep packed tile patched marks list_a list_b members good_output "
+    # work_left: if it is not 0, `propagate` gives up before a multiplication that would take more.
+    "work_left "
     # Lane masks: `study_block` sets three. imprecise: a difference has lost digits, so a plain pass must run.
     "patterns top_class magnitude limit usable too_large decided imprecise "
     # For bounds on weight faults: two norms of each input channel of the step `sized_step`.
@@ -101,8 +105,9 @@ LAUNCH = _record(
     # counters: the cancel flag, the next block, and then each block's next fault, a cache line apart.
     # counts: each fault's detections, where they are wanted.
     # In pairs, `order[n]` meets the faults `queued[heads[n] : tails[n]]`. Each has one of `rows`.
-    # postponed: where given, a flag for each row, which is set if it is left to a later launch.
-    "queued rows heads tails postponed "
+    # postponed: where given, a flag for each row or else each fault, set if it is left to a later launch.
+    # afresh: every fault takes a plain pass. probe_work: what a pair may cost before it joins a pack.
+    "queued rows heads tails postponed afresh probe_work "
     "counters detections nonfinite row_bytes counts exports export_count",
     "threshold",
 )

@@ -17,6 +17,7 @@ from faultsim.engines.simd.lanes import LANES, broadcast, call
 # There a vector takes two registers, so a tile of several positions goes through half of the lanes at a time.
 TILE_CHANNELS, _PARTS = (8, 1) if "+avx512f" in FEATURES else (4, 2)
 TILE_POSITIONS = 3
+DENSE_CHANNELS = TILE_CHANNELS * TILE_POSITIONS // _PARTS  # as many sums, for a layer with one position
 
 # How many 8-bit products one instruction adds to each 32-bit lane, or 0 where there is none for it.
 if ("+avx512vnni" if _PARTS == 1 else "+avxvnni") in FEATURES:

@@ -6,18 +6,16 @@ from faultsim.engines.native.kernels.changes import LARGEST_SAFE, span, value, w
 from faultsim.engines.native.kernels.records import (
     STEP_BYTES,
     Launch,
-    Op,
     Step,
     Task,
     Worker,
     step_at,
 )
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine, inlined
 from faultsim.engines.simd.lanes import (
     LANES,
     Lanes,
     absolute,
-    as_f32,
     as_i32,
     bitmask,
     load,
@@ -42,8 +40,11 @@ def study_block(worker: Worker, launch: Launch) -> None:
     worker.sized_step = -1
     largest = load(worker.magnitude, 0)
     store(worker.magnitude, 0, largest + 1)
-    worker.too_large = ~bitmask(largest <= LARGEST_SAFE)
-    worker.usable = ~_nonfinite(step_at(worker.good + worker.output * STEP_BYTES))
+    worker.too_large = -1 if launch.afresh else ~bitmask(largest <= LARGEST_SAFE)
+    output = step_at(worker.good + worker.output * STEP_BYTES)
+    worker.usable = ~_nonfinite(output)
+    for index in range(output.channels * output.plane if launch.task == Task.output else 0):
+        store(worker.good_output, index, load(output.data, index))
     limit = splat(launch.threshold)
     if launch.task == Task.label:
         scores = step_at(worker.good + worker.scores * STEP_BYTES)
@@ -60,29 +61,6 @@ def study_block(worker: Worker, launch: Launch) -> None:
         worker.decided = bitmask(decided)
         limit = where(decided, (best - second + launch.threshold) / 2, LARGEST_SCREENED)
     store(worker.limit, 0, where(limit > LARGEST_SCREENED, LARGEST_SCREENED, limit))
-
-
-@helper
-def note_largest(step: Step, worker: Worker) -> None:
-    """For `study_block`, while a step of the good pass is still in the cache."""
-    if step.integer or _within_input(step):
-        return
-    largest = as_i32(load(worker.magnitude, 0))
-    data = step.data
-    for index in range(step.channels * step.plane):
-        size = as_i32(absolute(load(data, index)))  # as integers, NaN is the largest
-        largest = where(size > largest, size, largest)
-    store(worker.magnitude, 0, as_f32(largest))
-
-
-@inlined
-def _within_input(step: Step) -> bool:
-    """Whether no value of a step can be larger in size than its input's largest."""
-    if step_at(step.a).integer:  # which is not measured
-        return False
-    if step.op == Op.clip:
-        return step.p <= 0 <= step.q
-    return step.op == Op.flatten or step.op == Op.copy or (step.two_by_two != 0 and step.fn == Op.window_max)
 
 
 @inlined
@@ -113,7 +91,7 @@ def judge(worker: Worker, launch: Launch, table: int) -> int:
     nonfinite = _nonfinite(output)
     differs = 0
     if launch.task == Task.output:
-        good = step_at(worker.good + worker.output * STEP_BYTES).data
+        good = worker.good_output
         for n in range(output.count):
             for index in span(output, ints(output.changed)[n]):
                 differs |= bitmask(absolute(value(output, index) - load(good, index)) > launch.threshold)

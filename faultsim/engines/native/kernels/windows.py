@@ -2,7 +2,7 @@
 
 import math
 
-from faultsim.engines.native.kernels.changes import begin, keep, mark_all, put, span, value, widen
+from faultsim.engines.native.kernels.changes import begin, keep, load_good, mark_all, put, span, value, widen
 from faultsim.engines.native.kernels.functions import maximum
 from faultsim.engines.native.kernels.records import Op, Step, Worker, step_at
 from faultsim.engines.simd.compiler import Routine, helper, inlined
@@ -94,7 +94,7 @@ def finish_sum(step: Step, index: int, total: Lanes) -> Lanes:
 @inlined
 def _largest(step: Step, a: Step, index: int) -> Lanes:
     best = splat(-math.inf)
-    good = load(step.base, index)
+    good = load_good(step.base, index)
     sources = ints(step.sources)
     for tap in range(index * step.taps, (index + 1) * step.taps):
         if sources[tap] >= 0:
@@ -106,7 +106,7 @@ def _largest(step: Step, a: Step, index: int) -> Lanes:
 @inlined
 def largest_so_far(best: Lanes, a: Step, source: int, good: Lanes) -> Lanes:
     """Measured from the good maximum, so that rounding can never make the difference larger."""
-    return maximum(best, load(a.base, source) - good + load(a.data, source))
+    return maximum(best, load_good(a.base, source) - good + load(a.data, source))
 
 
 @helper

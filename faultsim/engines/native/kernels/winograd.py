@@ -1,8 +1,8 @@
-"""Differences through 3x3 convolutions of stride 1, by Winograd's F(2x2, 3x3): 16 products in place of 36.
+"""3x3 convolutions of stride 1, by Winograd's F(2x2, 3x3): 16 products in place of 36.
 
 An output still reads only its own window, and a patch of 2x2 outputs always starts at an even row and column,
 so leaving out what has not changed alters no bit. The sums round otherwise than direct ones, though, so each
-lane takes this path or the direct one by its own differences alone.
+lane takes this path or the direct one by its own inputs alone.
 """
 
 from faultsim.engines.native.kernels.changes import LARGEST_SAFE, begin, output_rows, span
@@ -11,6 +11,7 @@ from faultsim.engines.native.kernels.records import Step, Worker, step_at, sweep
 from faultsim.engines.native.kernels.tiles import TILE_CHANNELS, TILE_POSITIONS, WITH_ADDEND, float_tile
 from faultsim.engines.simd.compiler import Routine, inlined
 from faultsim.engines.simd.lanes import (
+    LANES,
     VECTOR_BYTES,
     Lanes,
     absolute,
@@ -30,6 +31,7 @@ _single = float_tile(TILE_CHANNELS, 1)
 
 _TERMS = 16
 _FEWEST_CHANNELS = 4  # with fewer changed, the transforms cost more than they save
+_BIAS_TERM = 5  # it counts once in each of a patch's outputs
 _TERM_BYTES = TILE_POSITIONS * VECTOR_BYTES
 _PRODUCT_BYTES = TILE_CHANNELS * _TERMS * _TERM_BYTES
 
@@ -45,13 +47,17 @@ def convolve_patches(step: Step, worker: Worker, params: int) -> None:
     a = step_at(step.a)
     mine = 0
     others = 0
-    if a.count >= _FEWEST_CHANNELS and not step.plain:
+    if a.count >= _FEWEST_CHANNELS and (step.values_too or not step.plain):
         mine, others = _sort_lanes(a, worker.marks)
     step.unpatched = mine
     if not mine:
         invoke(worker.convolve, step, worker, params)
         return
-    if others:
+    if step.plain:
+        others = ~mine & (1 << LANES) - 1
+        if others:
+            invoke(worker.convolve, step, worker, params)
+    elif others:
         _convolve_others(step, worker, params, others)
     top, bottom = output_rows(step)
     begin(step, top, bottom)
@@ -106,7 +112,8 @@ def _sort_lanes(a: Step, marks: int) -> tuple[int, int]:
         ints(marks)[n] = bitmask(own > 0)
         channels = where(own > 0, channels + 1, channels)
         largest = where(own > largest, own, largest)
-    mine = bitmask((channels >= _FEWEST_CHANNELS) & (as_f32(largest) <= LARGEST_SAFE))
+    fewest = 0 if a.plain else _FEWEST_CHANNELS
+    mine = bitmask((channels >= fewest) & (as_f32(largest) <= LARGEST_SAFE))
     return mine, bitmask(channels > 0) & ~mine
 
 
@@ -122,11 +129,13 @@ def _patches(step: Step, worker: Worker, first: int, count: int, across: int, ot
         y, x = divmod(first + n, across)
         _transform_inputs(a, 2 * y - step.pad_y, 2 * x - step.pad_x, inputs + n * VECTOR_BYTES, apart)
     weights = step.transformed
+    biases = step.params + 4 * step.bias if step.plain and step.bias else worker.zeros
     for channel in range(0, step.channels, TILE_CHANNELS):
         for term in range(_TERMS):
+            addends = biases + 4 * channel if term == _BIAS_TERM else worker.zeros
             reads = sweep.table, a.count, weights, sweep.places, inputs + term * apart * VECTOR_BYTES
             target = products + term * _TERM_BYTES
-            writes = target, _TERMS * _TERM_BYTES, TILE_CHANNELS, worker.zeros, WITH_ADDEND
+            writes = target, _TERMS * _TERM_BYTES, step.channels - channel, addends, WITH_ADDEND
             if count > 1:
                 _several(reads + writes)
             else:
