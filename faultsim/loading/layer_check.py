@@ -1,7 +1,8 @@
 """Compares a quantised model with its runtime one layer at a time, each on the runtime's own inputs.
 
 Two right implementations may round a value to neighbouring steps. A deep network can magnify that until its
-outputs say nothing of whether the file was read rightly, and a single layer cannot.
+outputs say nothing of whether the file was read rightly, and a single layer cannot. It can also shrink
+the effect of a misread layer until that looks like rounding.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -10,14 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.engines.choice import cpu_engine
-from faultsim.graph import Graph
+from faultsim.graph import Graph, Tensor
 from faultsim.graph.cutting import part_of
 from faultsim.model import Model
 from faultsim.runtimes import Runtime
 
 _STEPS = 2
+_MEAN_STEPS = 0.75  # rounding down, where the other rounds to the nearest, gives 0.5
+_NARROW_MEAN_STEPS = 0.3
+_GROSS_SHARE = 0.25
 _SHARE = 2e-2  # of the largest value: for floats, which may follow a rounding, and for wide integers
 
 
@@ -42,24 +47,60 @@ def largest_value(values: Array) -> float:
 
 
 def first_difference(
-    model: Model, patterns: Array, outputs: Array, open_file: Callable[[bytes], Runtime]
+    model: Model,
+    patterns: Array,
+    outputs: Array,
+    open_file: Callable[[bytes], Runtime],
+    *,
+    gross: bool = False,
 ) -> Difference | None:
-    """The first tensor that rounding does not explain. outputs: the runtime's, as [pattern, element]."""
+    """The first tensor that rounding does not explain. outputs: the runtime's, as [pattern, element].
+
+    gross: the outputs agree well enough, so only an inner tensor that is plainly another one counts.
+    """
     graph = model.graph
     known = {graph.input: patterns.reshape(len(patterns), -1)}
     known |= _inner_tensors(model, patterns, open_file)
-    known[graph.output] = outputs
+    if gross:
+        known.pop(graph.output, None)
+    else:
+        known[graph.output] = outputs
+    errors = _gross_errors if gross else _errors
     for name in (node.output for node in graph.nodes if node.output in known):
         layer, sources = _layer(graph, name, known)
         inputs = np.concatenate([known[source] for source in sources], axis=1)
         (found,) = cpu_engine(layer, 1).activations(inputs, [name])
-        dtype = graph.tensors[name].dtype
-        allowed = _SHARE * largest_value(known[name])
-        if graph.tensors[name].integer:
-            allowed = _STEPS if dtype in ("int8", "uint8") else max(allowed, _STEPS)
-        if (error := largest_error(found, known[name])) > allowed:
-            return Difference(name if graph.tensors[name].site else model.outputs[0].name, error, allowed)
+        for error, allowed in errors(graph.tensors[name], found, known[name]):
+            if error > allowed:
+                return Difference(name if graph.tensors[name].site else model.outputs[0].name, error, allowed)
     return None
+
+
+def _errors(tensor: Tensor, found: Array, expected: Array) -> Iterator[tuple[float, float]]:
+    """Measures of the difference, each with the most that rounding explains."""
+    largest = largest_error(found, expected)
+    share = _SHARE * largest_value(expected)
+    if not tensor.integer:
+        yield largest, share
+    elif dtypes.bit_width(tensor.dtype) > 8:
+        yield largest, max(share, _STEPS)
+    else:
+        yield largest, _STEPS
+        # Two steps are most of a narrow type, and would also hide a zero point that is off by one.
+        mean = float(abs(found.reshape(expected.shape) - expected).mean())
+        yield mean, _NARROW_MEAN_STEPS if dtypes.is_narrow(tensor.dtype) else _MEAN_STEPS
+
+
+def _gross_errors(tensor: Tensor, found: Array, expected: Array) -> Iterator[tuple[float, float]]:
+    """The mean difference, beside a share of how far the values lie from their own mean."""
+    finite = np.isfinite(expected)
+    values = expected[finite]
+    if values.size:
+        spread = _GROSS_SHARE * float(abs(values - values.mean()).mean())
+        least = _SHARE * largest_value(values)
+        if tensor.integer:
+            least = _NARROW_MEAN_STEPS if dtypes.is_narrow(tensor.dtype) else _STEPS
+        yield float(abs(found.reshape(expected.shape)[finite] - values).mean()), max(spread, least)
 
 
 def _inner_tensors(model: Model, patterns: Array, open_file: Callable[[bytes], Runtime]) -> dict[str, Array]:

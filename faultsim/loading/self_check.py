@@ -43,7 +43,7 @@ def check(
     """Raise a ModelError unless the model's outputs are those of `reference`, which is called `name`.
 
     open_file: runs an edited file as `reference` runs the model's. With it, outputs that differ are accepted
-        if every layer agrees.
+        if every layer agrees, and outputs that are close are refused if a layer is far off.
     Returns whether the outputs are equal to the last bit.
     """
     patterns = _patterns(model)
@@ -58,17 +58,18 @@ def check(
     tolerance = max(tolerance, 1e-3, *(_TOLERANCES.get(dtype, 0.0) for dtype in types))
     allowed = max(tolerance * max(largest_value(expected), _FLOOR), 2 * (model.output_step or 0))
     error = largest_error(found, expected)
-    if error <= allowed:
-        finite = np.isfinite(expected)
-        return np.array_equal(found[finite], expected[finite])
     what = "its outputs differ from those"
-    if open_file:
+    last_bits = max(1e-3 * largest_value(expected), model.output_step or 0)
+    if open_file and error > (0 if model.bit_exact else last_bits):
         with suppress(InputError):  # the file cannot put out its inner tensors
-            difference = first_difference(model, patterns, expected, open_file)
+            difference = first_difference(model, patterns, expected, open_file, gross=error <= allowed)
             if difference is None:
                 return False
             tensor, error, allowed = difference
             what = f"the values of {tensor!r} differ from those"
+    if error <= allowed:
+        finite = np.isfinite(expected)
+        return np.array_equal(found[finite], expected[finite])
     raise ModelError(
         f"the import failed its own check: {what} of {name} by {error:.3g}, "
         f"and rounding explains {allowed:.3g}. The model is random, keeps state or is misread"

@@ -60,3 +60,39 @@ def test_the_layers_of_a_tflite_file_are_compared_in_its_own_layout():
 
     assert differing(model) is None
     assert differing(misread(model, "logits.w")).tensor == "logits"
+
+
+def test_a_misread_layer_is_caught_though_it_hardly_moves_the_outputs():
+    rng = np.random.default_rng(0)
+    constants = {"step": 0.05, "small": 0.002, "zero": np.int8(0), "offset": 40.0}
+    constants["w"] = rng.integers(-127, 128, (16, 16)).astype(np.int8)
+    nodes = [
+        node("QuantizeLinear", "x step zero", "q0"),
+        node("DequantizeLinear", "q0 step zero", "a"),
+        node("DequantizeLinear", "w small zero", "b"),
+        node("MatMul", "a b", "c"),
+        node("QuantizeLinear", "c step zero", "q1"),
+        node("DequantizeLinear", "q1 step zero", "d"),
+        node("Add", "d offset"),
+    ]
+    model = load_bytes(onnx_file(nodes, ["N", 16], constants), "onnx", name="net")
+    self_check.check_file(model)
+    with pytest.raises(faultsim.ModelError, match="the values of 'q1' differ"):
+        self_check.check_file(misread(model, "w"))
+
+
+def test_two_steps_do_not_hide_a_misread_layer_of_two_bits():
+    rng = np.random.default_rng(0)
+    constants = {"step": 0.5, "zero": np.int8(0), "low": np.int8(-1), "high": np.int8(1)}
+    constants["w"] = rng.integers(-3, 4, (16, 16)).astype(np.int8)
+    nodes = [
+        node("DequantizeLinear", "w step zero", "b"),
+        node("MatMul", "x b", "c"),
+        node("QuantizeLinear", "c step zero", "wide"),
+        node("Clip", "wide low high", "narrow"),
+        node("DequantizeLinear", "narrow step zero"),
+    ]
+    model = load_bytes(onnx_file(nodes, ["N", 16], constants), "onnx", name="net")
+    self_check.check_file(model)
+    with pytest.raises(faultsim.ModelError, match="failed its own check"):
+        self_check.check_file(misread(model, "w"))
