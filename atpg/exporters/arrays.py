@@ -30,22 +30,17 @@ def little_endian(values: Array) -> bytes:
 
 
 def _input_arrays(shipment: Shipment) -> dict[str, Array]:
-    """As the model takes them and, where each channel has its own grid, as the raw values behind them."""
+    """The joined rows, each input in its own type if those differ, and the levels of channels' own grids."""
+    found = {"inputs": shipment.inputs}
+    found |= {f"input_{number}": part for number, part in enumerate(shipment.typed_inputs)}
     space = shipment.checker.patterns.space
-    if not space or not space.channels or shipment.levels is None:
-        return {"inputs": shipment.inputs}
-    return {"inputs": shipment.inputs, "levels": shipment.levels}
+    if space and space.channels and shipment.levels is not None:
+        found["levels"] = shipment.levels
+    return found
 
 
 def binary(shipment: Shipment) -> Files:
-    """Inputs of several types also get a file each, in their own type."""
     parts = {f"{name}.bin": part for name, part in _input_arrays(shipment).items()}
-    model = shipment.checker.model
-    if any(port.dtype != shipment.inputs.dtype.name for port in model.inputs if len(model.inputs) > 1):
-        for number, (port, part) in enumerate(
-            zip(model.inputs, model.split_inputs(shipment.inputs).values(), strict=True)
-        ):
-            parts[f"input_{number}.bin"] = part.astype(dtypes.STORED[port.dtype])
     parts["expected.bin"] = expected(shipment)
     if network := shipment.program:
         parts |= {"weights.bin": network.weights, "biases.bin": network.biases}
@@ -60,7 +55,7 @@ def tables(shipment: Shipment) -> Files:
     wanted = expected(shipment)
     titles = ["label"] if shipment.checker.by_label else [f"output_{n}" for n in range(wanted.shape[1])]
     columns = {
-        f"{name}.csv": {f"input_{n}": column for n, column in enumerate(part.T)}
+        f"{name}.csv": {f"input_{n}": column for n, column in enumerate(part.reshape(len(part), -1).T)}
         for name, part in _input_arrays(shipment).items()
     }
     columns["expected.csv"] = {"pattern": np.arange(len(wanted)), **dict(zip(titles, wanted.T, strict=True))}

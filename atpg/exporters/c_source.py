@@ -100,6 +100,7 @@ def files(shipment: Shipment, prefix: str) -> Files:
         "answer_dtype": expected.dtype.name,
         "channel_stride": checker.patterns.space.stride if checker.patterns.space else 1,
         "input_dtype": inputs.dtype.name,
+        "own_dtypes": _own_dtypes(shipment),
         "output_dtype": output_dtype,
         "c_type": _c_type,
         "bytes_of": lambda dtype: dtypes.bit_width(dtype) // 8,
@@ -129,6 +130,11 @@ def files(shipment: Shipment, prefix: str) -> Files:
         note += f" The program's network, in {prefix}_network.c, takes {len(source):,} bytes of flash more."
     contents = {name: render(f"{template}.jinja", shipment, context) for name, template in templates.items()}
     return Files(contents, facts, (note,), optional=_BUILD_FILES)
+
+
+def _own_dtypes(shipment: Shipment) -> list[str]:
+    """Those of inputs that differ in type, else none. C99 has no float that is narrower than 32 bits."""
+    return [part.dtype.name if part.dtype.kind in "iu" else "float32" for part in shipment.typed_inputs]
 
 
 def _state_bytes(output: Array, input: Array | None) -> int:

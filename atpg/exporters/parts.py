@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from atpg.patterns.checking import Checker
 from atpg.programs.network import Convolution
 from atpg.programs.tflite_file import program_in
+from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.model import Model
 
@@ -60,6 +61,15 @@ class Shipment:
         ):
             return None
         return space.codes(self.inputs).astype(np.min_scalar_type((space.levels or 1) - 1))
+
+    @cached_property
+    def typed_inputs(self) -> list[Array]:
+        """[pattern, *shape] for each input, in its own type. Empty where the joined row has that of all."""
+        model = self.checker.model
+        if len(model.inputs) == 1 or all(port.dtype == self.inputs.dtype.name for port in model.inputs):
+            return []
+        parts = model.split_inputs(self.inputs)
+        return [parts[port.name].astype(dtypes.STORED[port.dtype]) for port in model.inputs]
 
     @property
     def rule(self) -> str:
