@@ -25,7 +25,7 @@ class TextRules:
     So special tokens, padding, masks and token types stay as a tokenizer made them.
 
     start, stop: the elements of a flattened pattern that hold the text's tokens. A model for sound or images
-        has none, and its prompt is always the frame's.
+        has none, and its masks and its prompt are always the frame's.
     frame: each input that takes tokens or a mask: its first element, and its values in one pattern.
     words: the tokens that may follow each other in any order, as `pack_words` gives them.
     source: what says so: "tokenizer", "data" or "vocabulary".

@@ -16,15 +16,31 @@ from faultsim.graph import Port
 from faultsim.loading.hub import Repository, inputs
 from faultsim.model import ModelInfo
 
-_NOT_WORDS = re.compile(r"mask|type|segment|position", re.IGNORECASE)
+_NOT_WORDS = re.compile(r"mask|type|segment|position|length", re.IGNORECASE)
 _PROMPT = "decoder_input_ids"
 
 
 def text_port(model: ModelInfo) -> Port | None:
-    """The input that holds a text's tokens. A prompt beside sound or an image is no text."""
+    """The input that holds a text's tokens. Beside sound or an image, a prompt or one number is no text."""
     ports = [port for port in model.inputs if (port.levels or 0) > 2 and not _NOT_WORDS.search(port.name)]
-    ports = [port for port in ports if port.name != _PROMPT]
+    if not all(port.levels for port in model.inputs):
+        ports = [port for port in ports if port.name != _PROMPT and port.size > 1]
     return max(ports, key=lambda port: port.levels or 0, default=None)
+
+
+def _held_ports(model: ModelInfo) -> list[Port]:
+    """The inputs that new patterns take from the frame. Without a text, those are masks and a prompt."""
+    ports = [port for port in model.inputs if port.levels]
+    return ports if text_port(model) else [port for port in ports if _is_mask(port) or port.name == _PROMPT]
+
+
+def _is_mask(port: Port) -> bool:
+    return port.levels == 2 and "mask" in port.name.lower()
+
+
+def _not_padding(port: Port) -> int:
+    """The value of a mask where it hides nothing. Only torch's key_padding_mask is true at the padding."""
+    return 0 if "key_padding" in port.name.lower() else 1
 
 
 def with_rules(
@@ -34,7 +50,7 @@ def with_rules(
 
     examples: checked inputs, such as the data. processor: an "hf:NAME" in place of the model's own.
     """
-    if text_port(model) is None and not any(port.name == _PROMPT for port in model.inputs):
+    if not _held_ports(model):
         return space
     name = processor or model.processor
     tokenizer = name if name and _has_tokenizer(name, model) else None
@@ -97,16 +113,17 @@ def _find_rules(
     source = "vocabulary"
     if examples is not None and len(examples):
         given = model.split_inputs(examples)
-        longest = 0
         source = "data"
         if port:
             tokens = given[port.name].reshape(len(examples), -1)
             words = _words_in(tokens, _attended(given, model, port))
             longest = int(np.isin(tokens, words).sum(axis=1).argmax())
+        else:
+            longest = _least_padded(given, model)
         parts = {name: values[longest] for name, values in given.items()}
     elif port:
         words = np.arange(1, port.levels or 0)  # 0 is the usual padding
-    elif processor:
+    elif processor and _PROMPT in parts:
         prompt = inputs.prompt_of(_repository(processor))
         parts |= {_PROMPT: np.array(prompt)} if len(prompt) == parts[_PROMPT].size else {}
     if port and tokenizer:
@@ -115,7 +132,7 @@ def _find_rules(
         parts |= made
     if port and not len(words):
         raise InputError(f"the {source} has no words to make a text of: give --data with different texts")
-    whole = [one.name for one in model.inputs if one.levels]
+    whole = [one.name for one in _held_ports(model)]
     ends = np.cumsum([one.size for one in model.inputs]).tolist()
     starts = {one.name: end - one.size for one, end in zip(model.inputs, ends, strict=True)}
     frame = tuple((starts[name], tuple(map(int, parts[name].ravel()))) for name in whole)
@@ -133,9 +150,22 @@ def _plain_inputs(model: ModelInfo) -> dict[str, Array]:
             parts[port.name] = np.arange(port.size) % (port.levels or 1)
         elif "type" in name or "segment" in name:
             parts[port.name] = np.zeros(port.size)
+        elif _is_mask(port):
+            parts[port.name] = np.full(port.size, _not_padding(port))
+        elif port.size == 1 and "len" in name:
+            parts[port.name] = np.full(1, (port.levels or 1) - 1)
         else:
             parts[port.name] = np.full(port.size, min((port.levels or 1) - 1, 1))
     return parts
+
+
+def _least_padded(given: dict[str, Array], model: ModelInfo) -> int:
+    """The first of the inputs whose masks hide the least."""
+    shown = [
+        (given[port.name] == _not_padding(port)).reshape(-1, port.size).sum(axis=1)
+        for port in filter(_is_mask, model.inputs)
+    ]
+    return int(np.argmax(sum(shown)))
 
 
 def _attended(given: dict[str, Array], model: ModelInfo, port: Port) -> Array:
@@ -143,7 +173,7 @@ def _attended(given: dict[str, Array], model: ModelInfo, port: Port) -> Array:
     tokens = given[port.name].reshape(-1, port.size)
     for other in model.inputs:
         if "mask" in other.name.lower() and other.size == port.size:
-            return np.asarray(given[other.name].reshape(tokens.shape) != 0)
+            return np.asarray(given[other.name].reshape(tokens.shape) == _not_padding(other))
     for ordered in (tokens, tokens[:, ::-1]):
         ends = ordered[ordered[:, -1] == ordered[:, -2 % port.size], -1]
         if len(ends):

@@ -6,6 +6,9 @@ from faultsim.errors import ModelError, suggestion
 from faultsim.graph import Graph
 from faultsim.graph.assembly import Assembly
 
+NEXT_TOKEN = "next-token"
+"""As the output to keep of an ONNX language model: the scores at its last position."""
+
 
 def position(names: Sequence[str], output: str | int) -> int:
     """Which of the outputs `output` means: a name, or else a position, which may be written as text."""

@@ -3,8 +3,9 @@
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from faultsim.io.files import PathLike
 from faultsim.loading import self_check
 from faultsim.loading.formats import SUFFIXES, load_bytes
 from faultsim.loading.hub import Repository, is_hub_name
+from faultsim.loading.next_token import scores_every_position
 from faultsim.model import STATE_WARNING, Model
 from faultsim.runtimes import check_fit
 
@@ -47,6 +49,7 @@ def load_model(
         Hugging Face name it is optional, and one shape is that of the main input, such as (16,) tokens.
     weights: a state dict or a safetensors file for a factory, or the weights of a Keras architecture in JSON.
     output: the name or the position of the one output to keep. In a TFLite or ONNX file, any tensor will do.
+        For an ONNX language model, "next-token" keeps the scores of its last position.
     runtime: what the device runs, which the model then computes as: "litert", "litert-default" or
         "tflite-micro" for a TFLite file, and "onnxruntime" for an ONNX file.
     hardware: the TOML file that describes the accelerator of an int8 model. It adds that one's fault sites.
@@ -73,6 +76,15 @@ def load_model(
     if isinstance(source, str | os.PathLike):
         return on_hardware(_load_file(Path(source), weights, example_input, output, runtime, taps), hardware)
     return on_hardware(_load_module(source, example_input, output), hardware)
+
+
+def by_next_token(load: Callable[..., Model]) -> Model:
+    """The model that `load(output=...)` gives: whole or, for an ONNX language model, its last position."""
+    model = load(output=None)
+    if not scores_every_position(model):
+        return model
+    del model  # it holds all the weights
+    return load(output=outputs.NEXT_TOKEN)
 
 
 def is_model_source(text: str) -> bool:
@@ -109,7 +121,8 @@ def _load_by_name(
         elif example is None and 0 in shapes["input_ids"][1:]:
             example = (inputs.TOKENS,)
         with without_links(path) as plain:
-            model = _load_file(plain, None, example, output, runtime, taps)
+            load = partial(_load_file, plain, None, example, runtime=runtime, taps=taps)
+            model = load(output=output) if output is not None or taps else by_next_token(load)
     else:
         from faultsim.loading.hub import modules
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,11 @@ class ModelOptions(Options, heading="model"):
         parse=shape,
         repeat=True,
     )
-    output: str | None = option("the one output to observe, or an inner tensor in its place", metavar="NAME")
+    output: str | None = option(
+        "the one output to observe, or an inner tensor in its place (default: all, or next-token for an "
+        "ONNX language model)",
+        metavar="NAME",
+    )
     tap: list[str] | None = option(
         "an inner tensor to observe too, such as the logits; repeat it for more. The results then hold "
         "a TFLite or ONNX file that puts them out",
@@ -99,14 +104,15 @@ def open_model(args: ModelOptions) -> Model:
     if not Path(args.model).exists():
         allow_user_code(args.model)
     example = shapes[0] if len(shapes) == 1 else shapes or None
-    model = faultsim.load_model(
+    load = partial(
+        faultsim.load_model,
         args.model,
         example_input=example,
         weights=args.weights,
-        output=args.output,
         taps=args.tap or (),
         runtime=named_runtime(args),
     )
+    model = load(output=args.output) if args.output is not None or args.tap else loading.by_next_token(load)
     return on_hardware(model, args.hardware)
 
 

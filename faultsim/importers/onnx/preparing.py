@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
-from onnx import external_data_helper
+from onnx import external_data_helper, helper
 
 from faultsim.base import limits
 from faultsim.base.arrays import Shape
@@ -89,7 +89,11 @@ def _fix_shapes(
 def _pick_output(graph: onnx.GraphProto, output: str | int) -> bool:
     """Any tensor will do, such as the scores before an ArgMax."""
     names = [one.name for one in graph.output]
-    if output not in names and any(output in node.output for node in graph.node):
+    is_inner = output not in names and any(output in node.output for node in graph.node)
+    if output == outputs.NEXT_TOKEN and output not in names and not is_inner:
+        _add_last_position(graph)
+        is_inner = True
+    if is_inner:
         picked = onnx.ValueInfoProto(name=str(output))
     else:
         picked = onnx.ValueInfoProto()
@@ -97,3 +101,16 @@ def _pick_output(graph: onnx.GraphProto, output: str | int) -> bool:
     del graph.output[:]
     graph.output.append(picked)
     return names != [picked.name]
+
+
+def _add_last_position(graph: onnx.GraphProto) -> None:
+    scores = graph.output[0]
+    require(
+        len(declared_shape(scores)) in (0, 3),
+        f"the output {scores.name!r} is not [batch, position, token], so it has no {outputs.NEXT_TOKEN}: "
+        "leave out --output",
+    )
+    last = f"{outputs.NEXT_TOKEN}/position"
+    value = helper.make_tensor(last, onnx.TensorProto.INT64, (), [-1])
+    graph.node.append(helper.make_node("Constant", [], [last], value=value))
+    graph.node.append(helper.make_node("Gather", [scores.name, last], [outputs.NEXT_TOKEN], axis=1))

@@ -39,7 +39,9 @@ def tokenizer():
 def saved(folder, kind, config, own_tokenizer):
     torch.manual_seed(0)
     module = kind(config).eval()
-    if hasattr(module, "classifier"):  # as after training, texts of both classes exist
+    if isinstance(
+        getattr(module, "classifier", None), torch.nn.Linear
+    ):  # as after training, texts of both classes exist
         texts = [" ".join(row) for row in np.random.default_rng(0).choice(WORDS, (32, LENGTH - 2))]
         module.classifier.bias.data -= module(**own_tokenizer(texts, return_tensors="pt")).logits.mean(0)
     module.save_pretrained(folder)
@@ -224,3 +226,23 @@ def test_a_coarse_arithmetic_rounds_no_token(arithmetic):
     simulator = faultsim.Simulator(faultsim.load_model(module.eval(), example_input=torch.tensor(tokens)))
     expected = module(torch.tensor(tokens)).detach()
     np.testing.assert_allclose(simulator.rounded_responses(tokens, arithmetic), expected, atol=0.03)
+
+
+def sentence_piece():
+    """A unigram tokenizer, which marks the start of a word and not its other pieces."""
+    pieces = [*(f"▁{word}" for word in WORDS[:40]), "▁", "ba", "a"]
+    special = ["<s>", "<pad>", "</s>", "<unk>"]
+    vocab = [(token, -1.0) for token in [*special, *pieces, "<mask>"]]
+    return transformers.XLMRobertaTokenizer(vocab=vocab)
+
+
+def test_a_sentence_piece_tokenizer_gives_the_patterns_again(tmp_path):
+    own = sentence_piece()
+    config = transformers.XLMRobertaConfig(vocab_size=len(own), initializer_range=0.3, **SIZES)
+    saved(tmp_path, transformers.XLMRobertaForSequenceClassification, config, own)
+    model = faultsim.load_model(f"hf:{tmp_path}", example_input=(LENGTH,))
+    made = atpg.run(model, **QUICK | {"max_patterns": 2})
+    assert len(made.patterns.space.text.word_ids) == 40
+    tokens = model.split_inputs(made.patterns.inputs)["input_ids"]
+    assert len(tokens)
+    assert own(own.batch_decode(tokens, skip_special_tokens=True))["input_ids"] == tokens.tolist()
