@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import faultsim
 from faultsim import DetectionMatrix, Exact, Output, Simulator
@@ -104,3 +105,35 @@ def test_nan_is_replaced_after_the_fault_has_spread():
     np.testing.assert_allclose(
         Simulator(model).outputs([[2, 3, np.e]], fault=fault), [[7, -np.inf, 1]], rtol=1e-6
     )
+
+
+@pytest.mark.parametrize("preset", ["stuck-at", "weight-bits"])
+@pytest.mark.parametrize("groups", [1, 4])
+def test_one_channel_or_one_weight_of_wide_layers(preset, groups):
+    torch.manual_seed(0)
+    wide = [nn.Conv2d(3, 16, 3, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, (3, 2), (1, 2), (2, 0), 2, groups)]
+    wide += [nn.ReLU(), nn.Conv2d(32, 8, 1), nn.Flatten(2), nn.LazyLinear(128), nn.GELU(), nn.Linear(128, 40)]
+    module = nn.Sequential(*wide, nn.GELU("tanh"))
+    x = torch.randn(2, 3, 9, 12)
+    module(x)
+    model = faultsim.load_model(module.eval(), example_input=x[:1])
+    assert_like_plain_passes(model, x.numpy(), faultsim.make_faults(model, preset, sample=200))
+
+
+def test_infinity_passes_a_gelu_that_is_joined_to_its_product(monkeypatch):
+    monkeypatch.setattr(layers, "_PACKED_ELEMENTS", 0)
+    module = nn.Sequential(nn.Tanh(), nn.ReLU(), nn.Linear(2, 2), nn.GELU(), nn.Sigmoid())
+    nn.init.ones_(module[2].weight)
+    model = faultsim.load_model(module, example_input=torch.zeros(1, 2))
+    fault = faultsim.FaultList.of(model, [("0", [None], "stuck", 3e38)])
+    assert Simulator(model).outputs([[0, 0]], fault=fault).tolist() == [[1, 1]]
+
+
+def test_the_scores_of_a_long_attention_are_computed_again(monkeypatch):
+    monkeypatch.setattr(keeping, "_ALL_KEPT_ELEMENTS", 0)
+    nodes = [node("Transpose", "x", "keys", perm=[0, 2, 1]), node("MatMul", "x keys", "scores")]
+    nodes += [node("Softmax", "scores", "shares"), node("MatMul", "shares x")]
+    model = load_bytes(onnx_file(nodes, [1, 16, 2], {}), "onnx", name="attention")
+    assert "scores" not in keeping.kept_tensors(model.graph)
+    patterns = np.random.default_rng(0).random((2, 16, 2), np.float32)
+    assert_like_plain_passes(model, patterns, random_faults(model, 0, 30))

@@ -14,6 +14,7 @@ from faultsim.detection.matrix import DetectionMatrix
 from faultsim.engines.interface import Dropping, NetworkEngine
 from faultsim.engines.tensor.resuming.faulty_pass import FaultyPass
 from faultsim.engines.tensor.resuming.network import GoodPass, Network
+from faultsim.engines.tensor.resuming.placing import Placing
 from faultsim.engines.verdicts import judge
 from faultsim.faults.fault_list import FaultList
 from faultsim.graph import Graph
@@ -51,9 +52,10 @@ class ResumingEngine(NetworkEngine):
         def visit(pattern: int, fault: int, good: GoodPass, faulty: FaultyPass) -> None:
             result[fault, pattern] = _flat(faulty.whole(name))
 
+        placing = Placing(self._network, faults)
         for start in range(0, len(patterns), self._threads):
             group = range(start, min(start + self._threads, len(patterns)))
-            self._simulate(patterns, group, faults, np.arange(len(faults)), visit)
+            self._simulate(patterns, group, placing, np.arange(len(faults)), visit)
         return result
 
     def paired_responses(self, patterns: Array, pattern_of: Array, faults: FaultList, name: str) -> Array:
@@ -62,11 +64,12 @@ class ResumingEngine(NetworkEngine):
         if len(used) < self._threads:
             return super().paired_responses(patterns, pattern_of, faults, name)
         result = np.empty((len(faults), self._graph.tensors[name].size), np.float32)
+        placing = Placing(self._network, faults)
 
         def run(number: int) -> None:
             good = GoodPass(self._network, patterns[used[number]])
             for fault in np.flatnonzero(pattern_of == used[number]).tolist():
-                result[fault] = _flat(FaultyPass(self._network, good, faults, fault).whole(name))
+                result[fault] = _flat(FaultyPass(self._network, good, placing[fault]).whole(name))
 
         self._share(len(used), run)
         return result
@@ -83,6 +86,7 @@ class ResumingEngine(NetworkEngine):
         bits = np.zeros((2, len(faults), -(-len(patterns) // 8)), np.uint8)
         names = (self._graph.scores, self._graph.output)
         dropping = Dropping(len(faults), drop)
+        placing = Placing(self._network, faults)
         total = len(patterns) * len(faults)
         lock = threading.Lock()  # the patterns of a group share their bytes
 
@@ -113,7 +117,7 @@ class ResumingEngine(NetworkEngine):
             def report(done: int, before: int = before) -> None:
                 progress(before + done, total)
 
-            self._simulate(patterns, group, faults, live, visit, report)
+            self._simulate(patterns, group, placing, live, visit, report)
             start = group.stop
         progress(total, total)
         return DetectionMatrix(len(patterns), bits[0], bits[1])
@@ -122,7 +126,7 @@ class ResumingEngine(NetworkEngine):
         self,
         patterns: Array,
         group: range,
-        faults: FaultList,
+        placing: Placing,
         chosen: Array,
         visit: Visit,
         report: Callable[[int], None] | None = None,
@@ -138,7 +142,7 @@ class ResumingEngine(NetworkEngine):
         def run_faulty(number: int) -> None:
             pattern = group[number // len(chosen)]
             fault = int(chosen[number % len(chosen)])
-            visit(pattern, fault, good[pattern], FaultyPass(self._network, good[pattern], faults, fault))
+            visit(pattern, fault, good[pattern], FaultyPass(self._network, good[pattern], placing[fault]))
 
         self._share(len(group), run_good)
         self._share(len(group) * len(chosen), run_faulty, report)

@@ -7,13 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from faultsim.base import dtypes
 from faultsim.base.arrays import Array
 from faultsim.engines import edits
 from faultsim.engines.tensor.injection import with_faults
 from faultsim.engines.tensor.resuming.layers import Layer, ParamEdits, Product
 from faultsim.engines.tensor.resuming.network import GoodPass, Network
 from faultsim.engines.tensor.resuming.parts import Part
-from faultsim.faults.fault_list import FaultList
+from faultsim.engines.tensor.resuming.placing import Placed
+from faultsim.faults.fault_list import Effect
+from faultsim.graph import Tensor as Activation
 
 # Taking a larger good value out of a sum would leave its rounding error behind.
 _LARGEST_REPLACED = 1e4
@@ -27,22 +30,14 @@ class Change(NamedTuple):
 
 
 class FaultyPass:
-    """Runs one fault of a list. `changes` then has the scores and the output, if they differ."""
+    """Runs one fault. `changes` then has the scores and the output, if they differ."""
 
-    def __init__(self, network: Network, good: GoodPass, faults: FaultList, number: int) -> None:
+    def __init__(self, network: Network, good: GoodPass, fault: Placed) -> None:
         self._network = network
         self._good = good
-        self._activation_rows: dict[str, Array] = {}
-        self._param_edits: dict[str, dict[str, tuple[Array, Array]]] = {}
+        self._activation_rows = fault.activation_rows
+        self._param_edits = fault.param_edits
         self.changes: dict[str, Change] = {}
-        rows = faults.rows[faults.starts[number] : faults.starts[number + 1]]
-        for position in np.unique(rows["site"]).tolist():
-            site = faults.sites[position]
-            own_rows = rows[rows["site"] == position]
-            if site.kind == "weight":
-                self._note_weight(site.name, own_rows)
-            else:
-                self._activation_rows[site.name] = own_rows
         self._run()
 
     def whole(self, name: str) -> Tensor:
@@ -53,15 +48,6 @@ class FaultyPass:
             return change.values
         axis, positions = change.part
         return self._good[name].clone().index_copy_(axis + 1, torch.tensor(positions), change.values)
-
-    def _note_weight(self, name: str, rows: Array) -> None:
-        graph = self._network.graph
-        found = edits.weight_edits(graph.weights[name].values, rows, np.zeros(len(rows), np.int64))
-        for number in self._network.users[name]:
-            node = graph.nodes[number]
-            for role, param in node.params.items():
-                if param.weight == name and len((own := found.within(param)).position):
-                    self._param_edits.setdefault(node.output, {})[role] = own.seen_by(graph, node, role)
 
     def _run(self) -> None:
         network = self._network
@@ -126,6 +112,12 @@ class FaultyPass:
     def _inject(self, name: str) -> None:
         rows = self._activation_rows[name]
         tensor = self._network.graph.tensors[name]
+        if name not in self.changes and (stuck := _stuck_part(tensor, rows)):
+            part, value = stuck
+            good = _cut(self._good[name], part)
+            faulty = torch.full_like(good, value)
+            self._note(name, None if torch.equal(faulty, good) else Change(faulty, part))
+            return
         values = with_faults(self.whole(name), tensor, rows, np.zeros(len(rows), np.int64), faults=1)
         self._note(name, self._narrowed(name, values))
 
@@ -136,6 +128,12 @@ class FaultyPass:
             return Change(layer.run_edited(inputs, edited))
         if not isinstance(layer, Product):
             return self._narrowed(name, layer.run_edited(inputs, edited))
+        if (edit := layer.one_weight(edited)) is not None:
+            part = Part(layer.output_axis, (edit.channel,))
+            good = _cut(self._good[name], part)
+            if _can_be_replaced(good):
+                faulty = layer.with_weight(inputs[0], good, edit)
+                return None if torch.equal(faulty, good) else Change(faulty, part)
         part, faulty, good = layer.edited_channels(inputs[0], edited)
         same = faulty == good
         if same.all():
@@ -179,9 +177,9 @@ class FaultyPass:
         if not (part and part.axis == layer.input_axis and part.is_small_in(shape) and layer.ungrouped):
             return None
         good = _cut(self._good[source], part)
-        if not good.abs().max() <= _LARGEST_REPLACED:
+        if not _can_be_replaced(good):
             return None
-        return self._good[layer.node.output] + layer.difference(part.positions, values - good)
+        return layer.updated(self._good[layer.node.output], part.positions, values - good)
 
     def _read(self, name: str, axis: int | None, positions: tuple[int, ...]) -> Tensor:
         if axis is None:
@@ -210,6 +208,26 @@ class FaultyPass:
             if part.is_small_in(tensor.shape):
                 return Change(_cut(values, part), part)
         return Change(values)
+
+
+def _can_be_replaced(good: Tensor) -> bool:
+    """It is false for NaN too."""
+    return bool(np.abs(good.numpy()).max() <= _LARGEST_REPLACED)
+
+
+def _stuck_part(tensor: Activation, rows: Array) -> tuple[Part, float] | None:
+    """The part and its value, if the rows hold just one whole channel, token or head."""
+    if len(rows) > 1 or rows["effect"][0] != Effect.stuck or dtypes.is_narrow(tensor.dtype):
+        return None
+    stars = int(rows["stars"][0])
+    fixed = [axis for axis, size in enumerate(tensor.file_shape) if size > 1 and not stars >> axis & 1]
+    if len(fixed) != 1:
+        return None
+    position = int(np.unravel_index(rows["offset"][0], tensor.file_shape)[fixed[0]])
+    part = Part(tensor.axes[fixed[0]], (position,))
+    _, bits = edits.masks(rows, tensor.dtype)
+    value = float(bits.view(dtypes.STORED[tensor.dtype])[0])
+    return (part, value) if part.is_small_in(tensor.shape) and tensor.dtype != "float64" else None
 
 
 def _cut(values: Tensor, part: Part | None) -> Tensor:

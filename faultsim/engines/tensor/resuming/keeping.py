@@ -2,10 +2,11 @@
 
 from collections import Counter
 
-from faultsim.graph import Graph
+from faultsim.graph import Graph, Node
 
 _ALL_KEPT_ELEMENTS = 2**25  # with more activations, those that are quickly computed again are not kept
 _QUICK = ("unary", "binary", "batchnorm", "reshape", "transpose", "take", "quantize", "dequantize")
+_SPREAD = 4
 _LONGEST_CHAIN = 8  # of tensors that are not kept
 
 
@@ -17,6 +18,12 @@ def kept_tensors(graph: Graph) -> set[str]:
     for node in graph.nodes:
         length = 1 + sum(chains[name] for name in node.inputs)
         shared = readers[node.output] > 1 and graph.tensors[node.output].site
-        quick = node.op in _QUICK and length <= _LONGEST_CHAIN and not shared
+        quick = (node.op in _QUICK or _spreads(graph, node)) and length <= _LONGEST_CHAIN and not shared
         chains[node.output] = length if quick else 0
     return {name for name, length in chains.items() if not length} | {graph.scores, graph.output}
+
+
+def _spreads(graph: Graph, node: Node) -> bool:
+    """As attention's scores over many tokens do. They are the largest tensors, and few faults need them."""
+    inputs = sum(graph.tensors[name].size for name in node.inputs)
+    return node.op == "matmul" and graph.tensors[node.output].size >= _SPREAD * inputs

@@ -1,7 +1,8 @@
 """Each node of the graph, ready to run on one pattern. Tensors have a batch axis of 1."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +17,19 @@ from faultsim.graph import Graph, Node
 ParamEdits = Mapping[str, tuple[Array, Array]]
 """For each role of a parameter that a fault changes, the flat positions and their new values."""
 
+GELUS = {"gelu": "none", "gelu_tanh": "tanh"}
+"""Our functions that oneDNN can apply within a product, with its names for their forms."""
+
 _PACKED_ELEMENTS = 2**12  # a smaller weight gains nothing from being laid out for oneDNN
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+class WeightEdit(NamedTuple):
+    """One faulty element of a weight. index: its place among those of its output channel."""
+
+    channel: int
+    index: tuple[int, ...]
+    change: float
 
 
 class Layer:
@@ -93,6 +106,8 @@ class Product(Layer):
         self._graph = graph
         self._groups = node.attrs.get("groups", 1)
         self.input_axis = self.output_axis = 0 if node.op == "conv" else len(self.tensor.shape) - 1
+        self.bias = self._params.get("bias")
+        self._weight_shape = tuple(self._params["weight"].shape)
         self._packed = self._pack(self._params["weight"])
         if self._packed is not None:
             del self._params["weight"]
@@ -104,12 +119,11 @@ class Product(Layer):
     def run(self, inputs: Sequence[Tensor], part: Part | None = None) -> Tensor:
         if self._packed is None:
             return super().run(inputs, part)
-        bias = self._params.get("bias")
         if self.node.op == "dense":
-            return self.with_bias(bias, inputs[0])
+            return self.with_bias(self.bias, inputs[0])
         x = inputs[0].contiguous(memory_format=torch.channels_last)
         return torch.ops.mkldnn._convolution_pointwise.default(
-            x, self._packed, bias, *self._window(), "none", [], ""
+            x, self._packed, self.bias, *self._window(), "none", [], ""
         )
 
     def with_bias(self, bias: Tensor | None, x: Tensor) -> Tensor:
@@ -117,6 +131,15 @@ class Product(Layer):
         if self._packed is None:
             return functional.linear(x, self._params["weight"], bias)
         return torch.ops.mkldnn._linear_pointwise.default(x, self._packed, bias, "none", [], "")
+
+    def with_gelu(self, bias: Tensor | None, gelu: Layer, x: Tensor) -> Tensor:
+        """`with_bias`, and then that layer. oneDNN's turns infinity into NaN, so such a case runs again."""
+        if self._packed is not None:
+            form = GELUS[gelu.node.attrs["fn"]]
+            fused = torch.ops.mkldnn._linear_pointwise.default(x, self._packed, bias, "gelu", [], form)
+            if math.isfinite(fused.sum()):
+                return fused
+        return gelu.run([self.with_bias(bias, x)])
 
     def run_edited(self, inputs: Sequence[Tensor], edits: ParamEdits) -> Tensor:
         part, faulty, _ = self.edited_channels(inputs[0], edits)
@@ -149,10 +172,42 @@ class Product(Layer):
 
         return part, run(faulty), run(good)
 
-    def difference(self, channels: Sequence[int], change: Tensor) -> Tensor:
-        """What a change in some input channels adds to the output. The layer must be `ungrouped`."""
+    def one_weight(self, edits: ParamEdits) -> WeightEdit | None:
+        """The edits, if they change one element of the weight by a finite amount."""
+        if edits.keys() != {"weight"} or len(edits["weight"][0]) > 1:
+            return None
+        (position,), (value,) = edits["weight"]
+        channel, *index = map(int, np.unravel_index(position, self._weight_shape))
+        change = float(value) - self._decoded("weight", (channel, *index)).item()
+        return WeightEdit(channel, tuple(index), change) if abs(change) <= _LARGEST_FLOAT else None
+
+    def with_weight(self, x: Tensor, good: Tensor, edit: WeightEdit) -> Tensor:
+        """The faulty values of the edit's output channel, from its good ones."""
+        outputs, width, *kernel = self._weight_shape
+        first = edit.channel // (outputs // self._groups) * width
+        source = x.narrow(self.input_axis + 1, first + edit.index[0], 1)
+        if self.node.op == "dense":
+            return good + edit.change * source
+        weight = np.zeros((1, 1, *kernel), np.float32)
+        weight[0, 0][edit.index[1:]] = edit.change
+        return good + self._call([source], {"weight": torch.from_numpy(weight)}, good.shape[1:], groups=1)
+
+    def updated(self, good: Tensor, channels: Sequence[int], change: Tensor) -> Tensor:
+        """The output after a change in some input channels. The layer must be `ungrouped`."""
         weight = torch.tensor(self._decoded("weight", (slice(None), list(channels))))
-        return self._call([change], {"weight": weight}, self.tensor.shape)
+        attrs = self.node.attrs
+        if self.node.op == "dense":
+            rows = good.reshape(-1, len(weight))
+            return torch.addmm(rows, change.reshape(len(rows), -1), weight.T).view(good.shape)
+        if change.ndim != 4 or attrs["pads"][:2] != attrs["pads"][2:]:
+            return good + self._call([change], {"weight": weight}, self.tensor.shape)
+        # As a product of matrices, the result has its channels last, as the next convolution wants them.
+        windows = functional.unfold(
+            change, attrs["kernel"], attrs["dilations"], attrs["pads"][:2], attrs["strides"]
+        )
+        last = good.permute(0, 2, 3, 1)
+        sums = torch.addmm(last.reshape(-1, len(weight)), windows[0].T, weight.flatten(1).T)
+        return sums.view(last.shape).permute(0, 3, 1, 2)
 
     def _stored(self, role: str) -> Array:
         param = self.node.params[role]

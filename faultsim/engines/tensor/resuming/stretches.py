@@ -15,11 +15,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from faultsim.engines.tensor.operators import is_range
-from faultsim.engines.tensor.resuming.layers import Layer, Product
+from faultsim.engines.tensor.resuming.layers import GELUS, Layer, Product
 from faultsim.graph import Graph
 
 Function = Callable[..., Tensor]
 
+_MAKE_NEW_TENSORS = ("conv", "dense", "batchnorm", "binary")
 _OF_TWO: dict[str, Function] = {
     "add": torch.add,
     "sub": torch.sub,
@@ -116,7 +117,7 @@ def _nan_replacements(
 
 
 def _functions(graph: Graph, layers: list[Layer], constants: dict[str, Tensor]) -> list[Function]:
-    """A bias joins the product before it, and a scale and a bias join the norm before them."""
+    """A bias and a GELU join the product before them, and a scale and a bias join the norm before them."""
     pending = layers[:1] + [layer for layer in layers[1:] if not _is_copy(graph, layer)]
 
     def take_constant(fn: str, shape: tuple[int, ...]) -> Tensor | None:
@@ -129,6 +130,8 @@ def _functions(graph: Graph, layers: list[Layer], constants: dict[str, Tensor]) 
         del pending[0]
         return fitting[0]
 
+    # Nothing else holds these, so the next layer may write over them.
+    made_here = {layer.node.output for layer in layers if layer.node.op in _MAKE_NEW_TENSORS}
     functions: list[Function] = []
     while pending:
         layer = pending.pop(0)
@@ -138,8 +141,14 @@ def _functions(graph: Graph, layers: list[Layer], constants: dict[str, Tensor]) 
             functions.append(_function(graph, layer, constants))
         elif node.op == "reshape" and pending and pending[0].node.op == "reshape":
             continue
-        elif isinstance(layer, Product) and node.op == "dense" and "bias" not in node.params:
-            functions.append(partial(layer.with_bias, take_constant("add", shape[-1:])))
+        elif isinstance(layer, Product) and node.op == "dense":
+            bias = layer.bias if layer.bias is not None else take_constant("add", shape[-1:])
+            if pending and pending[0].node.op == "unary" and pending[0].node.attrs["fn"] in GELUS:
+                functions.append(partial(layer.with_gelu, bias, pending.pop(0)))
+            else:
+                functions.append(partial(layer.with_bias, bias))
+        elif _is_relu(layer) and node.inputs[0] in made_here:
+            functions.append(torch.relu_)
         elif node.op == "normalize":
             over = shape[node.attrs["axis"] :]
             affine: dict[str, Any] = {
@@ -156,6 +165,11 @@ def _functions(graph: Graph, layers: list[Layer], constants: dict[str, Tensor]) 
 
 def _is_copy(graph: Graph, layer: Layer) -> bool:
     return layer.node.op == "reshape" and graph.tensors[layer.node.inputs[0]].shape == layer.tensor.shape
+
+
+def _is_relu(layer: Layer) -> bool:
+    attrs = layer.node.attrs
+    return layer.node.op == "unary" and (attrs["fn"], attrs["a"], attrs["b"]) == ("clip", 0, math.inf)
 
 
 def _function(graph: Graph, layer: Layer, constants: dict[str, Tensor]) -> Function:
@@ -176,11 +190,7 @@ def _function(graph: Graph, layer: Layer, constants: dict[str, Tensor]) -> Funct
             return partial(
                 torch.narrow, dim=node.attrs["axis"] + 1, start=int(indices[0]), length=len(indices)
             )
-        if node.op == "unary" and (node.attrs["fn"], node.attrs["a"], node.attrs["b"]) == (
-            "clip",
-            0,
-            math.inf,
-        ):
+        if _is_relu(layer):
             return torch.relu
         return lambda *inputs: layer.run(inputs)
     leads = held[0] is None and len(graph.tensors[node.inputs[0]].shape) == len(shape)
