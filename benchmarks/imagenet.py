@@ -2,13 +2,25 @@
 
 The patterns are crops of the two photographs that come with scikit-learn. Some of the weight flips also run
 as plain torch forward passes, for the ratio and to check the matrix.
+
+With --run, it is a whole `atpg run` at its defaults instead: the ONNX export, the whole stuck-at list, by
+label. ONNX Runtime must give the expected labels, and plain torch checks some of the verdicts. The exit
+status is 1 if either differs.
 """
 
 import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
+import warnings
 from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
@@ -20,8 +32,10 @@ from benchmarks.common import in_own_process
 from benchmarks.plain_torch import margins
 from benchmarks.simulation import GUARD, ROUNDING
 from faultsim.base.arrays import Array
+from faultsim.runtimes import OnnxRuntime
 
 CHECKED = 24
+PHOTOS = 8
 
 
 class Block(nn.Module):
@@ -94,11 +108,77 @@ def check_flips(matrix: Array, faults: faultsim.FaultList) -> tuple[float, int]:
     return (time.perf_counter() - start) / CHECKED, different
 
 
+def whole_run(folder: Path, *, with_data: bool) -> bool:
+    """Print its row, and tell whether the checks hold. CPU time is that of the command, start to end."""
+    model = folder / "resnet18.onnx"
+    out = folder / "run"
+    photos = crops(PHOTOS)
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(resnet18(), (torch.from_numpy(photos[:1]),), model, dynamo=False)
+    command = [sys.executable, "-m", "atpg", "run", str(model), "--out", str(out)]
+    if with_data:
+        np.save(folder / "photos.npy", photos)
+        command += ["--data", str(folder / "photos.npy")]
+    before = os.times()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    after = os.times()
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
+
+    delivered = np.load(out / "patterns.npz")
+    runtime = OnnxRuntime(model.read_bytes())
+    runtime.run([photos[:1]])
+    start = time.process_time()
+    labels = [next(iter(runtime.run([one[None]]).values())).argmax() for one in delivered["inputs"]]
+    inference = (time.process_time() - start) / len(labels)
+    false_fails = int((labels != delivered["expected"]).sum())
+    different = check_statuses(delivered["inputs"], pd.read_csv(out / "faults.csv"))
+
+    summary = json.loads((out / "summary.json").read_text())
+    print("| Faults | Fault coverage | Patterns | CPU time | ONNX Runtime inferences | False fails | Wrong |")
+    print("|--:|--:|--:|--:|--:|--:|--:|")
+    cells = [f"{summary['faults']:,}", f"{summary['fault_coverage']:.1%}", summary["patterns"]]
+    cells += [f"{seconds:.0f} s", f"{seconds / inference:,.0f}", false_fails, f"{different} of {2 * CHECKED}"]
+    print("|", " | ".join(map(str, cells)), "|")
+    return not false_fails and not different
+
+
+@torch.no_grad()
+def check_statuses(inputs: Array, faults: pd.DataFrame) -> int:
+    """Of some detected and some undetected stuck channels, how many plain torch judges otherwise."""
+    network = resnet18()
+    x = torch.from_numpy(inputs)
+    labels = network(x).argmax(dim=1, keepdim=True)
+    detected = faults["status"] == "detected"
+    different = 0
+    for found in (True, False):
+        for _, fault in faults[detected == found].sample(CHECKED, random_state=0).iterrows():
+            # The export calls a module's output "/layer1/layer1.0/act1/Relu_output_0".
+            layer = network.get_submodule(".".join(fault["tensor"].split("/")[1:-1][-2:]))
+
+            def stick(_: nn.Module, inputs: object, output: Tensor, fault: pd.Series = fault) -> None:
+                output[:, int(fault["index"].split()[0])] = fault["value"]
+
+            which = [fault["first_pattern"]] if found else slice(None)
+            with layer.register_forward_hook(stick):
+                scores = network(x[which])
+            margin = float((scores - scores.gather(1, labels[which])).max()) - GUARD
+            different += (margin >= 0) != found and abs(margin) > ROUNDING
+    return int(different)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--patterns", type=int, default=16)
     parser.add_argument("--faults", type=int, default=500, help="of each kind")
+    parser.add_argument("--run", action="store_true", help="a whole default run, in place of the campaigns")
+    parser.add_argument("--no-data", action="store_true", help="give that run no photographs")
+    parser.add_argument("--keep", type=Path, help="a new folder in which to leave its files")
     args = parser.parse_args()
+    if args.run:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = args.keep or Path(scratch)
+            folder.mkdir(parents=True, exist_ok=True)
+            raise SystemExit(0 if whole_run(folder, with_data=not args.no_data) else 1)
     for preset in ("stuck-at", "weight-bits"):
         (seconds, matrix, faults), memory = in_own_process(campaign, preset, args.faults, args.patterns)
         found = f"{matrix.any(axis=0).sum()} of {len(faults)} faults detected by {len(matrix)} patterns"
