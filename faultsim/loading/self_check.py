@@ -72,7 +72,8 @@ def check(
         return np.array_equal(found[finite], expected[finite])
     raise ModelError(
         f"the import failed its own check: {what} of {name} by {error:.3g}, "
-        f"and rounding explains {allowed:.3g}. The model is random, keeps state or is misread"
+        f"and rounding explains {allowed:.3g}. The model is random, keeps state or is misread: "
+        "give it in another format, or without its random steps"
     )
 
 

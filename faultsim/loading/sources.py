@@ -17,6 +17,7 @@ from faultsim.hardware.description import Hardware
 from faultsim.importers import examples, outputs
 from faultsim.importers import taps as inner
 from faultsim.importers.accelerator import on_hardware
+from faultsim.importers.lowering.values import MixesPatterns, StepError
 from faultsim.io.files import PathLike
 from faultsim.loading import self_check
 from faultsim.loading.formats import SUFFIXES, load_bytes
@@ -27,7 +28,8 @@ from faultsim.runtimes import check_fit
 
 _FACTORY = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 _ADVICE = re.compile(
-    r"[.:,] (or )?(convert|export|give|keep|merge|pass|put|quantise|use|wrap) ", re.IGNORECASE
+    r"[.:,] (or )?(convert|export|give|keep|leave|load|merge|pass|pick|put|quantise|save|use|wrap) ",
+    re.IGNORECASE,
 )
 _PICKLES = (".pt", ".pth", ".pt2", ".ckpt", ".pkl", ".bin", ".safetensors")
 
@@ -205,11 +207,14 @@ def _way_on(error: InputError, format: str) -> str:
         return ""
     if isinstance(error, LimitError) and "activation" in message:
         return ". Give it a smaller input (--input-shape)"
-    if "supported" not in message:
+    if isinstance(error, MixesPatterns):
+        return ". Export the model to ONNX with a batch size of 1, if a device runs it so"
+    if not isinstance(error, StepError) and "supported" not in message:
         return ""
     if format in ("onnx", "tflite"):
         return ". Keep a tensor before that step (--output), or export the model without it"
-    return ". Give the part of the model before that step, or its export to ONNX"
+    formats = "ONNX or TFLite" if format == "keras" else "ONNX"
+    return f". Give the part of the model before that step, or its export to {formats}"
 
 
 def _with_state_warning(model: Model) -> Model:

@@ -59,7 +59,10 @@ def lower(saved: Saved) -> Graph:
         "an output that is a mask is not supported: export the model without it",
     )
     names = list(declared) if isinstance(declared, dict) else [walk.names[value] for value in outputs]
-    require(len(set(names)) == len(outputs), "the model's outputs are nested, or one is given twice")
+    require(
+        len(set(names)) == len(outputs),
+        "the model's outputs are nested, or one is given twice: give them as one flat list",
+    )
     tensors = {name: value.emit() for name, value in zip(names, outputs, strict=True)}
     return builder.finish(tensors, keyed_outputs=keyed and len(tensors) > 1)
 
@@ -236,7 +239,10 @@ def _roles_of(names: Sequence[str | None], roles: Sequence[str], optional: Seque
 def declared_ports(model: Config) -> list[Port]:
     """The inputs, with None for a size that the file leaves free."""
     kind = model["class_name"]
-    require(kind in MODELS, f"the model is the custom class {kind!r}, whose code is not in the file")
+    require(
+        kind in MODELS,
+        f"the model is the custom class {kind!r}, whose code is not in the file: export it to ONNX or TFLite",
+    )
     layers = layers_of(model)
     if model["class_name"] != "Sequential":
         named = {layer_name(layer): layer for layer in layers}
@@ -258,6 +264,7 @@ def _port(layer: Config, built_shape: Sequence[Any] | None = None) -> Port:
     dtype = dtype if isinstance(dtype, str) and "_" not in dtype else "float32"  # else the layer's policy
     require(
         dtype in _INPUT_TYPES,
-        f"the input {name!r} has the type {dtype}, not one of {', '.join(_INPUT_TYPES)}",
+        f"the input {name!r} has the type {dtype}, not one of {', '.join(_INPUT_TYPES)}: "
+        "give the part of the model after its preprocessing",
     )
     return Port.of_input(name, tuple(shape[1:]), dtype)

@@ -21,6 +21,10 @@ from faultsim.graph.builder import require
 from faultsim.importers.malformed import refusing
 
 
+class StepError(ModelError):
+    """One operator or layer cannot be read. The part of the model before it may still be."""
+
+
 class MixesPatterns(ModelError):
     """One pattern's result depends on the others in its batch, or on its place among them."""
 
@@ -34,9 +38,14 @@ class CountsPatterns(MixesPatterns):
 
 @contextmanager
 def failing_as(what: str) -> Iterator[None]:
-    """Turn a failure into an input error that starts with `what`."""
+    """Turn a failure into an input error that starts with `what`, which is an operator or a layer."""
     with refusing(what, locate=True), np.errstate(all="ignore"):
-        yield
+        try:
+            yield
+        except ModelError as error:
+            if type(error) is ModelError:
+                raise StepError(str(error)) from error
+            raise
 
 
 class Batch(NamedTuple):
@@ -198,7 +207,7 @@ class Lowering:
         """batch_axes: where the source has each input's batch, by default first. None needs a size of 1."""
         for port in ports:
             usual = port.dtype in dtypes.STORED and not dtypes.is_narrow(port.dtype)
-            require(usual, f"the input {port.name!r} has the type {port.dtype}")
+            require(usual, f"the input {port.name!r} has the type {port.dtype}: use floats or integers")
             _check_name(port.name)
         limits.check(sum(port.size for port in ports), limits.ACTIVATION_ELEMENTS, "elements in one pattern")
         values = []
@@ -299,10 +308,17 @@ class Lowering:
             if not value.varies:
                 tensors[name] = self._constant_output(name, value)
                 continue
-            require(value.dtype in dtypes.STORED, f"the output {name!r} has the type {value.dtype}")
+            require(
+                value.dtype in dtypes.STORED,
+                f"the output {name!r} has the type {value.dtype}: keep another tensor (--output)",
+            )
             if self.size > 1 and value.batch:
                 before = math.prod(value.local[: value.batch.axis + 1]) // value.batch.inner
-                require(before == 1, f"the output {name!r} does not have the batch axis first")
+                require(
+                    before == 1,
+                    f"the output {name!r} does not have the batch axis first: "
+                    "export the model to ONNX with a batch size of 1",
+                )
             tensors[name] = value.emit()
         kinds = {"float" if value.floating else value.dtype for value in outputs.values() if value.varies}
         require(len(kinds) <= 1, f"the outputs mix the types {sorted(kinds)}: pick one output")

@@ -11,7 +11,8 @@ from faultsim.base.arrays import Shape
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
 from faultsim.importers import examples, outputs
-from faultsim.importers.lowering.values import failing_as, without
+from faultsim.importers.lowering.values import without
+from faultsim.importers.malformed import refusing
 from faultsim.importers.onnx import labels
 from faultsim.importers.onnx.proto import batch_axes, declared_shape, inputs, parse, tensors
 from faultsim.io.text import as_text
@@ -25,6 +26,8 @@ def prepare(data: bytes, folder: Path, *, example: object, output: str | int | N
     model = parse(data)
     changed = _inline(model, folder, len(data))
     ports = inputs(model.graph)
+    if example is None or len(examples.parts(example)) < len(ports):
+        _refuse_free_caches(ports)
     if example is not None:
         shapes = examples.shapes(example, [port.name for port in ports])
         changed |= _fix_shapes(ports, shapes, batch_axes(model.graph))
@@ -38,12 +41,22 @@ def prepare(data: bytes, folder: Path, *, example: object, output: str | int | N
     return model.SerializeToString(deterministic=True) if changed else data
 
 
+def _refuse_free_caches(ports: Sequence[onnx.ValueInfoProto]) -> None:
+    """A language model's first pass has empty ones, and no tensor of ours is empty."""
+    for port in ports:
+        require(
+            not port.name.startswith("past_key_values") or all(declared_shape(port)[1:]),
+            f"the input {port.name!r} is a cache of keys and values, and an empty one is not supported: "
+            "export the model without its cache, or give each input its own --input-shape",
+        )
+
+
 def _inline(model: onnx.ModelProto, folder: Path, size: int) -> bool:
     external = [tensor for tensor in tensors(model.graph) if external_data_helper.uses_external_data(tensor)]
     if external and as_text(str(folder)) != str(folder):
         raise ModelError(f"onnx reads side files only from a folder whose name is UTF-8: rename {folder}")
     for tensor in external:
-        with failing_as(f"the side file of the tensor {tensor.name!r}"):
+        with refusing(f"the side file of the tensor {tensor.name!r}", locate=True):
             where = external_data_helper.ExternalDataInfo(tensor)
             path = folder / where.location
             try:

@@ -13,7 +13,7 @@ from faultsim.base.arrays import Array, Shape
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
 from faultsim.importers import examples
-from faultsim.importers.lowering.values import failing_as
+from faultsim.importers.malformed import refusing
 from faultsim.importers.onnx.wiring import subgraphs
 
 OPSETS = range(7, 30)
@@ -54,7 +54,7 @@ def type_name(code: int) -> str:
 
 
 def to_array(tensor: onnx.TensorProto) -> Array:
-    with failing_as(f"the tensor {tensor.name!r}"):
+    with refusing(f"the tensor {tensor.name!r}", locate=True):
         require(
             not external_data_helper.uses_external_data(tensor),
             "its data is in a side file, which only load_model reads: send the model that it returns",

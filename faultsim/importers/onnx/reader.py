@@ -19,6 +19,7 @@ from faultsim.importers.lowering.values import (
     refuse_operators,
     without,
 )
+from faultsim.importers.malformed import refusing
 from faultsim.importers.onnx import dynamic, labels, operators, proto, qonnx, respelling, sklearn
 from faultsim.importers.onnx.call import Call
 from faultsim.importers.onnx.quantized import DEQUANTIZE, QUANTIZE, Quantization
@@ -70,7 +71,10 @@ def read(data: bytes) -> Graph:
         values = net.inputs(ports, axes)
         walk.values.update({port.name: value for port, value in zip(ports, values, strict=True)})
         results = walk.run(graph, nodes)
-        require(all(isinstance(one, Value) for one in results), "an output is a sequence, not a tensor")
+        require(
+            all(isinstance(one, Value) for one in results),
+            "an output is a sequence, not a tensor: keep another (--output)",
+        )
         return net.finish({port.name: value for port, value in zip(graph.output, results, strict=True)})
 
     # Two patterns show whether a free batch axis is ever mixed. A file that bakes in 1 fails there.
@@ -84,7 +88,7 @@ def _ports(graph: onnx.GraphProto, axes: Sequence[int | None]) -> tuple[list[Por
     shapes = [proto.declared_shape(one) for one in declared]
     ports = []
     for one, shape, axis in zip(declared, shapes, axes, strict=True):
-        with failing_as(f"the input {one.name!r}"):
+        with refusing(f"the input {one.name!r}", locate=True):
             dtype = proto.type_name(one.type.tensor_type.elem_type)
         own = without(shape, axis)
         require(
@@ -98,7 +102,8 @@ def _ports(graph: onnx.GraphProto, axes: Sequence[int | None]) -> tuple[list[Por
         return ports, max(sizes, default=0)
     require(
         sizes <= {1},
-        f"the inputs {shapes} do not all have the batch axis first, so the batch size must be 1 or free",
+        f"the inputs {shapes} do not all have the batch axis first, so the batch size must be 1 or free: "
+        "export the model with a batch size of 1",
     )
     return ports, 1
 

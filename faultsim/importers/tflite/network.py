@@ -57,8 +57,14 @@ def lower(subgraphs: Sequence[Subgraph], runtime: str) -> tuple[Graph, bool]:
         if one.activation
     }
     require(len(outputs) == len(main.outputs), "an output of the model is never computed, or is given twice")
-    require(len({tensor.dtype for tensor in main.outputs}) == 1, "the model's outputs must have one type")
-    require(main.outputs[0].dtype != "complex64", "the model's outputs are complex numbers")
+    require(
+        len({tensor.dtype for tensor in main.outputs}) == 1,
+        "the model's outputs must have one type: keep one (--output)",
+    )
+    require(
+        main.outputs[0].dtype != "complex64",
+        "the model's outputs are complex numbers: keep a tensor before them (--output)",
+    )
     return builder.finish(outputs), builder.bit_exact
 
 

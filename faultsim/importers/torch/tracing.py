@@ -134,7 +134,8 @@ class Tracer(TorchDispatchMode):
         if any(slot.varies for slot in slots):
             raise ModelError(
                 f"{self._scopes[-1][0] or 'forward'} turns an activation into a Python value ({name}), "
-                "so one pass does not show what it does for other inputs"
+                "so one pass does not show what it does for other inputs: use torch.where in place of a "
+                "branch, or give the part of the model before that step"
             )
         self.escaped.update(*(slot.weights for slot in slots))
 
