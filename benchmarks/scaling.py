@@ -1,18 +1,14 @@
-"""How the simulator grows with threads, faults and patterns, and how soon the command answers."""
+"""How the simulator grows with threads, faults and patterns."""
 
-import subprocess
-import sys
-import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import faultsim
-from benchmarks.common import in_own_process, load_data, reference
+from benchmarks.common import in_own_process
 from benchmarks.simulation import ROWS, Row
 
 
@@ -59,11 +55,6 @@ def growth(patterns: int, flips: int) -> tuple[float, float, float]:
     return seconds, result / 1e6, (peak - result) / 1e6
 
 
-def command_time(*words: object) -> float:
-    command = [str(word) for word in (sys.executable, "-m", "atpg", *words)]
-    return best_time(lambda: subprocess.run(command, check=True, capture_output=True))
-
-
 def main() -> None:
     for row in (row for row in ROWS if row.patterns >= 32):
         print(f"{row}: two threads give {in_own_process(two_threads, row)[0]:.2f}x")
@@ -73,12 +64,6 @@ def main() -> None:
         seconds, result, working = in_own_process(growth, patterns, flips)[0]
         sizes = f"a matrix of {result:.0f} MB and {working:.0f} MB beside it"
         print(f"lenet5, {flips:,} flips, {patterns:,} patterns: {seconds:.2f} s, {sizes}")
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(images := Path(folder) / "images.npy", load_data("mlp-relu", "test", 2000)[0])
-        model = reference() / "models" / "bench" / "mlp-relu.onnx"
-        seconds = command_time("simulate", model, "--patterns", images, "--out", Path(folder) / "out")
-    print(f"atpg simulate, mlp-relu, 2,000 patterns: {seconds:.2f} s")
-    print(f"atpg --help: {command_time('--help'):.2f} s")
 
 
 if __name__ == "__main__":
