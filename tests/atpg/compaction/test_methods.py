@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from atpg.compaction.budgets import Room
-from atpg.compaction.clustering import cluster
+from atpg.compaction.clustering import cluster, silhouette
 from atpg.compaction.methods import METHODS, Compactor
 from faultsim import DetectionMatrix, InputError
 
@@ -49,3 +49,19 @@ def test_a_budget_is_spent_on_second_detections_once_every_fault_has_one():
 def test_an_unknown_method_is_refused():
     with pytest.raises(InputError, match="not 'best'"):
         Compactor(INPUTS, MATRIX).select("best")
+
+
+def test_the_silhouette_and_the_clusters_are_as_good_as_scikit_learns():
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import pairwise_distances, silhouette_score
+
+    rng = np.random.default_rng(0)
+    points = 3 * rng.normal(size=(7, 20))[rng.integers(7, size=60)] + rng.normal(size=(60, 20))
+    distances = pairwise_distances(points)
+    for k in (2, 9, 50):  # the last has clusters of one pattern
+        labels = np.unique(rng.integers(k, size=60), return_inverse=True)[1]
+        assert silhouette(distances, labels) == pytest.approx(silhouette_score(points, labels))
+    found = cluster(points)
+    fit = KMeans(7, n_init=5, random_state=0).fit(points)
+    assert found.silhouette == pytest.approx(silhouette_score(points, fit.labels_))
+    assert found.picks.tolist() == sorted(fit.transform(points).argmin(axis=0))
