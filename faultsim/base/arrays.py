@@ -42,3 +42,11 @@ def first_equal_rows(rows: Array) -> Array:
             firsts[number] = first
         latest = content
     return firsts
+
+
+def distinct(values: Array) -> Array:
+    """`np.unique`, by sorting. numpy's hashing takes many times as long where millions differ."""
+    ordered = np.sort(values, axis=None)
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]

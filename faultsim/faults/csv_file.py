@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from faultsim.base import limits
-from faultsim.base.arrays import Array, offsets
+from faultsim.base.arrays import Array, distinct, offsets
 from faultsim.errors import FaultError, InputError, LimitError
 from faultsim.faults.describe import index_texts
 from faultsim.faults.fault_list import ROW, Effect, FaultList, first_bad_row, locate
@@ -16,7 +16,7 @@ from faultsim.io.files import PathLike
 from faultsim.io.long_tables import Column, counted, joined_lines, spelled
 from faultsim.io.saving import saving
 from faultsim.io.spelling import factorize
-from faultsim.io.tables import Table, header_line, read_table, write_table
+from faultsim.io.tables import Table, header_line, read_table
 from faultsim.model import ModelInfo, Site
 
 COLUMNS = ("fault", "tensor", "index", "effect", "value")
@@ -66,27 +66,42 @@ def write_faults(
         ):
             raise InputError(f"the column {name!r} needs a name of its own, and one entry for each fault")
     if isinstance(faults, ProductList):
-        with saving(path) as file:
-            file.writelines(product_lines(faults, columns))
-        return
-    rows = faults.rows
-    owners = faults.owners()
-    if len(np.unique(faults.ids)) < len(faults):
+        lines = product_lines(faults, columns)
+    elif len(distinct(faults.ids)) < len(faults):
         raise FaultError("two faults have the same id, and would be read back as one multiple fault")
-    table = {
-        "fault": faults.ids[owners],
-        "tensor": np.array([site.name for site in faults.sites], object)[rows["site"]],
-        "index": index_texts(faults.sites, rows),
-        "effect": np.array([effect.name for effect in Effect], object)[rows["effect"]],
-        "value": rows["value"],
-    }
-    for name, column in columns.items():
-        entries = column.entries(slice(0, len(faults))) if isinstance(column, Column) else np.asarray(column)
-        table[name] = entries[owners]
+    else:
+        lines = _lines(faults, columns)
+    with saving(path) as file:
+        file.writelines(lines)
+
+
+def _lines(faults: FaultList, columns: Mapping[str, Array | Column]) -> Iterator[bytes]:
+    """The header, and then many rows at a time."""
+    constants = {VERSION_COLUMN: VERSION}
     if faults.sample_of:
-        for name, number in zip(SAMPLE_COLUMNS, (len(faults), faults.sample_of), strict=True):
-            table[name] = np.full(len(rows), number)
-    write_table(path, {**table, VERSION_COLUMN: np.full(len(rows), VERSION, np.uint8)})
+        constants = dict(zip(SAMPLE_COLUMNS, (len(faults), faults.sample_of), strict=True)) | constants
+    yield header_line([*COLUMNS, *columns, *constants])
+    tensors = spelled(np.array([site.name for site in faults.sites], object))
+    effects = spelled(np.array([effect.name for effect in Effect], object))
+    coded = {name: spelled(column.values) for name, column in columns.items() if isinstance(column, Column)}
+    entries = {
+        name: column.codes(slice(0, len(faults))) if isinstance(column, Column) else np.asarray(column)
+        for name, column in columns.items()
+    }
+    all_owners = faults.owners()
+    for start in range(0, len(faults.rows), _ROWS_AT_ONCE):
+        rows = faults.rows[start : start + _ROWS_AT_ONCE]
+        owners = all_owners[start : start + _ROWS_AT_ONCE]
+        cells = [
+            spelled(faults.ids[owners]),
+            tensors[rows["site"]],
+            index_texts(faults.sites, rows).astype("S"),
+            effects[rows["effect"]],
+            spelled(rows["value"]),
+        ]
+        for name, values in entries.items():
+            cells.append(coded[name][values[owners]] if name in coded else spelled(values[owners]))
+        yield joined_lines([*cells, *(np.array(b"%d" % number) for number in constants.values())])
 
 
 def product_lines(faults: ProductList, columns: Mapping[str, Array | Column]) -> Iterator[bytes]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from faultsim.base.arrays import Array
+from faultsim.base.arrays import Array, distinct
 from faultsim.faults.fault_list import Effect, FaultList
 from faultsim.faults.population import Block, Population, choose, place_count
 from faultsim.model import ModelInfo
@@ -36,7 +36,7 @@ def represented(faults: FaultList, model: ModelInfo, *, drawn: bool = False) -> 
     rows = faults.rows[faults.starts[single]]
     kinds, which = kinds_of(rows)
     span = int(rows["offset"].max(initial=0)) + 1
-    held = np.bincount(np.unique(which * span + rows["offset"]) // span, minlength=len(kinds))
+    held = np.bincount(distinct(which * span + rows["offset"]) // span, minlength=len(kinds))
     lacking = held < [place_count(faults.sites[site], stars) for site, stars, _, _ in kinds]
     lacking |= drawn
     stands = np.zeros(len(faults), bool)

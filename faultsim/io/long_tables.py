@@ -7,9 +7,11 @@ from functools import cache
 import numpy as np
 
 from faultsim.base.arrays import Array
+from faultsim.base.dtypes import as_bits
 from faultsim.io.spelling import to_cells
 
 _DIGITS = 5  # of a number, that are looked up at once
+_MANY = 2**15  # numbers, for which the table of digits is worth making
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +26,12 @@ class Column:
 
 
 def spelled(values: Array) -> Array:
-    """bytes [value]: the cells."""
+    """bytes [value]: the cells, for `joined_lines`."""
+    if len(values) >= _MANY and values.dtype.kind in "iu" and 0 <= values.min() <= values.max() < 10**10:
+        return counted(values.astype(np.int64))
+    if values.dtype.kind == "f":
+        bits, codes = np.unique(as_bits(values), return_inverse=True)
+        return np.array(to_cells(bits.view(values.dtype)), "S")[codes]
     return np.array([cell.encode() for cell in to_cells(values)], "S")
 
 
