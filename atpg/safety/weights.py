@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import binom
 
 from atpg.grading.fresh import Fresh
 from faultsim.base.arrays import Array
@@ -47,10 +46,12 @@ def even_weights(faults: FaultList, model: ModelInfo, groups: Array) -> Array:
 
 
 def _weights(drawn: FaultList, population: Population) -> Array:
+    from scipy.special import bdtrc  # the chance of more than so many successes
+
     kinds, which = kinds_of(drawn.rows)
     counts = np.bincount(which)
     sizes = np.array([place_count(drawn.sites[site], stars) for site, stars, _, _ in kinds])
-    chances = binom.sf(counts - 1, len(drawn), sizes / population.size)
+    chances = bdtrc(counts - 1, len(drawn), sizes / population.size)
     if chances.min() * len(population.blocks) > _CHANCE:
         return np.full(len(drawn), max(population.size / len(drawn), 1))
     return np.asarray((sizes / counts)[which] * population.size / sizes.sum())

@@ -12,6 +12,7 @@ import math
 import torch
 from torch import Tensor
 
+from faultsim.engines.tensor.backward import pulled_back
 from faultsim.graph import Node
 from faultsim.graph.functions import BINARY, facts_of
 from faultsim.proofs.intervals import LARGEST, ROUNDING
@@ -85,9 +86,7 @@ class Gains:
             probe = params[role].clone().requires_grad_()
             zero = node.attrs["input_zero"] if network.graph.is_integer(node) else 0.0
             out = network.run(node, [_distance(x, zero)], {**params, role: probe}, real=True)
-            return torch.stack(
-                [torch.autograd.grad(out, probe, row[None], retain_graph=True)[0] for row in gain]
-            )
+            return torch.stack([pulled_back([out], [row[None]], [probe])[0] for row in gain])
 
     def _settle(self, name: str) -> Tensor:
         gain = self.tensors[name]

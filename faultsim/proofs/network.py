@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from faultsim.engines.tensor.backward import pulled_back
 from faultsim.engines.tensor.operators import OPERATORS, Call
 from faultsim.graph import Graph, Node
 from faultsim.graph.functions import facts_of
@@ -83,7 +84,7 @@ class Network:
         with torch.enable_grad():
             operands = {**inputs, **(fixed or {})}
             out = self.run(node, [operands[position] for position in sorted(operands)], params, real=True)
-            pulled = torch.autograd.grad(out, list(inputs.values()), weights)
+            pulled = pulled_back([out], [weights], list(inputs.values()))
         return out.detach()[:1], dict(zip(inputs, pulled, strict=True))
 
     def affine(self, node: Node, boxes: Boxes) -> dict[int, Tensor] | None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from faultsim.base.arrays import Array
+from faultsim.engines.tensor.backward import pulled_back
 from faultsim.engines.tensor.threads import on_threads
 from faultsim.errors import InputError
 from faultsim.interface import Pullback
@@ -33,9 +34,7 @@ class Tape(NamedTuple):
         if names:
             outputs = [self.probes[name] for name in names]
             seeds = [_laid_out_as(self.probes[name], weights[name]) for name in names]
-            slopes = torch.autograd.grad(
-                outputs, self.variables, seeds, retain_graph=True, materialize_grads=True
-            )
+            slopes = pulled_back(outputs, seeds, self.variables)
         else:
             slopes = [torch.zeros_like(variable) for variable in self.variables]
         return torch.nan_to_num(self.arranged(slopes), 0.0, 0.0, 0.0).cpu().numpy()
