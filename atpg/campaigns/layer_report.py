@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -48,8 +49,14 @@ def terminal_text(result: SingleFaults, *, verbose: bool = False) -> str:
     """The verdict, its conditions and the table by layer. `verbose` adds the table by bit."""
     groups = _GROUPINGS if verbose else ("layer",)
     table = _clipping_table if result.subject.ranges else _outcome_table
-    tables = (aligned(with_short_names(table(result, by))) for by in groups)
+    tables = (aligned(with_short_names(_drawn_rows(table(result, by)))) for by in groups)
     return "\n\n".join(filter(None, [_verdict(result), named_lines(_conditions(result)), *tables]))
+
+
+def _drawn_rows(table: Table) -> Table:
+    """The conditions count the layers and bits that had no draw, and the page lists them."""
+    headings, rows = table
+    return headings, [row for row in rows if row[1]]
 
 
 def _page(result: SingleFaults, record: Mapping[str, str], plot: Plot) -> str:
@@ -79,13 +86,20 @@ def _section(result: SingleFaults, by: str, plot: Plot) -> page.Section:
         plot(f"vulnerability-{by}s.png", _chart(result, by), description),
         f"{description}." if result.draws.complete else f"{description}. The thin lines are the intervals.",
     ]
+
+    def html(table: Table) -> Markup:
+        headings, rows = table
+        if _is_numbered(result, by):
+            rows = [[f"{number}. {name}", *cells] for number, (name, *cells) in enumerate(rows, 1)]
+        return reporting.html_table((headings, rows), 2)
+
     if result.subject.ranges:
-        parts.append(reporting.html_table(_clipping_table(result, by), 2))
+        parts.append(html(_clipping_table(result, by)))
         parts.append("The outcomes of the plain network:")
-    parts.append(reporting.html_table(_outcome_table(result, by), 2))
+    parts.append(html(_outcome_table(result, by)))
     if not result.draws.paired:
         title = "The same as shares of the faults, each under its worst outcome on any input"
-        parts.append(page.folded(title, reporting.html_table(_outcome_table(result, by, "fault"), 2)))
+        parts.append(page.folded(title, html(_outcome_table(result, by, "fault"))))
     return page.section(f"By {name}", *parts)
 
 
@@ -196,7 +210,11 @@ def _sample(result: SingleFaults) -> dict[str, str]:
     if saving.thinned:
         texts.append("It is thinner than usual, so that the campaign ends in a few minutes.")
         texts.append(_supported(result))
-    texts += [_without_value(result, by) for by in _GROUPINGS]
+    if missed := " and ".join(filter(None, (_without_value(result, by) for by in _GROUPINGS))):
+        texts.append(
+            f"The draws missed all or a part of {missed}. Such a share is shown as {reporting.UNKNOWN}, and "
+            "may lie anywhere in its interval."
+        )
     if saving.thinned:
         texts.append(f"For more, raise --effort, state a smaller --margin, or {_narrower(result)}.")
     if saving.effort_for_all:
@@ -204,8 +222,7 @@ def _sample(result: SingleFaults) -> dict[str, str]:
             "Each fault met one input, so there is no share of the faults that do harm on some input. "
             f"They meet every input from --effort {saving.effort_for_all}."
         )
-    text = " ".join(filter(None, texts))
-    return {"Sample": text} if text else {}
+    return {"Sample": " ".join(texts)} if texts else {}
 
 
 def _supported(result: SingleFaults) -> str:
@@ -224,10 +241,7 @@ def _without_value(result: SingleFaults, by: str) -> str:
     if not names:
         return ""
     which = f" ({', '.join(names)})" if len(names) <= _MOST_NAMED else ""
-    return (
-        f"The draws missed all or a part of {count_of(len(names), _title(result, by))}{which}, "
-        f"whose share is shown as {reporting.UNKNOWN} and may lie anywhere in its interval."
-    )
+    return count_of(len(names), _title(result, by)) + which
 
 
 def _narrower(result: SingleFaults) -> str:
@@ -279,14 +293,20 @@ def _chart(result: SingleFaults, by: str) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 4, 10], min_n_ticks=1))
     if by == "bit":
         axes.set_xlabel("Bit (0 is the least significant)")
-    elif len(groups) <= _MOST_TICKS and groups.str.len().max() <= _LONGEST_TICK:
+    elif not _is_numbered(result, by):
         axes.set_xticks(places, groups, rotation=40, ha="right", rotation_mode="anchor", parse_math=False)
     else:
-        label = f"{_title(result, by).capitalize()}, in the order of the table"
+        label = f"{_title(result, by).capitalize()}, by its number in the table"
         axes.set(xlabel=label, xlim=(0.4, len(groups) + 0.6))
     if result.subject.ranges:
         axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return figure
+
+
+def _is_numbered(result: SingleFaults, by: str) -> bool:
+    """Whether the chart has no room for the names."""
+    names = result.rows(by)["group"]
+    return by == "layer" and (len(names) > _MOST_TICKS or names.str.len().max() > _LONGEST_TICK)
 
 
 def _ranked_by(result: SingleFaults) -> str:

@@ -26,7 +26,8 @@ GAINED = "gained"
 ACCURACY = "accuracy"
 
 _CELLS_AT_ONCE = 2**28
-_VALUES_AT_ONCE = 2**24
+_OUTPUT_VALUES_AT_ONCE = 2**24  # comparing them takes several copies
+_INPUT_VALUES_AT_ONCE = 2**26
 _INPUT_COUNTS = (1, 4, 16, 64, 256)  # of one call: whole blocks of the simulator, or even parts of one
 _FAULTS_AT_ONCE = 64
 _LEAST_PAIRS_AT_ONCE = 16  # however much work they are, as each call runs the good network again
@@ -83,8 +84,7 @@ class Network:
 
     def with_answers(self, progress: Progress) -> "Network":
         answers = []
-        widest = max(self._width, self.inputs[0].size)
-        for numbers in _parts(np.arange(len(self.inputs)), self._pairs_at_once(widest)):
+        for numbers in _parts(np.arange(len(self.inputs)), self._inputs_at_once):
             progress(int(numbers[0]), len(self.inputs))
             answers.append(_answers(*self._good(numbers)))
         return replace(self, answers=np.concatenate(answers))
@@ -135,7 +135,7 @@ class Network:
     def _by_responses(
         self, faults: FaultList, progress: Progress
     ) -> Iterator[tuple[Array, dict[str, Array]]]:
-        pairs_at_once = self._pairs_at_once(self._width)
+        pairs_at_once = self._pairs_at_once
         finished = 0
         # Each call runs the good network again, so it has several faults for each of its inputs.
         inputs_at_once = max(
@@ -153,10 +153,14 @@ class Network:
     def _in_pairs(
         self, faults: FaultList, paired_with: Array, progress: Progress
     ) -> Iterator[tuple[Array, dict[str, Array]]]:
-        """The faults of one input go together, as they share its good pass."""
-        widest = max(self._width, self.inputs[0].size)
+        """The faults of one input go together, as they share its good pass.
+
+        Those of early layers take longest, so each call has some of all, and progress keeps an even pace.
+        """
+        mixed = np.random.default_rng(0).permutation(len(faults))
         finished = 0
-        for positions in _parts(np.argsort(paired_with, kind="stable"), self._pairs_at_once(widest)):
+        for part in _parts(np.lexsort((mixed, paired_with)), self._inputs_at_once):
+            positions = np.sort(part)
             numbers = paired_with[positions]
             respond = partial(self.simulator.responses, self.inputs[numbers], faults[positions], paired=True)
             yield positions, self._cells(respond, self._good(numbers), numbers)
@@ -189,14 +193,17 @@ class Network:
             cells[DANGEROUS] = self.danger.verdicts(model, good, faulty, numbers)
         return cells
 
-    def _pairs_at_once(self, width: int) -> int:
+    @property
+    def _pairs_at_once(self) -> int:
+        model = self.simulator.model
+        by_memory = _OUTPUT_VALUES_AT_ONCE // max(math.prod(model.output_shape), model.score_count)
         by_work = max(_WORK_AT_ONCE // self._elements, _LEAST_PAIRS_AT_ONCE)
-        return max(min(_VALUES_AT_ONCE // width, by_work), 1)
+        return max(min(by_memory, by_work), 1)
 
     @property
-    def _width(self) -> int:
-        model = self.simulator.model
-        return max(math.prod(model.output_shape), model.score_count)
+    def _inputs_at_once(self) -> int:
+        """The same, where each pair has a copy of its input."""
+        return max(min(self._pairs_at_once, _INPUT_VALUES_AT_ONCE // self.inputs[0].size), 1)
 
     @cached_property
     def _elements(self) -> int:

@@ -77,7 +77,7 @@ def test_trials_of_one_input_estimate_the_same_shares(transient):
 @pytest.mark.parametrize("transient", [False, True])
 def test_large_outputs_are_held_for_a_few_inputs_at_a_time(monkeypatch, transient):
     def table():
-        return atpg.vulnerability(SIMULATOR, DATA, labels=LABELS, margin=0.2, transient=transient).table
+        return atpg.vulnerability(SIMULATOR, DATA, labels=LABELS, margin=0.3, transient=transient).table
 
     def good_responses(patterns):
         asked.append(len(patterns))
@@ -85,6 +85,6 @@ def test_large_outputs_are_held_for_a_few_inputs_at_a_time(monkeypatch, transien
 
     expected = table()
     asked = []
-    monkeypatch.setattr(outcomes, "_VALUES_AT_ONCE", 8 * DATA[0].size)
+    monkeypatch.setattr(outcomes, "_OUTPUT_VALUES_AT_ONCE", 8 * MODEL.score_count)
     monkeypatch.setattr(SIMULATOR, "good_responses", good_responses)
     assert table().equals(expected) and max(asked) <= 8

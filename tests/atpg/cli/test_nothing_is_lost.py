@@ -44,6 +44,7 @@ FOLDERS = [
     "remote fetch set SET SERVER",
     "remote request lost-@ --max-patterns 2 SERVER",
     "remote campaign lost-@ --patterns @.npy --faults @.csv --request-id lost-@ SERVER",
+    "remote vulnerability lost-@ --data @.npy --faults @.csv --request-id harm-@ SERVER",
 ]
 FILES = [
     "faults @.onnx --preset weight-bits --sample 5 --seed NUMBER --out out/file",
