@@ -4,14 +4,17 @@ Arithmetic, comparisons and bit operators work on vectors, and on a vector with 
 whatever the processor has. Memory is reached by address, and indexed in whole vectors.
 """
 
+from itertools import combinations_with_replacement
 from typing import Any
 
 from llvmlite import ir
 
 from faultsim.engines.simd.declaring import OnFirstUse, cgutils, inlined, intrinsic, types
+from faultsim.engines.simd.processor import FEATURES
 
 LANES = 16
 VECTOR_BYTES = 4 * LANES
+REGISTER_LANES = LANES if "+avx512f" in FEATURES else LANES // 2
 
 Lanes = Any
 """A vector, in kernel annotations."""
@@ -91,22 +94,42 @@ def store(typer: Any, address: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic
 def transpose(typer: Any, square: Any) -> Any:
-    """Turn a square of vectors, in place."""
+    """Turn a square of vectors, in place. It goes by blocks whose rows are the processor's own registers."""
+    side = REGISTER_LANES
+    row_type = ir.VectorType(ir.FloatType(), side)
+    blocks = LANES // side
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        slots = [_slot(builder, values[0], values[0].type(n)) for n in range(LANES)]
-        half = LANES // 2
-        rows = [builder.load(slot, align=4, typ=FLOAT_VECTOR) for slot in slots]
-        zips = [
-            ir.VectorType(ir.IntType(32), LANES)([start + n // 2 + n % 2 * LANES for n in range(LANES)])
-            for start in (0, half)
-        ]
-        for _ in range(half.bit_length()):
-            rows = [builder.shuffle_vector(rows[n], rows[n + half], one) for n in range(half) for one in zips]
-        for slot, row in zip(slots, rows, strict=True):
-            builder.store(row, slot, align=4)
+        start = builder.inttoptr(values[0], row_type.as_pointer())
+
+        def slots(down: int, across: int) -> list[Any]:
+            places = ((down * side + row) * blocks + across for row in range(side))
+            return [builder.gep(start, [values[0].type(n)], source_etype=row_type) for n in places]
+
+        def turned(down: int, across: int) -> list[Any]:
+            return _turned(builder, [builder.load(one, align=4, typ=row_type) for one in slots(down, across)])
+
+        for down, across in combinations_with_replacement(range(blocks), 2):
+            moved = {(across, down): turned(down, across), (down, across): turned(across, down)}
+            for place, rows in moved.items():
+                for slot, row in zip(slots(*place), rows, strict=True):
+                    builder.store(row, slot, align=4)
 
     return types.void(types.int64), emit
+
+
+def _turned(builder: Any, rows: list[Any]) -> list[Any]:
+    """Swapping the two off-diagonal blocks of every square of side 2 * width, for each width, transposes."""
+    side = len(rows)
+    picks = ir.VectorType(ir.IntType(32), side)
+    for width in (2**power for power in range(side.bit_length() - 1)):
+        upper = picks([side + n - width if n & width else n for n in range(side)])
+        lower = picks([side + n if n & width else n + width for n in range(side)])
+        for n in (n for n in range(side) if not n & width):
+            pair = rows[n], rows[n + width]
+            rows[n] = builder.shuffle_vector(*pair, upper)
+            rows[n + width] = builder.shuffle_vector(*pair, lower)
+    return rows
 
 
 @intrinsic

@@ -7,11 +7,15 @@ import numpy as np
 from faultsim.base.arrays import Array
 from faultsim.engines import fixed_point
 from faultsim.engines.simd.lanes import VECTOR_BYTES
+from faultsim.engines.systolic.kernels import patches
+from faultsim.engines.systolic.kernels.layer import multiply
 from faultsim.engines.systolic.kernels.records import CHANNEL, GATHERED, LAYER, SLOT, WEIGHT_PARTS, Rounding
-from faultsim.engines.systolic.kernels.words import QUAD, tile_weights
+from faultsim.engines.systolic.kernels.words import MULTIPLIES_BYTES, QUAD, in_pairs, tile_weights
 from faultsim.engines.systolic.tensors import Layout
 from faultsim.graph import Graph, Node
 from faultsim.hardware.mapping import LayerMapping
+
+_WINOGRAD = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]])
 
 
 class ArrayLayer:
@@ -31,6 +35,10 @@ class ArrayLayer:
             for tensor in (graph.tensors[node.inputs[0]], graph.tensors[self.output])
         )
         self._fields = self._whole_sums(graph, requantize) | self._mapped()
+        if _suits_patches(graph, node):
+            self._fields |= self._by_patches(graph)
+        else:
+            self._fields["multiply"] = multiply.address
         self.sums: int = self._fields["units"] * mapping.positions
         self.operations: int = self._fields["units"] * self._fields["unit_operations"]
         self._record = np.zeros(1, LAYER)
@@ -78,6 +86,28 @@ class ArrayLayer:
             own["offset"] += graph.param(requantize, "bias").astype(np.int64) if requantize.params else 0
         return fields
 
+    def _by_patches(self, graph: Graph) -> dict[str, Any]:
+        """The fields of `multiply_patches`."""
+        node = self.nodes[0]
+        weights = graph.param(node, "weight").astype(np.int64)
+        terms = np.zeros((self.target.quads * QUAD, self.source.quads * QUAD, 4, 4), np.int64)
+        terms[: len(weights), : weights.shape[1]] = _WINOGRAD @ weights @ _WINOGRAD.T
+        by_quads = terms.reshape(self.target.quads, QUAD, self.source.quads, QUAD, patches.TERMS)
+        _, height, width = self.source.shape
+        _, rows, columns = self.target.shape
+        across = columns + -columns % (2 * patches.PATCHES)
+        y = (np.arange(0, rows, 2)[:, None] + np.arange(4) - node.attrs["pads"][0])[:, None, :, None]
+        x = (np.arange(0, across, 2)[:, None] + np.arange(4) - node.attrs["pads"][1])[None, :, None, :]
+        inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        position_bytes = self.source.quads * VECTOR_BYTES
+        return {
+            "multiply": patches.multiply_patches.address,
+            "weights": in_pairs(by_quads.transpose(0, 4, 2, 1, 3)),
+            "width": columns,
+            "windows": np.where(inside, y * width + x, self.source.positions).ravel() * position_bytes,
+            "patch_sources": np.arange(patches.PATCHES) * 2 * position_bytes,
+        }
+
     def _mapped(self) -> dict[str, Any]:
         """The fields that say what each PE does."""
         mapping = self.mapping
@@ -101,6 +131,20 @@ class ArrayLayer:
             "byte_shift": mapping.input_shift - self.source.bias,
             "input_zero": mapping.input_zero,
         }
+
+
+def _suits_patches(graph: Graph, node: Node) -> bool:
+    if MULTIPLIES_BYTES or node.op != "conv" or node.attrs["groups"] > 1:
+        return False
+    weights = graph.param(node, "weight").astype(np.int64)
+    shape = graph.tensors[node.output].shape
+    if len(shape) != 3 or weights.shape[2:] != (3, 3):
+        return False
+    if {*node.attrs["strides"], *node.attrs["dilations"]} != {1}:
+        return False
+    worthwhile = min(weights.shape[:2]) >= 2 * QUAD and shape[2] > patches.PATCHES and shape[1] > 1
+    largest_sum = 255 * np.abs(weights).sum(axis=(1, 2, 3)).max()
+    return bool(worthwhile and 4 * largest_sum < 2**31 and 9 * np.abs(weights).max() < 2**15)
 
 
 def _packed_weights(weights: Array, groups: int, input_quads: int) -> tuple[Array, Array]:

@@ -6,11 +6,10 @@ from itertools import count, pairwise
 import llvmlite.binding as llvm
 import numpy as np
 
-from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES
+from faultsim.engines.simd.lanes import LANES, REGISTER_LANES, VECTOR_BYTES
 from faultsim.engines.simd.processor import target_machine
 from faultsim.engines.systolic.instructions import Code
 from faultsim.engines.systolic.kernels.records import Op
-from faultsim.engines.systolic.kernels.words import REGISTER_LANES
 
 _PART = 6000  # instructions in one function: LLVM's time grows faster than a function does
 _VECTOR = f"<{REGISTER_LANES} x i32>"

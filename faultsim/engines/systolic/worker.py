@@ -5,7 +5,7 @@ import numpy as np
 from faultsim.base.arrays import Array
 from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES
 from faultsim.engines.systolic.faulty_pes import FaultyPes
-from faultsim.engines.systolic.kernels import element, feeds, gates, layer, moves, passes, records
+from faultsim.engines.systolic.kernels import element, feeds, gates, layer, moves, passes, patches, records
 from faultsim.engines.systolic.kernels.records import (
     PICKS,
     QUEUE_BYTES,
@@ -46,7 +46,7 @@ class Worker:
         array = _array_fields(hardware)
         lag = max(array["latency"], array["input_delay"], array["weight_delay"])
         ring = 1 << (WORD + lag - 1).bit_length()
-        self._set(**array, ring_mask=ring - 1, multiply=layer.multiply.address)
+        self._set(**array, ring_mask=ring - 1)
         lanes = hardware.lanes
         self._words = words = array["words"]
         vectors = {
@@ -60,6 +60,7 @@ class Worker:
             "masks": 2 * (3 * lanes + 1),
             "plane_columns": hardware.columns + 1,
             "tile": STRIP * QUAD,
+            "patches": patches.scratch_vectors(max(one.source.quads for one in self._layers)),
             "spread": max(one.source.vectors for one in self._layers),
             "step_weights": words * max(len(one.mapping.slots) for one in self._layers)
             if array["along_k"]

@@ -5,6 +5,7 @@ import pytest
 
 import faultsim
 from faultsim.base import dtypes
+from faultsim.engines.systolic import layers
 from faultsim.engines.verdicts import judge
 from faultsim.graph import Port, Quant
 from faultsim.graph.builder import GraphBuilder
@@ -69,6 +70,25 @@ def test_the_sums_of_a_layer_are_as_defined(dataflow, seed):
         random_faults(model, seed, 8, ["register"], sizes=(1, 4), stars=0.4),
     ]
     assert_as_defined(model, patterns, faultsim.FaultList.join(parts))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_sums_by_winograds_patches_are_as_defined(seed, monkeypatch):
+    monkeypatch.setattr(layers, "MULTIPLIES_BYTES", False)
+    rng = np.random.default_rng(seed)
+    b = GraphBuilder()
+    shape = (int(rng.integers(8, 14)), int(rng.integers(4, 8)), int(rng.integers(7, 20)))
+    (x,) = b.inputs([Port("in", shape, "int8")])
+    extreme = seed % 3 == 0
+    size = (rng.integers(8, 12), shape[0], 3, 3)
+    values = rng.choice([-128, 127], size) if extreme else rng.integers(-128, 128, size)
+    weight = b.param("w", values.astype(np.int8), quant=Quant(np.ones(()), np.array([0, 127][seed % 2])))
+    sums = b.conv(x, weight, pads=rng.integers(0, 3, 4).tolist(), input_zero=-7)
+    model = as_model(b, sums)
+    assert layers._suits_patches(model.graph, model.graph.nodes[-1])
+    model = on_hardware(model, Hardware(3, 4, DATAFLOWS[seed % 2], example_mac()))
+    patterns = rng.choice([-128, 127], (3, *shape)) if extreme else rng.integers(-128, 128, (3, *shape))
+    assert_as_defined(model, patterns, random_faults(model, seed, 6, ["register"]))
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -107,26 +107,33 @@ def _strip_sums(layer: Layer, x: int, quad: int, position: int, count: int, sums
 @Routine
 def multiply(layer: Layer, worker: Worker, x: int, out: int) -> None:
     """One block's outputs. With no rounding they are the sums themselves, a vector for each."""
-    sums = worker.tile
-    quads = layer.output_quads
-    rounded = layer.rounding != Rounding.none
     for position in range(0, layer.positions, STRIP):
         count = min(layer.positions - position, STRIP)
-        for quad in range(quads):
-            _strip_sums(layer, x, quad, position, count, sums)
-            for byte in range(QUAD):
-                channel = channel_at(layer.channels + (quad * QUAD + byte) * CHANNEL_BYTES)
-                own = sums + byte * VECTOR_BYTES
-                _add_errors(layer, worker, channel, own, position, count)
-                if rounded:
-                    _requantize(layer, channel, own, count)
-                for n in range(0 if rounded else count):
-                    place = ((position + n) * quads + quad) * QUAD + byte
-                    put(out, place, get(own, n * QUAD) + channel.offset)
-            for n in range(count if rounded else 0):
-                own = sums + n * QUAD * VECTOR_BYTES
-                words = get(own, 0) | get(own, 1) << 8 | get(own, 2) << 16 | get(own, 3) << 24
-                put(out, (position + n) * quads + quad, words)
+        for quad in range(layer.output_quads):
+            _strip_sums(layer, x, quad, position, count, worker.tile)
+            finish_strip(layer, worker, worker.tile, quad, position, count, out)
+
+
+@inlined
+def finish_strip(
+    layer: Layer, worker: Worker, sums: int, quad: int, position: int, count: int, out: int
+) -> None:
+    """From a quad's good sums [position, channel] to its outputs."""
+    quads = layer.output_quads
+    rounded = layer.rounding != Rounding.none
+    for byte in range(QUAD):
+        channel = channel_at(layer.channels + (quad * QUAD + byte) * CHANNEL_BYTES)
+        own = sums + byte * VECTOR_BYTES
+        _add_errors(layer, worker, channel, own, position, count)
+        if rounded:
+            _requantize(layer, channel, own, count)
+        for n in range(0 if rounded else count):
+            place = ((position + n) * quads + quad) * QUAD + byte
+            put(out, place, get(own, n * QUAD) + channel.offset)
+    for n in range(count if rounded else 0):
+        own = sums + n * QUAD * VECTOR_BYTES
+        words = get(own, 0) | get(own, 1) << 8 | get(own, 2) << 16 | get(own, 3) << 24
+        put(out, (position + n) * quads + quad, words)
 
 
 @inlined
@@ -146,7 +153,7 @@ def run_layer(layer: Layer, worker: Worker, x: int, out: int, faults: int, block
         _pad(layer, inputs)
         if faults:
             invoke(worker.find_errors, layer, worker, inputs, faults + 8 * LANES * block)
-        invoke(worker.multiply, layer, worker, inputs, out + block * layer.output_vectors * VECTOR_BYTES)
+        invoke(layer.multiply, layer, worker, inputs, out + block * layer.output_vectors * VECTOR_BYTES)
 
 
 @Routine

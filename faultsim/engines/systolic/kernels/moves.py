@@ -6,6 +6,7 @@ from faultsim.engines.simd.compiler import Routine, inlined
 from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES
 from faultsim.engines.simd.machine import floats, ints, longs, unsigned_bytes, unsigned_shorts
 from faultsim.engines.systolic.kernels.words import (
+    EVEN_BYTES,
     QUAD,
     get,
     put,
@@ -13,7 +14,6 @@ from faultsim.engines.systolic.kernels.words import (
 )
 
 _RUN = 64  # vectors that are worked on at a time, so that they stay in the first-level cache
-_EVEN = 0x00FF00FF  # the even bytes of a word
 _ODD = _RUN * 2 * LANES  # where the odd bytes' places start
 LOOK_UP_BYTES = 2 * _RUN * VECTOR_BYTES
 
@@ -69,8 +69,8 @@ def look_up(table: int, x: int, y: int, out: int, size: int, room: int) -> None:
         for n in range(count):
             left = get(x, first + n)
             right = get(y, first + n)
-            put(room, n, (left & _EVEN) << 8 | right & _EVEN)
-            put(room, _RUN + n, left & ~_EVEN | right >> 8 & _EVEN)
+            put(room, n, (left & EVEN_BYTES) << 8 | right & EVEN_BYTES)
+            put(room, _RUN + n, left & ~EVEN_BYTES | right >> 8 & EVEN_BYTES)
         results = unsigned_bytes(out + first * VECTOR_BYTES)
         for n in range(0, count * 2 * LANES, 2):
             results[2 * n] = entries[places[n]]

@@ -68,7 +68,9 @@ LAYER = _record(
     # weight_parts: how many signed bytes add up to any weight.
     "stored weight_parts byte_shift input_zero "
     # For whole sums: each output quad's first input quad, how many it reads, and their packed weights.
-    "output_quads output_vectors first_quads read_quads weights channels rounding zero low high output_bias"
+    "output_quads output_vectors first_quads read_quads weights channels rounding zero low high output_bias "
+    # multiply: the routine that makes them. The rest is for `multiply_patches`.
+    "multiply width windows patch_sources"
 )
 # One product of a step: its k or -1, and the tap and the channel that it reads.
 SLOT = _record("k tap channel", "i4")
@@ -88,7 +90,7 @@ EDIT = _record("register keep toggle", "i4")
 # One thread's memory, and the faults that it works on.
 WORKER = _record(
     # Routines, and an int64 that ends their work once it is not 0.
-    "find_errors multiply feed operate run_word stop "
+    "find_errors feed operate run_word stop "
     # The array. along_k: a burst runs along k, not along m. keeps_sum: only a burst's last result counts.
     # sums_come_down, sums_feed_back: where `sum_in` is from. A delay is -1 if the PE lacks that port.
     "rows columns lanes along_k keeps_sum sums_come_down sums_feed_back "
@@ -115,7 +117,7 @@ WORKER = _record(
     "errors plane_errors planes plane_columns excited "
     # Room for the feeds and for the layers.
     "lane_outputs gathered terms picks pick_counts held_weights held_inputs input_flips "
-    "step_weights tile spread"
+    "step_weights tile spread patches"
 )
 
 channel_at = record_at(CHANNEL)

@@ -1,5 +1,6 @@
 """Vectors of 32-bit words, one for each trial, and the instructions on them that numba lacks."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from faultsim.engines.simd.compiler import FEATURES, inlined
 from faultsim.engines.simd.declaring import cgutils, intrinsic, types
 from faultsim.engines.simd.lanes import (
     LANES,
+    REGISTER_LANES,
     VECTOR_BYTES,
     Lanes,
     as_f32,
@@ -29,7 +31,8 @@ else:
     _DOT_LANES = 0
 QUAD = 4  # the channels whose bytes share a word
 EACH_BYTE = 0x01010101  # times a byte, it fills a word
-REGISTER_LANES = LANES if "+avx512f" in FEATURES else LANES // 2
+EVEN_BYTES = 0x00FF00FF
+MULTIPLIES_BYTES = _DOT_LANES > 0
 TILE_POSITIONS = 4 if "+avx512f" in FEATURES else 2  # so that a tile's sums stay in registers
 QUAD_WEIGHT_BYTES = QUAD if _DOT_LANES else 2 * QUAD  # of one output channel, as `tile_weights` gives them
 
@@ -72,23 +75,24 @@ def _dot(builder: Any, total: Any, inputs: Any, weights: Any) -> Any:
     weights = _as_shorts(builder, weights)
     eight = _filled(weights, 8)
     even = builder.ashr(builder.shl(weights, eight), eight)
-    return _dot_by_pairs(builder, total, inputs, [even, builder.ashr(weights, eight)])
+    return _dot_by_pairs(builder, total, _even_and_odd(builder, inputs), [even, builder.ashr(weights, eight)])
 
 
 def _as_shorts(builder: Any, words: Any) -> Any:
     return builder.bitcast(words, ir.VectorType(_I16, 2 * words.type.count))
 
 
-def _dot_by_pairs(builder: Any, total: Any, inputs: Any, weights: list[Any]) -> Any:
-    """As pairs of 16-bit products, which LLVM knows an instruction for on most processors.
+def _even_and_odd(builder: Any, words: Any) -> list[Any]:
+    """The words' unsigned bytes, in 16 bits each."""
+    shorts = _as_shorts(builder, words)
+    return [builder.and_(shorts, _filled(shorts, 255)), builder.lshr(shorts, _filled(shorts, 8))]
 
-    weights: 16 bits each, those for the even bytes of the inputs, and then those for the odd ones.
-    """
-    inputs = _as_shorts(builder, inputs)
-    count = inputs.type.count
+
+def _dot_by_pairs(builder: Any, total: Any, inputs: list[Any], weights: list[Any]) -> Any:
+    """As pairs of 16-bit products, which LLVM knows an instruction for on most processors."""
+    count = inputs[0].type.count
     wide = ir.VectorType(_I32, count)
-    parts = (builder.and_(inputs, _filled(inputs, 255)), builder.lshr(inputs, _filled(inputs, 8)))
-    for x, weight in zip(parts, weights, strict=True):
+    for x, weight in zip(inputs, weights, strict=True):
         both = builder.mul(builder.sext(x, wide), builder.sext(weight, wide))
         even, odd = (_picked(builder, both, both, range(first, count, 2)) for first in (0, 1))
         total = builder.add(total, builder.add(even, odd))
@@ -112,6 +116,20 @@ def _dot_instruction(builder: Any, *operands: Any) -> Any:
 def dot(typer: Any, total: Any, inputs: Any, weights: Any) -> Any:
     """Add the four products of each word's unsigned input bytes and signed weight bytes. Sums wrap."""
     return total(total, total, total), lambda context, builder, signature, values: _dot(builder, *values)
+
+
+def _on_halves(instruction: str) -> Any:
+    """An operation on both 16-bit halves of each word, with no carry between them."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = (_as_shorts(builder, words) for words in values)
+        return builder.bitcast(getattr(builder, instruction)(*halves), _WORDS)
+
+    return intrinsic(lambda typer, left, right: (left(left, left), emit))
+
+
+add_halves = _on_halves("add")
+subtract_halves = _on_halves("sub")
 
 
 @intrinsic
@@ -193,54 +211,72 @@ def _swap_blocks(builder: Any, rows: dict[int, Any], numbers: range, widths: tup
 
 def tile_weights(weights: Array) -> Array:
     """int8 [..., 4] as a tile reads them. With no instruction for bytes, that is as pairs of 16 bits."""
-    if _DOT_LANES:
-        return np.ascontiguousarray(weights)
+    return np.ascontiguousarray(weights) if _DOT_LANES else in_pairs(weights)
+
+
+def in_pairs(weights: Array) -> Array:
+    """[..., 4] in 16 bits: the weights for the even bytes of a word, and then those for the odd ones."""
     return np.ascontiguousarray(weights[..., [0, 2, 1, 3]], np.int16)
 
 
-def tile(positions: int) -> Any:
+def tile(positions: int, *, in_halves: bool = False) -> Any:
     """The inner loop of every layer: the sums [position, channel] of a quad of channels.
 
     `sources` is int64 [position, tap], with the offset in `x` of the first of `quads` input vectors.
     `weights` is [tap, quad, channel, 4], from `tile_weights`.
+    in_halves: a quad is two vectors of 16-bit numbers, its even and odd channels, with weights `in_pairs`.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         x, *tables, out = values
         with cgutils.for_range(builder, _I64(LANES // REGISTER_LANES)) as part:
             start = builder.mul(part.index, _I64(4 * REGISTER_LANES))
-            _tile_of_registers(builder, positions, builder.add(x, start), tables, builder.add(out, start))
+            ends = builder.add(x, start), builder.add(out, start)
+            _tile_of_registers(builder, positions, in_halves, tables, *ends)
 
     return intrinsic(
         lambda typer, x, sources, taps, quads, weights, out: (types.void(*[types.int64] * 6), emit)
     )
 
 
-def _tile_of_registers(builder: Any, positions: int, x: Any, tables: list[Any], out: Any) -> None:
+def _tile_of_registers(
+    builder: Any, positions: int, in_halves: bool, tables: list[Any], x: Any, out: Any
+) -> None:
     """A tile for as many lanes as one register holds."""
     sources, taps, quads, weights = tables
     kind = ir.VectorType(_I32, REGISTER_LANES)
     sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(positions * QUAD)]
     next_weights = cgutils.alloca_once_value(builder, weights)
+    by_bytes = MULTIPLIES_BYTES and not in_halves
+    weight_words = 1 if by_bytes else 2
+    quad_bytes = 2 * VECTOR_BYTES if in_halves else VECTOR_BYTES
+
+    def operands(origin: Any) -> list[Any]:
+        """A quad's inputs, as a vector for each of its words of weights."""
+        vectors = [
+            builder.load(_at(builder, kind, origin, n), align=4) for n in range(0, quad_bytes, VECTOR_BYTES)
+        ]
+        if in_halves:
+            return [_as_shorts(builder, vector) for vector in vectors]
+        return vectors if by_bytes else _even_and_odd(builder, *vectors)
+
+    def added(total: Any, inputs: Any, weight: Any) -> Any:
+        if by_bytes:
+            return _dot_instruction(builder, total, inputs, weight)
+        return _dot_by_pairs(builder, total, [inputs], [_as_shorts(builder, weight)])
+
     with cgutils.for_range(builder, taps) as tap:
         entries = [builder.add(builder.mul(taps, _I64(n)), tap.index) for n in range(positions)]
         starts = [builder.load(_at(builder, _I64, sources, builder.mul(n, _I64(8)))) for n in entries]
         with cgutils.for_range(builder, quads) as quad:
-            origin = builder.add(x, builder.mul(quad.index, _I64(VECTOR_BYTES)))
-            inputs = [builder.load(_at(builder, kind, origin, start), align=4) for start in starts]
+            origin = builder.add(x, builder.mul(quad.index, _I64(quad_bytes)))
+            inputs = [operands(builder.add(origin, start)) for start in starts]
             here = builder.load(next_weights)
-            for channel in range(QUAD):
-                places = range(channel * QUAD_WEIGHT_BYTES, (channel + 1) * QUAD_WEIGHT_BYTES, 4)
-                own = [
-                    broadcast(builder, builder.load(_at(builder, _I32, here, n)), kind.count) for n in places
-                ]
-                for words, total in zip(inputs, sums[channel::QUAD], strict=True):
-                    if _DOT_LANES:
-                        added = _dot_instruction(builder, builder.load(total), words, *own)
-                    else:
-                        pairs = [_as_shorts(builder, weight) for weight in own]
-                        added = _dot_by_pairs(builder, builder.load(total), words, pairs)
-                    builder.store(added, total)
-            builder.store(builder.add(here, _I64(QUAD * QUAD_WEIGHT_BYTES)), next_weights)
+            for channel, word in product(range(QUAD), range(weight_words)):
+                place = _at(builder, _I32, here, 4 * (channel * weight_words + word))
+                weight = broadcast(builder, builder.load(place), kind.count)
+                for own, total in zip(inputs, sums[channel::QUAD], strict=True):
+                    builder.store(added(builder.load(total), own[word], weight), total)
+            builder.store(builder.add(here, _I64(4 * QUAD * weight_words)), next_weights)
     for n, total in enumerate(sums):
         builder.store(builder.load(total), _at(builder, kind, out, n * VECTOR_BYTES), align=4)
