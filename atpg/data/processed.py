@@ -20,7 +20,7 @@ _SOUND_SUFFIXES = (".wav",)
 
 def is_raw(path: Path, model: ModelInfo) -> bool:
     """Whether the path holds what this model's processor takes, and not arrays."""
-    names = {port.name for port in model.inputs}
+    names = {inputs.usual_name(port.name) for port in model.inputs}
     suffix = path.suffix.lower()
     if "pixel_values" in names:
         return path.is_dir() or suffix in IMAGE_SUFFIXES
@@ -32,9 +32,14 @@ def is_raw(path: Path, model: ModelInfo) -> bool:
 def read_processed(path: Path, model: ModelInfo, processor: str, limit: int | None) -> Array:
     """The patterns of a path that `is_raw`. A text file has one on each line that is not empty."""
     repository = Repository(processor)
-    shapes = {port.name: port.shape for port in model.inputs}
+    shapes = {inputs.usual_name(port.name): port.shape for port in model.inputs}
+
+    def joined(made: dict[str, Array]) -> Array:
+        own_names = {inputs.usual_name(port.name): port.name for port in model.inputs}
+        return model.check_patterns({own_names[name]: values for name, values in made.items()})
+
     if path.suffix.lower() == ".txt":
-        return model.check_patterns(inputs.from_texts(repository, _lines(path, model, limit), shapes))
+        return joined(inputs.from_texts(repository, _lines(path, model, limit), shapes))
     convert: Callable[..., dict[str, Array]] = inputs.from_sounds
     read: Callable[[Path], Any] = _sound
     suffixes: Sequence[str] = _SOUND_SUFFIXES
@@ -44,7 +49,7 @@ def read_processed(path: Path, model: ModelInfo, processor: str, limit: int | No
         suffixes = IMAGE_SUFFIXES
     files = files_in(path, suffixes)[:limit]
     _check_count(len(files), model, f"files that end in {', '.join(suffixes)}")
-    return np.concatenate([model.check_patterns(convert(repository, [read(file)], shapes)) for file in files])
+    return np.concatenate([joined(convert(repository, [read(file)], shapes)) for file in files])
 
 
 def _lines(path: Path, model: ModelInfo, limit: int | None) -> list[str]:

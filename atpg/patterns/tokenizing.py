@@ -52,6 +52,12 @@ def with_rules(
     """
     if not _held_ports(model):
         return space
+    port = text_port(model)
+    if port and processor and not model.processor and inputs.usual_name(port.name) != "input_ids":
+        raise InputError(
+            f"a tokenizer makes 'input_ids', and {model.name} takes {port.name!r}: rename that input, or "
+            "leave out --processor and give tokens as --data"
+        )
     name = processor or model.processor
     tokenizer = name if name and _has_tokenizer(name, model) else None
     rules = space.text
@@ -95,7 +101,7 @@ def _repository(name: str) -> Repository:
 def _has_tokenizer(name: str, model: ModelInfo) -> bool:
     """Whether it makes this model's text. For a folder that has no vocabulary, the library makes one up."""
     port = text_port(model)
-    if port is None or port.name != "input_ids" or len(port.shape) != 1:
+    if port is None or inputs.usual_name(port.name) != "input_ids" or len(port.shape) != 1:
         return False
     try:
         tokenizer = _repository(name).tokenizer
@@ -209,8 +215,10 @@ def _from_tokenizer(name: str, model: ModelInfo, port: Port) -> tuple[Array, dic
     if room < 1:
         raise InputError(f"{port.size} tokens leave no room for a word: give a longer --input-shape")
     text = _decoded(tokenizer, [int(words[0])] * room)
-    shapes = {one.name: one.shape for one in model.inputs if one.name in inputs.TEXT_INPUTS}
-    return words, {key: values[0] for key, values in inputs.from_texts(repository, [text], shapes).items()}
+    ports = {inputs.usual_name(one.name): one for one in model.inputs}
+    shapes = {usual: one.shape for usual, one in ports.items() if usual in inputs.TEXT_INPUTS}
+    made = inputs.from_texts(repository, [text], shapes)
+    return words, {ports[usual].name: values[0] for usual, values in made.items()}
 
 
 @lru_cache(maxsize=2)

@@ -24,6 +24,11 @@ Shapes = Mapping[str, Shape]
 """The shape of each input that the model takes, by name. It is empty where any will do."""
 
 
+def usual_name(name: str) -> str:
+    """An input's name without what TensorFlow's converters put around it."""
+    return name.removeprefix("serving_default_").removesuffix(":0")
+
+
 def example_inputs(repository: Repository, names: Collection[str], example: Any) -> Any:
     """One pattern for a model that can take these inputs.
 

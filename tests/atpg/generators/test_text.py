@@ -11,6 +11,7 @@ import torch
 import atpg
 import faultsim
 from atpg.cli.main import main
+from atpg.data import load_inputs
 from atpg.generators.base.budget import Budget
 from atpg.generators.base.search import Search
 from atpg.generators.steering.effects import Aims, split_gradient
@@ -18,7 +19,9 @@ from atpg.grading import population
 from atpg.patterns.input_space import InputSpace
 from atpg.patterns.pattern_set import PatternSet
 from atpg.patterns.tokenizing import with_rules
+from tests.faultsim.importers.test_tokens import onnx_model
 from tests.support import transformers as ours
+from tests.support.onnx_files import node
 
 transformers = pytest.importorskip("transformers")
 
@@ -246,3 +249,19 @@ def test_a_sentence_piece_tokenizer_gives_the_patterns_again(tmp_path):
     tokens = model.split_inputs(made.patterns.inputs)["input_ids"]
     assert len(tokens)
     assert own(own.batch_decode(tokens, skip_special_tokens=True))["input_ids"] == tokens.tolist()
+
+
+def test_a_tokenizer_serves_inputs_as_tensorflow_names_them_and_no_others(folder, tmp_path):
+    def taking(name):
+        table = {"table": np.ones((len(VOCABULARY), 2), np.float32)}
+        return onnx_model(tmp_path, [node("Gather", f"table {name}")], {name: ("int32", [1, 4])}, table)
+
+    processor = f"hf:{folder}/bert"
+    converted = taking("serving_default_input_ids:0")
+    assert with_rules(InputSpace.for_model(converted), converted, None, processor).text.source == "tokenizer"
+    (tmp_path / "texts.txt").write_text("ba ce")
+    found = load_inputs(tmp_path / "texts.txt", converted, processor=processor)
+    assert found.tolist() == tokenizer()(["ba ce"])["input_ids"]
+    other = taking("words")
+    with pytest.raises(faultsim.InputError, match="takes 'words': rename that input"):
+        with_rules(InputSpace.for_model(other), other, None, processor)
