@@ -3,8 +3,7 @@
 import shutil
 import textwrap
 from collections.abc import Mapping
-
-import pandas as pd
+from itertools import zip_longest
 
 from atpg.grading.summary import Summary
 from atpg.pages.numbers import Table, cell_text, count_of, shortened
@@ -97,10 +96,11 @@ def aligned(table: Table, text: tuple[int, ...] = (0,)) -> str:
     headings, rows = table
     if not rows:
         return ""
-    cells = pd.DataFrame([headings, *rows]).map(_printable)
-    columns = [
-        cells[n].str.pad(cells[n].str.len().max(), "right" if n in text else "left") for n in cells.columns
-    ]
+    columns = []
+    for number, column in enumerate(zip_longest(headings, *rows, fillvalue="")):
+        cells = list(map(_printable, column))
+        width = max(map(len, cells))
+        columns.append([cell.ljust(width) if number in text else cell.rjust(width) for cell in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
