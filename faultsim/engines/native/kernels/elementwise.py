@@ -20,7 +20,7 @@ from faultsim.engines.native.kernels.changes import (
 )
 from faultsim.engines.native.kernels.records import Binary, Step, Unary, Worker, step_at
 from faultsim.engines.simd.compiler import Routine, inlined
-from faultsim.engines.simd.lanes import as_i32, bitmask, clamp, load, splat, store, where
+from faultsim.engines.simd.lanes import Lanes, as_i32, bitmask, clamp, load, splat, store, where
 from faultsim.engines.simd.machine import floats, ints
 
 _SIGN_LOST = 2.0**-22  # this share of a good value is its last two bits
@@ -98,19 +98,15 @@ def batchnorm(step: Step, worker: Worker, params: int) -> None:
 
 @Routine
 def clip(step: Step, worker: Worker, params: int) -> None:
-    """Shifts the limits, not the difference, so that rounding can never make the difference larger.
-
-    A difference that is too small to change its float ends here, as it would in a forward pass.
-    """
+    rectifier = step.p == 0 and step.q == math.inf
     if step.deferred:
         _copy(step)
-        return
-    if step.plain:
+    elif step.plain:
         _clip_values(step)
-    elif step.p == 0 and step.q == math.inf:
-        _clip_differences(step, True)
+    elif step.plane > 1:
+        _clip_channels(step, rectifier)
     else:
-        _clip_differences(step, False)
+        _clip_neurons(step, rectifier)
 
 
 @inlined
@@ -125,48 +121,61 @@ def _clip_values(step: Step) -> None:
 
 
 @inlined
-def _clip_differences(step: Step, rectifier: bool) -> None:
+def _clipped_difference(good: Lanes, difference: Lanes, low: Lanes, high: Lanes, rectifier: bool) -> Lanes:
+    """Shifts the limits, not the difference, so that rounding can never make the difference larger."""
+    if rectifier:
+        below = where(good < 0, good, 0)
+        least = below - good
+        return where(below + difference < least, least, below + difference)
+    clipped = clamp(good, low, high)
+    return clamp(good - clipped + difference, low - clipped, high - clipped)
+
+
+@inlined
+def _clip_channels(step: Step, rectifier: bool) -> None:
+    """A difference that is too small to change its float ends here, as it would in a forward pass."""
     a = step_at(step.a)
     low = splat(step.p)
     high = splat(step.q)
     base = a.base
     source = a.data
     data = step.data
-    changed = a.changed
-    kept = step.changed
-    count = 0
-    plane = a.plane
-    start = a.top * a.width
-    stop = a.bottom * a.width
-    marks = 0
-    last = a.count - 1
+    begin(step, a.top, a.bottom)
     for n in range(a.count):
-        channel = ints(changed)[n]
+        channel = ints(a.changed)[n]
         seen = as_i32(splat(0))
-        index = channel * plane + start
-        end = channel * plane + stop
-        while True:  # unlike a range, this costs nothing to enter: after a dense layer it runs once
+        for index in span(a, channel):
             good = load_good(base, index)
-            clipped = where(good < 0, 0, good) if rectifier else clamp(good, low, high)
-            difference = good - clipped + load(source, index)
-            least = low - clipped
-            difference = where(difference < least, least, difference)
-            if not rectifier:
-                difference = where(difference > high - clipped, high - clipped, difference)
-            difference = where(clipped + difference == clipped, 0, difference)
+            difference = load(source, index)
+            difference = where(good + difference == good, 0, difference)
+            difference = _clipped_difference(good, difference, low, high, rectifier)
             store(data, index, difference)
-            seen = seen | as_i32(difference)
-            index = index + 1
-            if index >= end:
-                break
-        # Bit n % MARKS is set if any difference, less its sign bit, is not zero. A full word is handed on.
-        marks |= (bitmask(seen & 0x7FFFFFFF != 0) != 0) << (n & MARKS - 1)
-        if n & MARKS - 1 == MARKS - 1 or n == last:
-            count = keep_marked(kept, count, changed + 4 * (n & -MARKS), marks)
-            marks = 0
+            seen |= as_i32(difference)
+        keep(step, channel, bitmask(seen << 1 != 0))
+
+
+@inlined
+def _clip_neurons(step: Step, rectifier: bool) -> None:
+    a = step_at(step.a)
+    low = splat(step.p)
+    high = splat(step.q)
+    base = a.base
+    source = a.data
+    data = step.data
+    count = 0
+    for start in range(0, a.count, MARKS):
+        neurons = a.changed + 4 * start
+        marks = 0
+        for n in range(min(MARKS, a.count - start)):
+            index = ints(neurons)[n]
+            difference = _clipped_difference(
+                load_good(base, index), load(source, index), low, high, rectifier
+            )
+            store(data, index, difference)
+            marks |= (bitmask(difference != 0) != 0) << n  # bit n is set if any lane still differs
+        count = keep_marked(step.changed, count, neurons, marks)
+    begin(step, 0, 1)
     step.count = count
-    step.top = a.top
-    step.bottom = a.bottom
 
 
 @Routine
