@@ -220,7 +220,7 @@ def _sample(result: SingleFaults) -> dict[str, str]:
     if saving.effort_for_all:
         texts.append(
             "Each fault met one input, so there is no share of the faults that do harm on some input. "
-            f"They meet every input from --effort {saving.effort_for_all}."
+            f"For that, give fewer inputs, or --effort {saving.effort_for_all}."
         )
     return {"Sample": " ".join(texts)} if texts else {}
 

@@ -11,6 +11,7 @@ import atpg
 import faultsim
 from tests.support.fault_sites import DATA, MODEL, spelled
 from tests.support.service import on_devices
+from tests.support.transformers import TextClassifier, as_tensors, tokens
 
 WEIGHTS = {
     one.name: onnx.numpy_helper.to_array(one) for one in onnx.load_from_string(MODEL.source).graph.initializer
@@ -70,6 +71,32 @@ def test_clipping_follows_the_fault_and_lets_nan_pass(preset):
         assert result.counts[network]["changed_label"].tolist() == [*expected, len(DATA)]
     assert result.counts["clipped"]["not_finite"].iloc[-1] == len(DATA)
     assert result.saved_by_clipping("changed_label")["value"] > 0
+
+
+def test_a_transformers_pairs_are_clipped_as_torch_clamps_them():
+    torch.manual_seed(0)
+    module = TextClassifier().eval()
+    model = faultsim.load_model(module, example_input=tokens(1))
+    gelus = [site.name for site in faultsim.presets.neuron_sites(model) if site.role != "matmul"]
+    layers = [f"blocks.{number}.feed.0.weight" for number in range(2)]
+    options = {"layers": layers, "bits": [30], "clip": tokens(2, seed=1), "clip_layers": gelus}
+    result = atpg.vulnerability(model, tokens(50), effort=1e-6, **options)
+
+    def relabels(rows, number):
+        inputs = {name: values[[number]] for name, values in as_tensors(tokens(50)).items()}
+        ((tensor, index, _, bit),) = rows
+        weight = module.get_parameter(tensor).detach().clone()
+        weight.view(torch.int32)[tuple(map(int, index.split()))] ^= 1 << int(bit)
+        faulty = torch.func.functional_call(module, {tensor: weight}, (), inputs)
+        return relabelled(module(**inputs).detach().numpy(), faulty.detach().numpy()).item()
+
+    pairs = list(zip(spelled(result.draws.faults), result.draws.paired_with, strict=True))
+    plain = [relabels(*pair) for pair in pairs]
+    for block, ends in zip(module.blocks, result.subject.ranges.values(), strict=True):
+        block.feed[1].register_forward_hook(lambda _, __, values, ends=ends: values.clamp(*ends))
+    clipped = [relabels(*pair) for pair in pairs]
+    assert sum(clipped) < sum(plain)
+    assert [counts["changed_label"].tolist() for counts in result.counts.values()] == [plain, clipped]
 
 
 @pytest.mark.parametrize("transient", [False, True])

@@ -54,7 +54,7 @@ def test_a_thin_sample_says_what_it_leaves_open_and_how_to_get_more(capsys):
     text = " ".join(capsys.readouterr().out.split())
     assert "thinner than usual" in text and "raise --effort" in text and "nan" not in text
     assert "input" in pd.read_csv("out/vulnerability-faults.csv")
-    enough = text.partition("every input from --effort ")[2].partition(".")[0]
+    enough = text.partition("fewer inputs, or --effort ")[2].partition(".")[0]
     assert campaign(f"--effort {enough} --labels labels.npy --clip") == 0
     assert "Sample:" not in capsys.readouterr().out
 
