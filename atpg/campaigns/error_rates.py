@@ -23,7 +23,7 @@ from faultsim.faults.intervals import Share, binomial_interval
 from faultsim.faults.population import Population
 
 _TRIALS = 100
-_SINGLE_TRIALS = (10, 10_000)  # the least and the most, if each runs one input
+SINGLE_TRIALS = (10, 10_000)  # the least and the most, if each runs one input
 _ROWS_AT_ONCE = 2**20
 _MOST_DRAWS = 10**8  # of the number of flips, at one rate
 
@@ -107,7 +107,7 @@ def plan_sweep(population: Population, subject: Subject, settings: Settings) -> 
     needed = work.in_pairs(draws) if sweep.transient else work.on_every_input(draws)
     if needed <= work.allowed:
         return sweep
-    return replace(sweep, trials=int(np.clip(work.most_pairs / struck, *_SINGLE_TRIALS)), single=True)
+    return replace(sweep, trials=int(np.clip(work.most_pairs / struck, *SINGLE_TRIALS)), single=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -208,7 +208,7 @@ def _sample(result: SingleFaults) -> dict[str, str]:
     saving = result.draws.saving or Saving()
     texts = []
     if saving.thinned:
-        texts.append("It is thinner than usual, so that the campaign ends in a few minutes.")
+        texts.append("It is thinner than usual, to save work.")
         texts.append(_supported(result))
     if missed := " and ".join(filter(None, (_without_value(result, by) for by in _GROUPINGS))):
         texts.append(

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from atpg.campaigns import reporting
-from atpg.campaigns.error_rates import ErrorRates
+from atpg.campaigns.error_rates import SINGLE_TRIALS, ErrorRates
 from atpg.campaigns.outcomes import ACCURACY, MASKED, NOT_FINITE
 from atpg.campaigns.reporting import Plot, heading, percent, share_text
 from atpg.campaigns.subject import CLIPPED, PLAIN
@@ -133,8 +133,9 @@ def _conditions(result: ErrorRates) -> dict[str, str]:
     conditions["Method"] = method
     if sweep.single:
         conditions["Sample"] = (
-            "The trials are sized to end in a few minutes. --effort 4 gives about four times as many, which "
-            "halves the intervals. With --trials N, each runs every input."
+            "Each trial runs one input, to save work. Four times the --effort gives about four times the "
+            f"trials, up to {SINGLE_TRIALS[1]:,}, and so halves the intervals. With --trials N, each runs "
+            "every input."
         )
     return conditions
 

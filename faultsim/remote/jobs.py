@@ -154,7 +154,7 @@ class Jobs(Collection[pb.Job]):
         model: Named,
         data: Patterns,
         *,
-        error_rates: Sequence[float | str] | None = None,
+        error_rates: Sequence[float | str] | float | str | None = None,
         faults: Faults | Sample | None = None,
         labels: Array | Sequence[int] | None = None,
         clip: bool | Patterns = False,
@@ -172,6 +172,8 @@ class Jobs(Collection[pb.Job]):
         for listed_option in "preset", "layers", "clip_layers":
             if isinstance(options.get(listed_option), str):
                 options[listed_option] = [options[listed_option]]
+        if isinstance(error_rates, float | int | str):
+            error_rates = [error_rates]
         if error_rates is not None and not len(error_rates):
             raise InputError("a sweep needs at least one bit error rate")
         run = pb.VulnerabilityRun(
