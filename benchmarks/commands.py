@@ -224,13 +224,24 @@ ROWS = [
 
 
 def best_seconds(job: Job, prepare: Callable[[Job], Work], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
+    """A turn that compiled a kernel is taken again."""
+    times = list[float]()
+    while len(times) < repeats:
         work = prepare(job)
+        kernels = _cached_kernels()
         start = job.cpu_seconds()
         work()
-        times.append(job.cpu_seconds() - start)
+        seconds = job.cpu_seconds() - start
+        if _cached_kernels() == kernels:
+            times.append(seconds)
     return min(times)
+
+
+def _cached_kernels() -> int:
+    folders = [Path(package.__path__[0]) for package in (atpg, faultsim)]
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        folders = [Path(chosen)]
+    return sum(file.suffix in (".routine", ".nbc") for folder in folders for file in folder.rglob("*"))
 
 
 def _script(job: Job) -> Work:
@@ -243,7 +254,6 @@ def measure(network: str, rows: list[Row], scale: float, repeats: int) -> list[d
     lines = []
     with tempfile.TemporaryDirectory() as folder, Job(NETWORKS[network], Path(folder), scale) as job:
         script_seconds = best_seconds(job, _script, 3)
-        job.simulator.detect(job.data[:1], job.flips)  # its kernels are then in the cache
         for row in rows:
             ours = best_seconds(job, row.prepare, repeats)
             inferences = row.inferences(job)

@@ -160,7 +160,6 @@ class Simulator(BaseSimulator):
         stop_after: float | None = None,
         progress: Progress | None = None,
     ) -> Proofs:
-        from faultsim import proofs
         from faultsim.proofs.work import Work
 
         faults.check_model(self.model)
@@ -183,8 +182,10 @@ class Simulator(BaseSimulator):
         in_hardware = faults.in_hardware()
         work = Work(time_limit, progress, stop_after)
         if len(in_model := np.flatnonzero(~in_hardware)):
+            from faultsim.proofs.prover import prove  # it needs torch, which the hardware's proofs do not
+
             with work.share(0.5 if in_hardware.any() else 1.0):
-                part = proofs.prove(
+                part = prove(
                     self.model.graph,
                     faults[in_model],
                     low,

@@ -15,13 +15,11 @@ from faultsim.hardware.description import BUFFER, Hardware
 from faultsim.hardware.mapping import LayerMapping, Mapping
 from faultsim.hardware.registers import registers
 from faultsim.model import Model
-from faultsim.proofs import intervals
 from faultsim.proofs.hardware import operands
 from faultsim.proofs.hardware.gates import GateProver
 from faultsim.proofs.hardware.operands import Ranges, Reach
 from faultsim.proofs.hardware.registers import harmless, keeps
 from faultsim.proofs.hardware.window import Pe
-from faultsim.proofs.network import Network
 from faultsim.proofs.work import Work
 
 FREE_ADDRESS = "no tensor uses this address"
@@ -239,6 +237,10 @@ def _by_masks(elements: Array, keep: Array, toggle: Array) -> Iterator[tuple[Arr
 
 def _ranges(graph: Graph, low: Array, high: Array) -> Ranges:
     """From interval bounds, or the whole type where there are none."""
+    # Imported here, as they need torch and a test of the array alone does not come this way.
+    from faultsim.proofs import intervals
+    from faultsim.proofs.network import Network
+
     boxes = intervals.propagate(Network(graph), intervals.input_box(low, high))
     ranges = {}
     for name, tensor in graph.tensors.items():
