@@ -14,7 +14,7 @@ import h5py
 from faultsim.base import limits
 from faultsim.errors import ModelError
 from faultsim.graph.builder import require
-from faultsim.importers.keras.config import Config
+from faultsim.importers.keras.config import MODELS, Config, all_layers
 from faultsim.importers.keras.keras1 import respell
 from faultsim.importers.keras.store import Store, attribute, text
 from faultsim.importers.keras.toolkits import refuse_toolkits
@@ -119,6 +119,9 @@ def _saved(config: Config, file: h5py.File, facts: dict[str, Any]) -> Saved:
     backend = facts.get("backend") or ("tensorflow" if major < 3 else None)
     refuse_toolkits(config)
     respell(config)
+    for layer in all_layers(config) if config["class_name"] in MODELS else ():
+        if layer["class_name"] == "GroupQueryAttention":  # up to Keras 3.15, but not in its weights' paths
+            layer["class_name"] = "GroupedQueryAttention"
     store = Store.of(file, config, apart=bool(facts.get("apart")))
     return Saved(config, store, Writer(major, minor, backend), facts.get("input_shapes"))
 

@@ -129,18 +129,17 @@ _OPERATIONS: dict[str, LayerLowering] = {
     "Cast": _identity,
     "Concatenate": movement.LAYERS["Concatenate"],
 }
-_FORMER_NAMES = {"GroupQueryAttention": "GroupedQueryAttention"}  # up to Keras 3.15
 _TAKE_INTEGERS = ("Cast", "Dense", "Embedding", "Normalization", "Rescaling", *_DIVISIONS)
 
 
 def kind_of(layer: Config, writer: Writer) -> tuple[str, bool]:
     """The class of a layer or the name of an operation on tensors, and whether it is such an operation."""
-    kind = layer["class_name"]
+    kind: str = layer["class_name"]
     config = layer["config"]
     wrapped = kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
     if wrapped or (writer.major >= 3 and "trainable" not in config):
         return config.get("function") or config.get("node_def", {}).get("op", kind), True
-    return _FORMER_NAMES.get(kind, kind), False
+    return kind, False
 
 
 def lower_layer(layer: Config, call: Call) -> list[tuple[Value, str]]:

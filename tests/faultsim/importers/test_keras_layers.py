@@ -349,7 +349,10 @@ def test_a_layer_that_nested_models_share_is_faulty_in_all_of_them(suffix, tmp_p
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda k: k.Masking(name="odd"), r"layer 'odd' \(Masking\): this kind of layer is not supported"),
+        (
+            lambda k: k.UnitNormalization(name="odd"),
+            r"layer 'odd' \(UnitNormalization\): this kind of layer is not supported",
+        ),
         (lambda k: k.Lambda(lambda x: x + 1, name="odd"), r"layer 'odd' \(Lambda\)"),
         (lambda k: lambda x: x[0], "it indexes the batch axis"),
         (lambda k: lambda x: k.Dropout(0.5)(x, training=True), "the argument 'training'"),

@@ -5,8 +5,10 @@ import pytest
 
 import faultsim
 from faultsim.faults.describe import fault_table
+from faultsim.importers.keras.container import pack, unpack
+from faultsim.loading import load_bytes
 from tests.faultsim.importers.test_keras_layers import saved
-from tests.support.keras_files import import_keras
+from tests.support.keras_files import functional, import_keras, keras2_file, layer
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
@@ -143,3 +145,33 @@ def test_what_a_file_does_not_settle_is_refused(make, message, tmp_path):
     )
     with pytest.raises(faultsim.ModelError, match=message):
         faultsim.load_model(tmp_path / "m.keras")
+
+
+@pytest.mark.parametrize(("version", "masked"), [("2.15.0", True), ("3.10.0", False)])
+def test_a_sum_with_an_unmasked_tensor_keeps_its_mask_in_keras_2_alone(version, masked):
+    def on(*names):
+        return [[[name, 0, 0, {}] for name in names]]
+
+    layers = [
+        layer("InputLayer", "x", [], batch_input_shape=[None, 3], dtype="int32"),
+        layer("Embedding", "words", on("x"), mask_zero=True, trainable=True),
+        layer("Embedding", "plain", on("x"), trainable=True),
+        layer("Add", "sum", on("words", "plain"), trainable=True),
+        layer("GlobalAveragePooling1D", "mean", on("sum"), trainable=True),
+    ]
+    weights = {name: {f"{name}/embeddings": [[8], [1], [3]]} for name in ("words", "plain")}
+    data = keras2_file(functional(layers, [["x", 0, 0]], [["mean", 0, 0]]), weights, version)
+    (found,) = faultsim.Simulator(load_bytes(data, "keras", name="old")).outputs([[1, 2, 0]])
+    assert found == [4 if masked else 8]
+
+
+def test_grouped_attention_under_its_former_name(tmp_path):
+    def build(keras):
+        x = keras.Input((3, 4), name="x")
+        return keras.Model(x, keras.layers.GroupQueryAttention(2, 2, 1, name="grouped")(x, x))
+
+    _, ours, _ = saved(build, tmp_path / "model.keras")
+    config, facts, weights = unpack(ours.source)
+    config["config"]["layers"][-1]["class_name"] = "GroupQueryAttention"
+    former = load_bytes(pack(config, facts, weights), "keras", name="former")
+    assert former.site("grouped/heads") == ours.site("grouped/heads")
