@@ -7,33 +7,43 @@ left over in every round, and the set stays much larger.
 
 import numpy as np
 
+from atpg.generators.search import broadening
 from atpg.generators.search.shortlist import Shortlist, Trials
 from atpg.generators.steering.aiming import Goals
 from atpg.generators.steering.gradients import StepPlan
 from faultsim.base.arrays import Array
 
-_STEPS = 60
-_LONGEST = 2.5  # times that, after rounds that bring nothing: the last merges need a slow descent
-_PATIENCE = 8  # rounds that bring nothing
-_GROWTH = 0.12  # of a weight, for each pattern that was steered to the fault in vain
+_STEPS = 45
+_LONGEST = 2.0  # times that, after rounds that bring nothing: the last merges need a slow descent
+_RATE = 0.3  # the largest first step, as a share of the range
+_PATIENCE = 14  # rounds that bring nothing
+_RESTART = 4  # after so many of those, the working set is the best set again
+_PATTERNS_PER_FAULT = 5  # of the working set, for each fault that it has to take over in one round
+_GROWTH = 0.4  # of a weight, for each pattern that was steered to the fault in vain
 _SPARE = 0.1  # what a second detection is worth: it frees the first pattern for other faults
+_LEAST_HEADROOM = 0.07
+_HEADROOM_POWER = 1.3
+_LOAD_AVERSION = 1.5  # how much the weight that a pattern must keep counts against giving it more
 
 
 def merge(shortlist: Shortlist) -> None:
     search = shortlist.search
-    weights = np.ones(len(shortlist.found))
+    background = broadening.broaden(shortlist)
+    # A neuron that barely fires at best leaves its pattern no freedom, and another pattern seldom takes it
+    # over. So its pattern should stay, and the others should be the ones to merge.
+    weights = np.clip(shortlist.headroom(), _LEAST_HEADROOM, 1.0) ** -_HEADROOM_POWER
     working = shortlist.trials[shortlist.best]
     best_standing = (len(shortlist.best), 0)
     stale = 0
     wasted = 0.0
     while search.budget.left > 0 and wasted < _PATIENCE * search.budget.effort:
         # A working set far smaller than the best set merges much at once, but it may be too small to succeed.
-        if (len(working) >= len(shortlist.best) or stale % 3 == 2) and shortlist.complete:
+        if (len(working) >= len(shortlist.best) or (stale + 1) % _RESTART == 0) and shortlist.complete:
             working = shortlist.trials[shortlist.best]
-        working = _thinned(shortlist, working, weights, 1 if stale else max(len(working) // 4, 1))
+        working = _thinned(shortlist, working, weights, max(len(working) // _PATTERNS_PER_FAULT, 1))
         if not len(working):
             return
-        _round(shortlist, working, weights, int(_STEPS * min(1 + stale / 2, _LONGEST)))
+        _round(shortlist, working, weights, int(_STEPS * min(1 + stale / 2, _LONGEST)), background)
         working = _swapped(working, shortlist.trials, weights)
         shortlist.choose(working)
         lacking = shortlist.found & ~working.hits.any(axis=0)
@@ -57,7 +67,7 @@ def _thinned(shortlist: Shortlist, working: Trials, weights: Array, wanted: int)
     return working
 
 
-def _round(shortlist: Shortlist, working: Trials, weights: Array, steps: int) -> None:
+def _round(shortlist: Shortlist, working: Trials, weights: Array, steps: int, background: Array) -> None:
     """Steer copies of the working patterns, each to keep the faults that only it detects and to add some."""
     rng = shortlist.search.rng
     counts = working.hits.sum(axis=0)
@@ -65,7 +75,7 @@ def _round(shortlist: Shortlist, working: Trials, weights: Array, steps: int) ->
     lacking = np.flatnonzero(shortlist.found & (counts == 0))
     alone = working.hits & (counts == 1)
     own = np.resize(lacking[np.argsort(-np.log(weights[lacking]) - rng.gumbel(size=len(lacking)))], width)
-    fit = working.closeness()[:, own] - np.log1p(alone @ weights)[:, None]
+    fit = working.closeness()[:, own] - _LOAD_AVERSION * np.log1p(alone @ weights)[:, None]
     parents = working[(fit + 0.6 * rng.gumbel(size=fit.shape)).argmax(axis=0)]
 
     kept = parents.hits & (counts == 1)
@@ -78,7 +88,10 @@ def _round(shortlist: Shortlist, working: Trials, weights: Array, steps: int) ->
         fault == own[pattern], np.inf, weights[fault] / (0.5 + parents.strength[pattern, fault])
     )
     goals = Goals(pattern, fault)[np.argsort(-priority, kind="stable")]
-    shortlist.improve(parents.patterns, goals, StepPlan(parents.tops, 0.3 * 8.0 ** -rng.random(width), steps))
+    plan = StepPlan(parents.tops, _RATE * 8.0 ** -rng.random(width), steps)
+    if len(background):
+        plan = broadening.mixed_plan(plan, background, rng)
+    shortlist.improve(parents.patterns, goals, plan)
 
 
 def _swapped(working: Trials, trials: Trials, weights: Array) -> Trials:

@@ -184,6 +184,20 @@ class Shortlist:
         self.trials = self.trials[keep]
         self.best = (np.cumsum(keep) - 1)[best]
 
+    def neuron_faults(self) -> Array:
+        """The positions of the found faults that hold one neuron each, if gradients can excite them."""
+        if not isinstance(self._steering, Steering):
+            return np.zeros(0, int)
+        return np.flatnonzero(self.found & self._excitation.of_neuron)
+
+    def headroom(self) -> Array:
+        """[fault]: the furthest that a trial drove its neuron from the stuck value, in deviations.
+
+        It is infinite for a fault that holds anything but one neuron.
+        """
+        furthest = self._excitation.in_deviations(self.trials.level.max(axis=0, initial=0))
+        return np.where(self._excitation.of_neuron, furthest, np.inf)
+
     @property
     def satisfied(self) -> bool:
         """Whether as many faults are found as were asked for."""

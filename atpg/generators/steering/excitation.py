@@ -17,6 +17,7 @@ from faultsim.model import Site
 
 _NUDGE = 0.25  # in deviations
 _FOCUS = 0.15  # in deviations: how far below a silent channel's most driven element the others still count
+_IN_RANGE = 0.8  # in nudges: how far from its stuck value a neuron counts as in its working range
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,15 @@ class Excitation:
         """The names of the tensors that are read for these faults."""
         return sorted({name for group, _ in self._grouped(faults) for name in (group.site, group.before)})
 
+    @property
+    def of_neuron(self) -> Array:
+        """bool [fault]: it is known, and holds a single element."""
+        return np.asarray(self.known & (self.elements == 1))
+
+    def in_deviations(self, levels: Array) -> Array:
+        """Levels [fault], in deviations or, where the reach is shorter than one, as shares of that."""
+        return np.asarray(levels.astype(np.float64) * _NUDGE / np.maximum(self.nudge, 1e-30))
+
     def nudged(self, faults: Array) -> FaultList:
         """These known faults, stuck a little further out: what a neuron would do if it were excited."""
         chosen = self._faults[faults]
@@ -109,6 +119,29 @@ class Excitation:
                 pushes[group.before] = np.zeros(tensors[group.before].shape, np.float32)
             flat = pushes[group.before].reshape(len(pushes[group.before]), -1)
             np.add.at(flat, (patterns[mine, None], self._offset[faults[mine], None] + group.spread), shares)
+        return pushes
+
+    def push_into_range(self, tensors: Mapping[str, Array], faults: Array, forces: Array) -> dict[str, Array]:
+        """Like `push`, for every pattern and these faults of single neurons, wherever one is barely excited.
+
+        The forces on one pattern come to `forces` [pattern] at most, were they at right angles.
+        """
+        patterns = len(forces)
+        lack = np.zeros((patterns, len(faults)), np.float32)
+        groups = list(self._grouped(faults))
+        for group, mine in groups:
+            own = faults[mine]
+            values = tensors[group.site].reshape(patterns, -1)[:, self._offset[own]]
+            distance = np.fmax(self._way[own] * (values - self._stuck[own]), 0)
+            lack[:, mine] = 1 - np.minimum(distance / (_IN_RANGE * self.nudge[own]), 1)
+        shares = lack / np.maximum(np.linalg.norm(lack, axis=1, keepdims=True), 1)
+        sizes = forces[:, None] * shares * (self._way / self._scale)[faults]
+        pushes: dict[str, Array] = {}
+        for group, mine in groups:
+            before = tensors[group.before]
+            places = np.arange(patterns)[:, None] * before[0].size + self._offset[faults[mine]]
+            sums = np.bincount(places.ravel(), sizes[:, mine].ravel(), before.size).astype(np.float32)
+            pushes[group.before] = sums.reshape(before.shape) + pushes.get(group.before, 0)
         return pushes
 
     def _grouped(self, faults: Array) -> Iterator[tuple[_Group, Array]]:

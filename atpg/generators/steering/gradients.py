@@ -1,6 +1,6 @@
 """Steer patterns towards many faults each: excite them, carry their effects out, and hold the ties."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class StepPlan:
     leak: the share of the gradient that passes a clipped activation at first, to draw it back in.
     free: whether another label may be taken, if the goals are stronger under it.
     pull: how hard to tie the classes that no goal asks for.
+    background: faults of single neurons to excite besides the goals.
+    background_force: how hard, where all the goals of a pattern pull with 1.
     """
 
     tops: Array
@@ -39,6 +41,8 @@ class StepPlan:
     leak: float = 0.0
     free: Array | bool = True
     pull: Array | float = 0.0
+    background: Array = field(default_factory=lambda: np.zeros(0, int))
+    background_force: Array | float = 0.0
 
 
 class GoalForces:
@@ -138,11 +142,12 @@ class Steering:
         excitation = self._excitation
         aiming = self._aiming
         adam = Adam(0.8, 0.95)
-        tensors = excitation.tensors(goals.fault)
+        tensors = excitation.tensors(np.concatenate([goals.fault, plan.background]))
         tops = plan.tops
         next_turn = 0
         switched_off = False
         pull = np.broadcast_to(plan.pull, len(patterns))
+        background = np.broadcast_to(plan.background_force, len(patterns))
         goal_forces = GoalForces(goals, len(patterns))
         tie_forces = TieForces(search, pull)
         for step, done in enumerate(np.linspace(0, 1, plan.steps)):
@@ -165,6 +170,8 @@ class Steering:
                 aiming.tying * tie_forces.forces(good.scores, tops, ceilings, stiffness) / aiming.deviation
             )
             pushes = excitation.push(good.tensors, (goals.pattern, goals.fault), forces * (aims.need > 0))
+            for name, push in excitation.push_into_range(good.tensors, plan.background, background).items():
+                pushes[name] = push + pushes.get(name, 0)
             gradient = good.gradient(pulls, pushes)
             # Following a goal costs three more passes. So a pattern's goals take turns, and a turn lasts.
             if step >= next_turn:
