@@ -21,6 +21,7 @@ from faultsim.detection.proofs import Proofs
 _SHARE_OF_SEARCH = 0.2
 _LARGE_WORK = 1.0  # for interval bounds alone: no tighter ones get through a large network
 _HARDWARE_WORK = 600.0  # more than the gates of a PE need
+_BOUNDS_WORK = 0.2
 
 
 def prove_hardware(plan: Plan) -> Proofs:
@@ -42,6 +43,12 @@ def prove_missed(plan: Plan, missed: Array, of_hardware: Proofs | None = None) -
     if of_hardware is None:
         of_hardware = _in_hardware(plan, missed)
     return of_hardware.adding(_prove(problem, missed & ~problem.faults.in_hardware(), work))
+
+
+def prove_by_bounds(plan: Plan, of_hardware: Proofs) -> Proofs:
+    """With the quickest proofs for the model's faults, for a search that would aim at them in every round."""
+    work = _BOUNDS_WORK if plan.options.proof_time is None else min(_BOUNDS_WORK, plan.options.proof_time)
+    return of_hardware.adding(_prove(plan.problem, ~plan.problem.faults.in_hardware(), work))
 
 
 def prove_piece(plan: Plan) -> Proofs:

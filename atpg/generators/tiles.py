@@ -70,6 +70,7 @@ def tiled(problem: Problem, tiling: Tiling, rng: np.random.Generator) -> Problem
         simulator=_TiledSimulator(problem.simulator, tiling),
         conditions=replace(problem.conditions, space=space),
         data=data,
+        of_tiles=tiling != Tiling.whole(tiling.shape),
         admit=admit and (lambda tiles: admit(tiling.expand(tiles))),
     )
 

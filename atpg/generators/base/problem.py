@@ -33,6 +33,7 @@ class Problem:
     admit: takes patterns and gives a bool mask of those that may be delivered.
     search_space: where to look for patterns when the conditions state no input space.
     climb_to_brink: new patterns may be on the brink. A set that is topped up can hold some without this.
+    of_tiles: each input is a tile, which is repeated over the network's own input.
     """
 
     simulator: BaseSimulator
@@ -45,6 +46,7 @@ class Problem:
     deadline: Deadline = field(default_factory=Deadline)
     search_space: InputSpace | None = None
     climb_to_brink: bool = False
+    of_tiles: bool = False
 
     @cached_property
     def observe(self) -> Observation:

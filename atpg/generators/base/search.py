@@ -45,6 +45,7 @@ class Search:
     allowance: the work that the search may do.
     count: how many patterns the user asked for, if any.
     max_patterns, min_coverage: the goals, for a method that can aim at them.
+    spares: how many more it may propose, for the faults that it has found and `max_patterns` leave out.
     """
 
     problem: Problem
@@ -54,6 +55,7 @@ class Search:
     count: int | None = None
     max_patterns: int | None = None
     min_coverage: float | None = None
+    spares: int = 0
     model: ModelInfo = field(init=False)
 
     def __post_init__(self) -> None:

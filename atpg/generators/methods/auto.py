@@ -89,10 +89,11 @@ def _passes(search: Search, pool: Pool, aimed: Array, *, gradients: bool) -> Ite
             targets = np.sort(near) if len(near) else sample_of(search, lacking, size)
         else:
             targets = sample_of(search, lacking, size)
+        work = min(budget.allowance(len(targets), share), search.allowance)
         part = replace(
             search,
             problem=replace(problem, faults=problem.faults[targets], detections=1),
-            allowance=budget.allowance(len(targets), share) * math.sqrt(problem.detections) / passes,
+            allowance=work * math.sqrt(problem.detections) / passes,
             max_patterns=room and math.ceil(room / max(passes - done, 1)),
             min_coverage=wanted / len(lacking),
         )

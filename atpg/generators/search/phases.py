@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from atpg.compaction.covers import greedy_cover
+from atpg.compaction.covers import completed_cover, greedy_cover
 from atpg.deadline import OutOfTimeError
 from atpg.generators.base import starts
 from atpg.generators.base.budget import BLOCK
@@ -14,6 +14,7 @@ from atpg.generators.search.shortlist import Shortlist
 from atpg.generators.steering.aiming import Goals
 from atpg.generators.steering.gradients import StepPlan
 from faultsim.base.arrays import Array
+from faultsim.detection.matrix import DetectionMatrix
 
 _TIE_STEPS = 30
 _SWEPT_AT_ONCE = 8 * BLOCK
@@ -24,7 +25,8 @@ def best_set(search: Search, *, gradients: bool, unmerged: bool) -> Iterator[Arr
     """The best set that is found. If the work is cut short, that set still comes before the exception.
 
     gradients: whether to use them, where the network has any. An evolution strategy takes their place.
-    unmerged: whether the set from before dynamic compaction follows, for a report to compare with.
+    unmerged: whether the set from before dynamic compaction follows, for a report to compare with, and
+        the search's spares. Neither does where a later pass needs the room.
     """
     shortlist = Shortlist(search, gradients=gradients)
     budget = search.budget
@@ -45,7 +47,14 @@ def best_set(search: Search, *, gradients: bool, unmerged: bool) -> Iterator[Arr
         shortlist.pick_best()
         yield shortlist.trials.patterns[shortlist.best]
         raise
-    yield np.concatenate([shortlist.trials.patterns[shortlist.best], earlier])
+    kept = _with_spares(shortlist) if unmerged and search.spares else shortlist.best
+    yield np.concatenate([shortlist.trials.patterns[kept], earlier])
+
+
+def _with_spares(shortlist: Shortlist) -> Array:
+    """The positions of the best set among the trials, and then of those that add most to it."""
+    matrix = DetectionMatrix.from_numpy(shortlist.trials.hits)
+    return completed_cover(matrix, shortlist.best, limit=len(shortlist.best) + shortlist.search.spares)
 
 
 def _cheap_phase(shortlist: Shortlist) -> None:

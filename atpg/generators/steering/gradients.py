@@ -13,6 +13,9 @@ from faultsim.base.arrays import Array
 
 _AIM_EVERY = 15  # steps
 _LAST_RATE = 0.004
+_TILE_RATE = (
+    0.075  # the most for a tile with detections to keep: its few elements each move much of the input
+)
 _STIFFNESS = (0.15, 3.0)  # of the ties, for each score deviation, at the first step and the last
 _SETTLED = 0.6  # the share of the steps after which the label is kept
 _FALLBACK_LEAK = 0.3  # the leak where there would be no gradient without one
@@ -141,6 +144,9 @@ class Steering:
         search = self._search
         excitation = self._excitation
         aiming = self._aiming
+        first_rate = plan.rate
+        if search.problem.of_tiles and len(goals.fault) > len(patterns):
+            first_rate = first_rate * min(_TILE_RATE / first_rate.max(), 1.0)
         adam = Adam(0.8, 0.95)
         tensors = excitation.tensors(np.concatenate([goals.fault, plan.background]))
         tops = plan.tops
@@ -184,7 +190,7 @@ class Steering:
                         patterns, good, goals[turn], aims.way[turn], leak
                     )
             gradient += (self._force * goal_forces.joint(forces * aims.stuck))[:, None] * ways
-            rate = _between((plan.rate, np.minimum(plan.rate / 4, _LAST_RATE)), done**3)
+            rate = _between((first_rate, np.minimum(first_rate / 4, _LAST_RATE)), done**3)
             patterns = search.clip(patterns + search.span * rate[:, None] * adam.direction(gradient))
         if not search.by_label:
             return search.space.snap(patterns)
