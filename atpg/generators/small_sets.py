@@ -9,10 +9,10 @@ import numpy as np
 
 from atpg.compaction.requirements import Requirements
 from atpg.deadline import INTERRUPTED
-from atpg.generators import tile_forms, tiles
 from atpg.generators.base.problem import Candidates, Problem
 from atpg.generators.generation import generate
-from atpg.generators.tile_rounds import FIRST_ROUND, TileRounds
+from atpg.generators.tiles import forms
+from atpg.generators.tiles.rounds import FIRST_ROUND, TileRounds
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.firmware import STORED_WHOLE
 from atpg.patterns.input_space import InputSpace
@@ -38,9 +38,7 @@ def generate_within(
     """`generate`, for a set that must meet these requirements."""
     options |= {"method": method, "min_coverage": wanted.min_coverage}
     if not needs_tiles(problem, wanted, method):
-        limit = (
-            wanted.max_patterns if wanted.max_bytes is None else tile_forms.room(problem, wanted, None).limit
-        )
+        limit = wanted.max_patterns if wanted.max_bytes is None else forms.room(problem, wanted, None).limit
         return generate(problem, max_patterns=limit, start=start, untestable=untestable, **options)
     rounds = TileRounds(problem, wanted, untestable, options)
     try:
@@ -76,10 +74,10 @@ def smallest_patterns(problem: Problem, wanted: Requirements, method: str) -> Ar
     """Some like the smallest that `generate_within` can make: enough to need every table that a set does."""
     shape = problem.simulator.model.input_shape
     if not needs_tiles(problem, wanted, method):
-        return tile_forms.samples(problem, None)[: tile_forms.NOISY]
-    axes = tiles.long_axes(shape, problem.space)
+        return forms.samples(problem, None)[: forms.NOISY]
+    axes = forms.long_axes(shape, problem.space)
     least = math.prod(2 if axis in axes else size for axis, size in enumerate(shape))
-    return tile_forms.samples(problem, tiles.largest_tiling(shape, axes, least, 1))[: tile_forms.NOISY]
+    return forms.samples(problem, forms.largest_tiling(shape, axes, least, 1))[: forms.NOISY]
 
 
 def needs_tiles(problem: Problem, wanted: Requirements, method: str) -> bool:
@@ -91,6 +89,6 @@ def needs_tiles(problem: Problem, wanted: Requirements, method: str) -> bool:
         return False
     enough = min(_ENOUGH_WHOLE, wanted.max_patterns or _ENOUGH_WHOLE)
     return (
-        bool(tiles.long_axes(shape, problem.space))
-        and (tile_forms.room(problem, wanted, None).limit or 0) < enough
+        bool(forms.long_axes(shape, problem.space))
+        and (forms.room(problem, wanted, None).limit or 0) < enough
     )

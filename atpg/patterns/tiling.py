@@ -47,7 +47,8 @@ class Tiling:
 
     def expand(self, tiles: Array) -> Array:
         """[pattern, *shape], from [pattern, *periods]."""
-        return tiles.reshape(len(tiles), self.size)[:, self._sources].reshape(len(tiles), *self.shape)
+        flat = tiles.reshape(len(tiles), self.size)
+        return flat.take(self._sources, axis=1).reshape(len(tiles), *self.shape)
 
     def crop(self, patterns: Array) -> Array:
         """[pattern, *periods]: the tiles at the corner of [pattern, *shape]."""

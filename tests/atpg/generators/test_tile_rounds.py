@@ -6,8 +6,8 @@ import torch
 
 import atpg
 import faultsim
-from atpg.generators import tile_rounds
 from atpg.generators.base.problem import Candidates
+from atpg.generators.tiles import rounds
 from faultsim import DetectionMatrix
 
 QUICK = {"effort": 0.03, "compare": False, "criteria": (), "input_range": (0, 1)}
@@ -28,13 +28,13 @@ def model():
 def searches(monkeypatch):
     """The problem, the options and the candidates of every round."""
     seen = []
-    generate = tile_rounds.generate
+    generate = rounds.generate
 
     def watched(problem, **options):
         seen.append((problem, options, generate(problem, **options)))
         return seen[-1][-1]
 
-    monkeypatch.setattr(tile_rounds, "generate", watched)
+    monkeypatch.setattr(rounds, "generate", watched)
     return seen
 
 
@@ -63,7 +63,7 @@ def test_after_a_size_that_brings_nothing_only_larger_ones_are_tried(model, monk
         none = DetectionMatrix.from_numpy(np.zeros((0, len(problem.faults)), bool))
         return Candidates(np.zeros((0, *shape), np.float32), none)
 
-    monkeypatch.setattr(tile_rounds, "generate", in_vain)
+    monkeypatch.setattr(rounds, "generate", in_vain)
     atpg.run(model, max_bytes=600, **QUICK)
     assert len(sizes) == 4 and sizes == sorted(set(sizes))
 

@@ -8,44 +8,14 @@ from typing import Any
 import numpy as np
 
 from atpg.generators.base.problem import Problem
-from atpg.patterns.input_space import InputSpace
 from atpg.patterns.tiling import Tiling
-from faultsim.base.arrays import Array, Shape
+from faultsim.base.arrays import Array
 from faultsim.detection.matrix import DetectionMatrix
 from faultsim.detection.proofs import Proofs
 from faultsim.faults.fault_list import FaultList
 from faultsim.graph import Port
 from faultsim.interface import BaseSimulator, Pullback
 from faultsim.model import ModelInfo, Patterns
-
-_MOST_COLOURS = 4
-
-
-def long_axes(shape: Shape, space: InputSpace) -> list[int]:
-    """The axes that a tile may cut short: not the colours, nor one whose positions have their own grids."""
-    own = [
-        axis
-        for axis in range(len(shape))
-        if (shape[axis], math.prod(shape[axis + 1 :])) == (len(space.channels), space.stride)
-    ]
-    if space.channels and not own:
-        return []
-    return [axis for axis, size in enumerate(shape) if size > _MOST_COLOURS and axis not in own]
-
-
-def largest_tiling(shape: Shape, axes: Sequence[int], elements: int, zoom: int) -> Tiling | None:
-    """The tile of up to so many elements that is nearest to a square, if there is one."""
-    periods = [1 if axis in axes else size for axis, size in enumerate(shape)]
-    if math.prod(periods) > elements:
-        return None
-    while growing := [
-        axis
-        for axis in axes
-        if periods[axis] * zoom < shape[axis]
-        and math.prod(periods) // periods[axis] * (periods[axis] + 1) <= elements
-    ]:
-        periods[min(growing, key=periods.__getitem__)] += 1
-    return Tiling(shape, tuple(periods), tuple(zoom if axis in axes else 1 for axis in range(len(shape))))
 
 
 def tiled(problem: Problem, tiling: Tiling, rng: np.random.Generator) -> Problem:

@@ -13,13 +13,14 @@ import numpy as np
 from atpg.compaction.budgets import Room, best_within
 from atpg.compaction.covers import completed_cover
 from atpg.compaction.requirements import Requirements
-from atpg.generators import tile_forms, tiles
 from atpg.generators.base.budget import BLOCK, Budget
 from atpg.generators.base.problem import Problem
 from atpg.generators.generation import generate
 from atpg.generators.methods.auto import allowance
 from atpg.generators.search.pool import Pool
 from atpg.generators.search.sampling import sample_size
+from atpg.generators.tiles import forms
+from atpg.generators.tiles.tiled_problem import tiled
 from atpg.patterns.tiling import Tiling
 from faultsim.base.arrays import Array
 
@@ -104,7 +105,7 @@ class TileRounds:
         found = self._search(gap, tiling, most, spares, self._effort * max(work, _LEAST_FIRST_WORK))
         self._add(found.best)
         while len(found.spares) and (gap := self._gap()):
-            fitting = tile_forms.room(gap.aimed, gap.left, tiling).limit or 0
+            fitting = forms.room(gap.aimed, gap.left, tiling).limit or 0
             if fitting < 2 or found.by_spares < _PROMISING * gap.needed:
                 break
             earlier = found.spares
@@ -165,8 +166,8 @@ class TileRounds:
         """For `most` patterns of this form and so many spares, with no more than this work."""
         detections = self._problem.detections
         options = self._options | {"min_coverage": gap.needed / len(gap.aimed.faults)}
-        tiled = tiles.tiled(gap.aimed, tiling, self._rng)
-        found = generate(tiled, max_patterns=most, spares=spares, most_work=work, **options)
+        in_tiles = tiled(gap.aimed, tiling, self._rng)
+        found = generate(in_tiles, max_patterns=most, spares=spares, most_work=work, **options)
         matrix = found.matrix
         useful = completed_cover(matrix, np.zeros(0, np.int64), detections=detections, limit=BLOCK)
         if not len(useful):
@@ -186,13 +187,13 @@ def _plan(gap: _Gap, planned: Round) -> tuple[Tiling, int] | None:
     if left.max_patterns:  # few patterns may be large ones
         most = min(most, left.max_patterns)
         fill = min(fill, left.max_patterns)
-    while not (forms := tile_forms.fitting(gap.aimed, left, fill)) and fill > 1:
+    while not (fitting := forms.fitting(gap.aimed, left, fill)) and fill > 1:
         fill //= 2
-    if not forms:
+    if not fitting:
         return None
-    tiling = max(forms, key=lambda form: tile_forms.effect(gap.aimed, form))
+    tiling = max(fitting, key=lambda form: forms.effect(gap.aimed, form))
     if fill == 1 and tiling == Tiling.whole(tiling.shape):  # one of them would leave the room unused
-        most = tile_forms.room(gap.aimed, left, None).limit or most
+        most = forms.room(gap.aimed, left, None).limit or most
     return tiling, most
 
 
@@ -206,7 +207,7 @@ def _first_work(problem: Problem, tiling: Tiling) -> float:
     if budget.large or problem.drop or len(faults) > sample_size(budget):
         return math.inf
     sample = np.sort(np.random.default_rng(problem.seed).permutation(len(faults))[:_SAMPLED_FAULTS])
-    textures = tile_forms.samples(problem, tiling)
+    textures = forms.samples(problem, tiling)
     easy = problem.simulator.detect(textures, faults[sample], observe=problem.observe, drop=1).detected()
     as_many = faults[: max(round(_FIRST_SHARE * len(faults) * (1 - easy.mean())), 1)]
     return allowance(replace(problem, faults=as_many), 1.0)
