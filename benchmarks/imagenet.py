@@ -134,10 +134,10 @@ def whole_run(folder: Path, *, with_data: bool) -> bool:
     different = check_statuses(delivered["inputs"], pd.read_csv(out / "faults.csv"))
 
     summary = json.loads((out / "summary.json").read_text())
-    print("| Faults | Fault coverage | Patterns | CPU time | ONNX Runtime inferences | False fails | Wrong |")
+    print("| Faults | Coverage | Patterns | CPU time | ONNX Runtime passes | False fails | Unlike torch |")
     print("|--:|--:|--:|--:|--:|--:|--:|")
     cells = [f"{summary['faults']:,}", f"{summary['fault_coverage']:.1%}", summary["patterns"]]
-    cells += [f"{seconds:.0f} s", f"{seconds / inference:,.0f}", false_fails, f"{different} of {2 * CHECKED}"]
+    cells += [f"{seconds:.0f} s", f"{seconds / inference:,.0f}", false_fails, different]
     print("|", " | ".join(map(str, cells)), "|")
     return not false_fails and not different
 
@@ -151,7 +151,7 @@ def check_statuses(inputs: Array, faults: pd.DataFrame) -> int:
     detected = faults["status"] == "detected"
     different = 0
     for found in (True, False):
-        for _, fault in faults[detected == found].sample(CHECKED, random_state=0).iterrows():
+        for _, fault in faults[detected == found].sample(frac=1, random_state=0)[:CHECKED].iterrows():
             # The export calls a module's output "/layer1/layer1.0/act1/Relu_output_0".
             layer = network.get_submodule(".".join(fault["tensor"].split("/")[1:-1][-2:]))
 

@@ -14,6 +14,7 @@ from atpg.flow.preparing import Plan
 from atpg.flow.proving import prove_missed
 from atpg.flow.user_patterns import own_set
 from atpg.flow.whole_list import GradedList, grade_whole_list
+from atpg.generators.base.budget import Budget
 from atpg.grading.beside_scan import scan_entry
 from atpg.grading.comparison import baseline_sets
 from atpg.grading.graded_set import GradedSet
@@ -188,7 +189,8 @@ def _on_fresh_faults(plan: Plan, final: FinalSet, proofs: Proofs) -> _OnFresh:
     deadline = plan.problem.deadline
     faults = targets.fresh.faults
     order = np.random.default_rng([plan.problem.seed, 7]).permutation(len(faults))
-    slow = faults.in_hardware().any() or plan.problem.text is not None
+    large = Budget(plan.problem.simulator.model).large
+    slow = large or faults.in_hardware().any() or plan.problem.text is not None
     hurried = (plan.options.time_limit or deadline.stopped) and slow
     parts = _FRESH_PARTS if hurried else 1
     detected = np.zeros(len(faults), bool)

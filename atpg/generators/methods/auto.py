@@ -101,8 +101,8 @@ def _passes(search: Search, pool: Pool, aimed: Array, *, gradients: bool) -> Ite
 
 
 def _unsteered(search: Search) -> Array:
-    """Varied starts as they are. Few for an accelerator, whose faults are slow to simulate."""
+    """Varied starts as they are. Few for an accelerator or a large network, whose faults are slow."""
     problem = search.problem
     patterns = search.real(BLOCK) if problem.text else starts.varied(search, BLOCK)
-    most = problem.detections if problem.faults.in_hardware().any() else None
+    most = problem.detections if problem.faults.in_hardware().any() or search.budget.large else None
     return patterns[problem.usable(problem.deliverable(patterns))][:most]

@@ -21,6 +21,8 @@ _UNSURE = (0.9, 1.15)  # the strengths between which a detection goes from unlik
 _NEGLIGIBLE = 0.04  # of all priorities
 _BY_THE_WAY = 0.15  # of a new chance that a further pattern is: it has one sign, and is much like the others
 _LEAST_KEPT = 0.5  # of its weight, by a listed fault that a pattern was expected to detect and did not
+_MOST_AIMS = 2**23  # each stuck value of a list brings all the places of its tensor
+_HUGE = 1e30  # a stuck value that any pattern shows, and whose estimates would overflow
 _PROBES = 4  # random sums that stand for many outputs
 _PEAK = 4.0  # the largest change among many outputs, over their root mean square
 
@@ -49,10 +51,13 @@ class Aims:
         kinds, which = kinds_of(rows)
         blocks = []
         listed = []
+        room = _MOST_AIMS
         for number, (position, stars, effect, value) in enumerate(kinds):
             site = faults.sites[position]
-            if effect == Effect.stuck and site.kind == "activation" and site.role != "input":
-                block = Block(site, stars, (((Effect.stuck, value),),))
+            stuck = effect == Effect.stuck and abs(value) < _HUGE
+            block = Block(site, stars, (((Effect.stuck, value),),))
+            if stuck and site.kind == "activation" and site.role != "input" and block.places <= room:
+                room -= block.places
                 places = place_offsets(site, stars, np.arange(block.places))
                 own = np.full(block.places, -1)
                 own[np.searchsorted(places, rows["offset"][which == number])] = singles[which == number]

@@ -4,6 +4,7 @@ At a tie of many classes, nearly every fault that is excited enough changes the 
 tell how much is enough, and one backward pass a step then drives all the weak ones together.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -32,6 +33,8 @@ _OF_THE_LAYER = 0.02  # the weight of its layer's mean in an aim's own level and
 _RATES = (0.08, 0.004)  # as shares of the range, at the first step and the last
 _STIFFNESS = (0.15, 3.0)  # of the ties, for each score deviation, at the first step and the last
 _LEAK = 0.3  # for activations that have no tensor before their clipping
+_HEADROOM = 0.5  # in score deviations, below a usual top score
+_NEARLY_TIED = 0.25  # in score deviations
 _CAUTION = 0.6  # what is left of the steps' size after a pattern that was out of range
 
 
@@ -45,13 +48,18 @@ class Exciter:
         self._tying = search.by_label or search.outputs_are_probabilities(self._sample)
         scores = search.scores(self._sample)
         self._deviation = float((scores - scores.mean(axis=1, keepdims=True)).std()) or 1.0
+        # Integer scores saturate, and classes that tie at the end of their range tell nothing.
+        self._highest_score = math.inf
+        if search.model.score_step and self._tying:
+            self._highest_score = float(np.median(scores.max(axis=1))) - _HEADROOM * self._deviation
         lead = ties.least_lead(search) if search.by_label else 0.0
         self._least_effect = max(lead + search.problem.threshold, 1e-7)
         self._level_sums = np.zeros(aims.population.size)
         self._strength_sums = np.zeros(aims.population.size)
         self._seen = 0
         self._step_scale = 1.0
-        affordable = search.allowance / rounds / (_STEP_PASSES * search.budget.pass_cost(1))
+        steering = search.allowance - search.budget.simulation_cost(1, len(search.problem.faults))
+        affordable = steering / rounds / (_STEP_PASSES * search.budget.pass_cost(1))
         self._steps = int(np.clip(affordable, *_STEPS))
         self.first_strengths = self._estimate(self._sample[0])[1]
 
@@ -74,11 +82,23 @@ class Exciter:
         search = self._search
         excited = self._climb(start)
         if search.by_label:
-            for pattern, rivals in ((excited, ties.MOST_RIVALS), (start, 1)):
-                top = search.scores(pattern).argmax(axis=1)
-                yield ties.close(search, pattern, top, np.array([rivals]), steps=_CLOSING_STEPS)
+            most = np.array([ties.MOST_RIVALS])
+            yield ties.close(search, excited, self._best_label(excited), most, steps=_CLOSING_STEPS)
+            own_label = search.scores(start).argmax(axis=1)
+            yield ties.close(search, start, own_label, np.ones(1, int), steps=_CLOSING_STEPS)
         yield excited
         yield start
+
+    def _best_label(self, pattern: Array) -> Array:
+        """[1]: of the classes that nearly tie, the one that the wanted faults harm most. The others hide."""
+        tensors = self._aims.tensors(worth_it=True)
+        linear = self._search.linearize(pattern, tensors, by=tensors)
+        rivals, effects, leads = self._effects_on_leads(linear, tensors)
+        near = leads < _NEARLY_TIED * self._deviation + self._least_effect
+        labels = np.concatenate([linear.scores.argmax(axis=1), rivals[near]])
+        gains = np.vstack([np.zeros_like(effects[0]), effects[near]])
+        merits = self._aims.merits((gains.max(axis=0) - gains) / self._least_effect)
+        return labels[[merits.argmax()]]
 
     def strengths_of(self, patterns: Array) -> Array:
         return np.array([self._estimate(pattern)[0] for pattern in patterns])
@@ -90,7 +110,7 @@ class Exciter:
         tensors = aims.tensors()
         linear = search.linearize(pattern[None], tensors, by=tensors)
         if search.by_label:
-            effects, leads = self._effects_on_leads(linear, tensors)
+            _, effects, leads = self._effects_on_leads(linear, tensors)
             strengths = (effects / (leads[:, None] + search.problem.threshold + 1e-12)).max(axis=0)
             sizes = np.abs(effects).max(axis=0) / self._least_effect
         else:
@@ -101,8 +121,8 @@ class Exciter:
         self._seen += 1
         return strengths, sizes
 
-    def _effects_on_leads(self, linear: Linear, tensors: list[str]) -> tuple[Array, Array]:
-        """[rival, aim]: by how much each of the nearest classes gains on the label. And [rival]: its lead."""
+    def _effects_on_leads(self, linear: Linear, tensors: list[str]) -> tuple[Array, Array, Array]:
+        """The nearest classes, [rival, aim] how much each gains on the label, and the leads over them."""
         scores = linear.scores
         top = int(scores.argmax())
         rivals = ties.nearest(scores, np.array([top]))[0]
@@ -112,7 +132,7 @@ class Exciter:
             weights[0, rival] = 1
             weights[0, top] = -1
             effects.append(self._aims.effects_on(linear, weights, tensors)[0])
-        return np.array(effects), scores[0, top] - scores[0, rivals]
+        return rivals, np.array(effects), scores[0, top] - scores[0, rivals]
 
     def _needs(self) -> Array:
         """[aim]: the level at which it should be strong enough. One that was silent takes after its layer."""
@@ -155,6 +175,7 @@ class Exciter:
             forces = goal_forces.forces(excitation.shortfall(good.tensors, goals.pattern, goals.fault, needs))
             pushes = excitation.push(good.tensors, (goals.pattern, goals.fault), forces)
             pulls = tie_forces.forces(good.scores, good.scores.argmax(axis=1), no_ceilings, stiffness)
+            pulls -= np.tanh(np.maximum(good.scores - self._highest_score, 0) / (_HEADROOM * self._deviation))
             gradient = good.gradient(self._tying * pulls / self._deviation, pushes)
             pattern = search.clip(pattern + search.span * rate * adam.direction(gradient))
         return pattern

@@ -11,7 +11,7 @@ import atpg
 import faultsim
 from atpg.generators.base import budget, problem
 from atpg.generators.methods import auto
-from atpg.generators.steering import many_faults
+from atpg.generators.steering import effects, many_faults
 from atpg.grading import population
 from tests.support import devices
 
@@ -118,3 +118,12 @@ def test_an_int8_network_gets_patterns_that_pass_on_litert():
     assert result.summary["test_coverage"] == 1
     labels = devices.litert_device(source)(result.patterns.inputs).argmax(axis=1)
     assert np.array_equal(labels, result.patterns.expected)
+
+
+def test_stuck_values_that_overflow_or_are_all_different(simulator, monkeypatch):
+    monkeypatch.setattr(effects, "_MOST_AIMS", 1000)
+    values = [3e38, -3e38, *np.linspace(1, 2, 20)]
+    faults = faultsim.FaultList.of(simulator.model, [("3", [0, 1, 2], "stuck", value) for value in values])
+    result = atpg.run(simulator, faults=faults, **PLAIN)
+    assert result.summary["fault_coverage"] == 1
+    assert_as_the_simulator_says(simulator, result)
