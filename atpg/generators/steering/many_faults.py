@@ -4,7 +4,6 @@ At a tie of many classes, nearly every fault that is excited enough changes the 
 tell how much is enough, and one backward pass a step then drives all the weak ones together.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -32,8 +31,9 @@ _NEGLIGIBLE = 0.01  # of the highest priority
 _OF_THE_LAYER = 0.02  # the weight of its layer's mean in an aim's own level and strength
 _RATES = (0.08, 0.004)  # as shares of the range, at the first step and the last
 _STIFFNESS = (0.15, 3.0)  # of the ties, for each score deviation, at the first step and the last
-_LEAK = 0.3  # for activations that have no tensor before their clipping
-_HEADROOM = 0.5  # in score deviations, below a usual top score
+_LEAK = 0.02  # through clipped elements. More would blur the gradient of a deep network.
+_HEADROOM = 0.5  # in score deviations, below the end of an integer range
+_LOWERING_RATE = 0.03
 _NEARLY_TIED = 0.25  # in score deviations
 _CAUTION = 0.6  # what is left of the steps' size after a pattern that was out of range
 
@@ -48,10 +48,6 @@ class Exciter:
         self._tying = search.by_label or search.outputs_are_probabilities(self._sample)
         scores = search.scores(self._sample)
         self._deviation = float((scores - scores.mean(axis=1, keepdims=True)).std()) or 1.0
-        # Integer scores saturate, and classes that tie at the end of their range tell nothing.
-        self._highest_score = math.inf
-        if search.model.score_step and self._tying:
-            self._highest_score = float(np.median(scores.max(axis=1))) - _HEADROOM * self._deviation
         lead = ties.least_lead(search) if search.by_label else 0.0
         self._least_effect = max(lead + search.problem.threshold, 1e-7)
         self._level_sums = np.zeros(aims.population.size)
@@ -80,10 +76,11 @@ class Exciter:
     def _stages(self, start: Array) -> Iterator[Array]:
         """The most sensitive first, and then those that a device or a range is less likely to rule out."""
         search = self._search
-        excited = self._climb(start)
+        excited = self._unsaturated(self._climb(start))
         if search.by_label:
             most = np.array([ties.MOST_RIVALS])
             yield ties.close(search, excited, self._best_label(excited), most, steps=_CLOSING_STEPS)
+            start = self._unsaturated(start)
             own_label = search.scores(start).argmax(axis=1)
             yield ties.close(search, start, own_label, np.ones(1, int), steps=_CLOSING_STEPS)
         yield excited
@@ -165,17 +162,47 @@ class Exciter:
         goal_forces = GoalForces(goals, 1)
         tie_forces = TieForces(search, np.ones(1))
         no_ceilings = np.full(1, np.inf)
+        leak = _LEAK if excitation.fused.any() else 0.0
         adam = Adam(0.8, 0.95)
         rates = (
             self._step_scale * _RATES[0] * (_RATES[1] / _RATES[0]) ** (np.linspace(0, 1, self._steps) ** 3)
         )
         stiffnesses = np.geomspace(*_STIFFNESS, self._steps) / self._deviation
         for rate, stiffness in zip(rates, stiffnesses, strict=True):
-            good = search.linearize(pattern, tensors, leak=_LEAK * excitation.fused.any())
+            good = search.linearize(pattern, tensors, leak=leak)
             forces = goal_forces.forces(excitation.shortfall(good.tensors, goals.pattern, goals.fault, needs))
             pushes = excitation.push(good.tensors, (goals.pattern, goals.fault), forces)
             pulls = tie_forces.forces(good.scores, good.scores.argmax(axis=1), no_ceilings, stiffness)
-            pulls -= np.tanh(np.maximum(good.scores - self._highest_score, 0) / (_HEADROOM * self._deviation))
-            gradient = good.gradient(self._tying * pulls / self._deviation, pushes)
+            pulls *= self._tying / self._deviation
+            gradient = good.gradient(pulls, self._through_clipping(good, pushes))
             pattern = search.clip(pattern + search.span * rate * adam.direction(gradient))
         return pattern
+
+    def _unsaturated(self, pattern: Array) -> Array:
+        """With the leading scores lowered, if several are at the end of their integer range."""
+        search = self._search
+        if not (search.model.score_step and self._tying):
+            return pattern
+        scores = search.linearize(pattern).scores
+        ceiling = scores.max()
+        if (scores == ceiling).sum() < 2:
+            return pattern
+        aim = ceiling - _HEADROOM * self._deviation
+        adam = Adam(0.8, 0.95)
+        for _ in range(_STEPS[0]):
+            good = search.linearize(pattern, leak=_LEAK)
+            if good.scores.max() < (aim + ceiling) / 2:
+                break
+            excess = np.maximum(good.scores - aim, 0) / np.where(good.scores >= ceiling, _LEAK, 1)
+            pattern = search.clip(
+                pattern + search.span * _LOWERING_RATE * adam.direction(good.gradient(-excess))
+            )
+        return pattern
+
+    def _through_clipping(self, good: Linear, pushes: dict[str, Array]) -> dict[str, Array]:
+        """Where no tensor comes before the clipping, a push on a silent element makes up for the leak."""
+        sites = self._search.model.sites
+        for name, push in pushes.items():
+            if name in sites and sites[name].bounds and not sites[name].pre_activation:
+                push[good.tensors[name] == good.tensors[name].min()] /= _LEAK
+        return pushes
