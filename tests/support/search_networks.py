@@ -17,11 +17,11 @@ ENDS = {"Relu": (0, 3), "Tanh": (-1, 1), "Sign": (-1, 1)}
 class Network:
     """Dense layers of these sizes. The first `rare` neurons fire only near one corner of the input range."""
 
-    def __init__(self, sizes=(24, 12, 8, 5), function="Relu", *, rare=0, seed=0):
+    def __init__(self, sizes=(24, 12, 8, 5), function="Relu", *, rare=0, seed=0, gain=3):
         rng = np.random.default_rng(seed)
         self.function = function
         self.weights = [
-            rng.normal(0, 3 / i**0.5, (o, i)).astype(np.float32) for i, o in itertools.pairwise(sizes)
+            rng.normal(0, gain / i**0.5, (o, i)).astype(np.float32) for i, o in itertools.pairwise(sizes)
         ]
         self.biases = [-self.weights[0].sum(axis=1) / 2]
         self.biases[0][:rare] = -0.85 * np.maximum(self.weights[0][:rare], 0).sum(axis=1)
