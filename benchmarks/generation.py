@@ -57,11 +57,11 @@ def _stuck_at(network: str, coverage: float, patterns: int, share: float | None 
 _RESNET8 = "wild/mlperf_resnet8_int8.tflite"
 _LITERT = ("--runtime", "litert")
 ROWS = {
-    "mlp-sigmoid": _stuck_at("mlp-sigmoid", 1.0, 3),
-    "mlp-tanh": _stuck_at("mlp-tanh", 1.0, 3),
-    "mlp-relu": _stuck_at("mlp-relu", 0.99, 5),
-    "mlp-relu6": _stuck_at("mlp-relu6", 0.99, 5),
-    "lenet5": _stuck_at("lenet5", 0.995, 12, 0.5),
+    "mlp-sigmoid": _stuck_at("mlp-sigmoid", 1.0, 2),
+    "mlp-tanh": _stuck_at("mlp-tanh", 1.0, 2),
+    "mlp-relu": _stuck_at("mlp-relu", 1.0, 3),
+    "mlp-relu6": _stuck_at("mlp-relu6", 0.99, 3),
+    "lenet5": _stuck_at("lenet5", 0.995, 17, 0.5),
     "cnn-relu": _stuck_at("cnn-relu", 0.99, 12, 0.5),
     "cnn-relu6": _stuck_at("cnn-relu6", 0.99, 12),
     "resnet20": _stuck_at("resnet20", 0.995, 8, 0.5),
@@ -181,7 +181,7 @@ def line(name: str, seed: int, found: dict[str, Any], released: dict[str, Any] |
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: all of {', '.join(ROWS)}")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="S")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], metavar="S", help="default: 0 1 2")
     parser.add_argument("--no-data", action="store_true", help=f"do not give {IMAGES:,} training images")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--against", type=Path, metavar="FOLDER", help="a checkout of commit 47094f5")
