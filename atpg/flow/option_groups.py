@@ -34,7 +34,7 @@ class FaultChoice(Options, heading="faults"):
         choices=PRESETS,
     )
     whole_list: bool = switch(
-        f"grade every fault of presets with more than {limits.LONG_LIST:,}, and not a sample of them"
+        f"grade every fault of presets, and not a sample of a slow list or of more than {limits.LONG_LIST:,}"
     )
 
 

@@ -59,7 +59,7 @@ def _for_a_large_network(search: Search, pool: Pool, aimed: Array) -> Iterator[A
     budget = search.budget
     sweep = budget.simulation_cost(1, int(aimed.sum()))
     more = budget.effort * max(_LARGE_WORK, _LARGE_PASSES * budget.pass_cost(1), _LARGE_SWEEPS * sweep)
-    allowed = replace(search, allowance=search.problem.detections * (sweep + more))
+    allowed = replace(search, allowance=search.problem.detections * (sweep + min(more, search.allowance)))
     return one_by_one(allowed, pool, aimed, Exciter, "steering patterns")
 
 

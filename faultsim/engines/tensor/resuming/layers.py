@@ -25,10 +25,10 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class WeightEdit(NamedTuple):
-    """One faulty element of a weight. index: its place among those of its output channel."""
+    """One faulty element of a weight. place: its index among those of its output channel."""
 
     channel: int
-    index: tuple[int, ...]
+    place: tuple[int, ...]
     change: float
 
 
@@ -185,11 +185,11 @@ class Product(Layer):
         """The faulty values of the edit's output channel, from its good ones."""
         outputs, width, *kernel = self._weight_shape
         first = edit.channel // (outputs // self._groups) * width
-        source = x.narrow(self.input_axis + 1, first + edit.index[0], 1)
+        source = x.narrow(self.input_axis + 1, first + edit.place[0], 1)
         if self.node.op == "dense":
             return good + edit.change * source
         weight = np.zeros((1, 1, *kernel), np.float32)
-        weight[0, 0][edit.index[1:]] = edit.change
+        weight[0, 0][edit.place[1:]] = edit.change
         return good + self._call([source], {"weight": torch.from_numpy(weight)}, good.shape[1:], groups=1)
 
     def updated(self, good: Tensor, channels: Sequence[int], change: Tensor) -> Tensor:
