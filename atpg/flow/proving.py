@@ -20,6 +20,7 @@ from faultsim.detection.proofs import Proofs
 
 _SHARE_OF_SEARCH = 0.2
 _LARGE_WORK = 1.0  # for interval bounds alone: no tighter ones get through a large network
+_TOO_LARGE = 0.25  # the cost of a pattern, past which even those take gigabytes
 _HARDWARE_WORK = 600.0  # more than the gates of a PE need
 _BOUNDS_WORK = 0.2
 
@@ -36,8 +37,9 @@ def prove_missed(plan: Plan, missed: Array, of_hardware: Proofs | None = None) -
     work = plan.options.proof_time
     if work is None:
         work = PROOF_SECONDS * effort
-        if Budget(problem.simulator.model).large:
-            work = _LARGE_WORK * effort
+        budget = Budget(problem.simulator.model)
+        if budget.large:
+            work = _LARGE_WORK * effort if budget.pattern_cost < _TOO_LARGE else 0.0
         elif of_hardware is not None and not problem.text:  # no bound passes an embedding
             work = max(work, _SHARE_OF_SEARCH * allowance(problem, effort))
     if of_hardware is None:
