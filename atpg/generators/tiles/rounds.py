@@ -203,11 +203,13 @@ def _first_work(problem: Problem, tiling: Tiling) -> float:
     No limit for a long list or a large network, whose searches divide their work in ways of their own.
     """
     faults = problem.faults
-    budget = Budget(problem.simulator.model)
+    rng = np.random.default_rng(problem.seed)
+    in_tiles = tiled(replace(problem, data=None), tiling, rng)
+    budget = Budget(in_tiles.simulator.model)
     if budget.large or problem.drop or len(faults) > sample_size(budget):
         return math.inf
-    sample = np.sort(np.random.default_rng(problem.seed).permutation(len(faults))[:_SAMPLED_FAULTS])
+    sample = np.sort(rng.permutation(len(faults))[:_SAMPLED_FAULTS])
     textures = forms.samples(problem, tiling)
     easy = problem.simulator.detect(textures, faults[sample], observe=problem.observe, drop=1).detected()
     as_many = faults[: max(round(_FIRST_SHARE * len(faults) * (1 - easy.mean())), 1)]
-    return allowance(replace(problem, faults=as_many), 1.0)
+    return allowance(replace(in_tiles, faults=as_many), 1.0)
