@@ -165,7 +165,7 @@ class TileRounds:
     ) -> _Found:
         """For `most` patterns of this form and so many spares, with no more than this work."""
         detections = self._problem.detections
-        options = self._options | {"min_coverage": gap.needed / len(gap.aimed.faults)}
+        options: dict[str, Any] = self._options | {"min_coverage": gap.needed / len(gap.aimed.faults)}
         in_tiles = tiled(gap.aimed, tiling, self._rng)
         found = generate(in_tiles, max_patterns=most, spares=spares, most_work=work, **options)
         matrix = found.matrix

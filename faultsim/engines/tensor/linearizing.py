@@ -65,7 +65,7 @@ def in_pieces(
         for name, weight in weights.items():
             if name not in shapes or np.size(weight) != np.prod(shapes[name]):
                 raise InputError(f"the weights for {name!r} do not match a tensor that was asked for")
-            shaped[name] = np.require(weight, np.float32, "CW").reshape(shapes[name])
+            shaped[name] = np.require(weight, np.float32, ["C", "W"]).reshape(shapes[name])
 
         def backward(number: int) -> Array:
             piece = pieces[number]

@@ -15,6 +15,7 @@ from faultsim.engines.interface import Dropping, NetworkEngine
 from faultsim.engines.tensor.resuming.faulty_pass import FaultyPass
 from faultsim.engines.tensor.resuming.network import GoodPass, Network
 from faultsim.engines.tensor.resuming.placing import Placing
+from faultsim.engines.tensor.threads import torch_threads
 from faultsim.engines.verdicts import judge
 from faultsim.faults.fault_list import FaultList
 from faultsim.graph import Graph
@@ -184,13 +185,8 @@ class ResumingEngine(NetworkEngine):
 @contextmanager
 def _alone() -> Iterator[None]:
     """torch on this thread only, as the order of its sums depends on the number of its threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.inference_mode():
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    with torch_threads(1), torch.inference_mode():
+        yield
 
 
 def _flat(values: Tensor) -> Array:
