@@ -38,6 +38,7 @@ _SAMPLED_FAULTS = 512
 _FIRST_SHARE = 0.6  # of the work for the hard faults. Later rounds aim at them again
 _LEAST_FIRST_WORK = 10.0  # for a few rounds of merging, without which the set takes more tiles
 _MOST_FOR_EASY = 7  # where few faults are hard. A set that is complete at once saves a second search
+_SIZE_COST = 0.3  # against a form's effect. A zoomed tile that covers the whole input leaves room for others
 _SPARES = 12
 _PROMISING = 0.5  # the share of the missed faults that spares must detect, for their size to be tried again
 # A round has paid for its work if it adds either share: of all the faults, or of the missed ones.
@@ -191,7 +192,7 @@ def _plan(gap: _Gap, planned: Round) -> tuple[Tiling, int] | None:
         fill //= 2
     if not fitting:
         return None
-    tiling = max(fitting, key=lambda form: forms.effect(gap.aimed, form))
+    tiling = max(fitting, key=lambda form: forms.effect(gap.aimed, form) - _SIZE_COST * math.log(form.size))
     if fill == 1 and tiling == Tiling.whole(tiling.shape):  # one of them would leave the room unused
         most = forms.room(gap.aimed, left, None).limit or most
     return tiling, most
