@@ -124,11 +124,9 @@ class TileRounds:
         for one in _LARGER_ROUNDS:
             if not (gap := self._gap()):
                 return
-            if not (plan := _plan(gap, one)):
+            if not (plan := _plan(gap, one, larger_than=unpaid)):
                 continue
             tiling, most = plan
-            if tiling.size <= unpaid:
-                continue
             found = self._search(gap, tiling, most)
             self._add(found.best)
             if found.by_best * self._effort < min(_GAIN_OF_ALL * testable, _GAIN_OF_MISSED * gap.needed):
@@ -181,7 +179,7 @@ class TileRounds:
         return _Found(patterns[: len(best)], patterns[len(best) :], by_best, by_all - by_best)
 
 
-def _plan(gap: _Gap, planned: Round) -> tuple[Tiling, int] | None:
+def _plan(gap: _Gap, planned: Round, *, larger_than: int = 0) -> tuple[Tiling, int] | None:
     """The best form for this round, or for one of fewer tiles if none fits, and how many of it to make."""
     left = gap.left
     fill, most = planned
@@ -190,6 +188,7 @@ def _plan(gap: _Gap, planned: Round) -> tuple[Tiling, int] | None:
         fill = min(fill, left.max_patterns)
     while not (fitting := forms.fitting(gap.aimed, left, fill)) and fill > 1:
         fill //= 2
+    fitting = [form for form in fitting if form.size > larger_than]
     if not fitting:
         return None
     tiling = max(fitting, key=lambda form: forms.effect(gap.aimed, form) - _SIZE_COST * math.log(form.size))

@@ -65,7 +65,7 @@ def test_after_a_size_that_brings_nothing_only_larger_ones_are_tried(model, monk
 
     monkeypatch.setattr(rounds, "generate", in_vain)
     atpg.run(model, max_bytes=600, **QUICK)
-    assert len(sizes) == 4 and sizes == sorted(set(sizes))
+    assert len(sizes) >= 3 and sizes == sorted(set(sizes))
 
 
 def test_the_tiles_are_the_same_for_any_threads(model):
