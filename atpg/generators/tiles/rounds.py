@@ -191,7 +191,8 @@ def _plan(gap: _Gap, planned: Round, *, larger_than: int = 0) -> tuple[Tiling, i
     fitting = [form for form in fitting if form.size > larger_than]
     if not fitting:
         return None
-    tiling = max(fitting, key=lambda form: forms.effect(gap.aimed, form) - _SIZE_COST * math.log(form.size))
+    cost = 0.0 if planned == FIRST_ROUND else _SIZE_COST  # the smallest tiles need every element
+    tiling = max(fitting, key=lambda form: forms.effect(gap.aimed, form) - cost * math.log(form.size))
     if fill == 1 and tiling == Tiling.whole(tiling.shape):  # one of them would leave the room unused
         most = forms.room(gap.aimed, left, None).limit or most
     return tiling, most
