@@ -114,10 +114,10 @@ def _simulator_calls(name: str, simulator_of: Callable[[Job], Any]) -> list[Row]
         simulator_of(job).responses(job.data, faults, paired=True)
 
     def activations(job: Job) -> None:
-        simulator_of(job).activations(job.data, [job.stuck.sites[0].name])
+        simulator_of(job).activations(job.data, [job.model.scores])
 
     def gradients(job: Job) -> None:
-        values, pullback = simulator_of(job).linearize(job.data, [job.stuck.sites[0].name])
+        values, pullback = simulator_of(job).linearize(job.data, [job.model.scores])
         pullback(values)
 
     def prove(job: Job) -> None:

@@ -173,7 +173,7 @@ class ModelInfo:
         with np.errstate(over="ignore", invalid="ignore"):
             typed = np.ascontiguousarray(array, dtypes.STORED[self.input_dtype]).reshape(len(array), *shape)
         if self.input_dtype == "float32":
-            if not (math.isfinite(typed.min(initial=0)) and math.isfinite(typed.max(initial=0))):
+            if not _all_finite(typed):
                 raise InputError(f"pattern {np.argwhere(~np.isfinite(typed))[0, 0]} holds NaN or infinity")
         elif not np.array_equal(typed.ravel(), array.ravel()):
             low, high = dtypes.integer_range(self.input_dtype)
@@ -354,6 +354,12 @@ def _check_whole(values: Array, port: Port) -> None:
         raise InputError(
             f"the input {port.name!r} takes whole numbers from {low} to {high}, and a pattern holds {bad[0]}"
         )
+
+
+def _all_finite(floats: Array) -> bool:
+    """In one pass if none is negative. By their bits, the negative floats follow the positive ones."""
+    last = floats.view(np.uint32).max(initial=0).view(np.float32)
+    return math.isfinite(last) and (not np.signbit(last) or math.isfinite(floats.max()))
 
 
 def _numbers(values: Any) -> Array:

@@ -19,7 +19,7 @@ from faultsim.engines.simd.lanes import LANES
 _POLL_SECONDS = 0.1
 # In operations on vectors, were every pass a whole one: what is worth a thread, and what is soon over.
 _THREAD_WORK = 2**22
-_BRIEF_WORK = 2**30
+_BRIEF_WORK = 2**32
 
 Report = Callable[[float], None]
 
@@ -80,10 +80,16 @@ class Workers:
         work = passes * self.pass_work
         count = min(threads, blocks + passes // 4, work // _THREAD_WORK + 1)
         workers = [self._worker(lean) for _ in range(count)]
+        # A user's loop often gives the same few patterns with fault after fault.
+        keeps_block = count == blocks == 1 and not lean and fields["task"] != Task.activations
+        block = fields["patterns"][fields["order"]].tobytes() if keeps_block else None
+        for worker in workers:
+            worker.expect(block)
         if count == 1 and work < _BRIEF_WORK:
             routine(workers[0].address, launch.ctypes.data)
         else:
             _watch(routine, workers, launch, fields, report)
+        workers[0].has_run(block)
         with self._lock:
             self._idle += workers[: max(threads - len(self._idle), 0)]
 

@@ -39,6 +39,7 @@ class Worker:
 
     def __init__(self, program: Program, *, lean: bool) -> None:
         self.lean = lean
+        self._block: bytes | None = None
         self._arrays: list[Array] = []
         steps = program.steps
         last_uses = program.last_uses()
@@ -87,7 +88,7 @@ class Worker:
             * VECTOR_BYTES
             * max((steps[s.inputs[0]].channels for s in convolutions), default=0),
             **dict.fromkeys(("marks", "list_a", "list_b"), 4 * channels.max()),
-            **dict.fromkeys(("top_class", "magnitude", "limit"), VECTOR_BYTES),
+            **dict.fromkeys(("top_class", "largest", "magnitude", "limit"), VECTOR_BYTES),
         }
         self._arrays.append(sweep := np.zeros(1, SWEEP))
         sweep["table"] = self._memory(
@@ -105,6 +106,15 @@ class Worker:
         for name, routine in (routines | ({"multiply_dots": multiply_dots} if dots else {})).items():
             record[name] = routine.address
         self.address = record.ctypes.data
+
+    def expect(self, block: bytes | None) -> None:
+        """The patterns of the next launch, if they are one block whose good values it is to keep."""
+        self._record["has_block"] = block is not None and block == self._block
+        self._block = None
+
+    def has_run(self, block: bytes | None) -> None:
+        """For a launch with one worker, which has surely run the block."""
+        self._block = block
 
     def _memory(self, size: int) -> int:
         """The address of zeroed bytes that start a cache line."""

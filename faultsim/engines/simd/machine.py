@@ -66,6 +66,11 @@ def lowest_bit(typer: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def bit_count(typer: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@intrinsic
 def peek(typer: Any, address: Any) -> Any:
     """Read an int64 that another thread may change."""
 

@@ -102,3 +102,22 @@ def test_dropping_and_sorted_patterns_leave_the_cells_of_the_whole_matrix(seed):
         assert DetectionMatrix.join_faults(shards) == whole
         for drop in (1, 3, 9):
             assert simulator.detect(patterns, faults, observe=observe, drop=drop) == whole.keep_first(drop)
+
+
+@pytest.mark.parametrize("network", [float_network, integer_network])
+def test_a_call_does_not_depend_on_the_calls_before_it(network):
+    model, patterns = network(3)
+    faults = random_faults(model, 3, 24, wild=True)
+    expected = Simulator(model, threads=1).responses(patterns, faults)
+    matrix = Simulator(model, threads=1).detect(patterns, faults, observe=Output(guard=0)).to_numpy()
+    simulator = Simulator(model, threads=1)
+    given = patterns[:2].copy()
+    for fault in range(len(faults)):
+        chosen = [fault // 6, 5]
+        given[:] = patterns[chosen]  # the same array, with other values now and then
+        one = faults[fault : fault + 1]
+        np.testing.assert_array_equal(simulator.responses(given, one)[0], expected[fault, chosen])
+        if fault % 3 == 0:
+            simulator.outputs(patterns[7:9])
+        found = simulator.detect(given, one, observe=Output(guard=0)).to_numpy()
+        np.testing.assert_array_equal(found[:, 0], matrix[chosen, fault])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from faultsim.engines.native.kernels.changes import load_good, span
+from faultsim.engines.native.kernels.changes import load_good
 from faultsim.engines.native.kernels.records import (
     CHECKPOINT_BYTES,
     STEP_BYTES,
@@ -29,6 +29,7 @@ from faultsim.engines.simd.lanes import (
 from faultsim.engines.simd.machine import floats, ints, longs
 
 _PRODUCT_ERROR = 2.0**-22
+_RUN = 32  # elements between two looks at a bound, so that a large difference is soon given up
 
 
 @helper
@@ -38,22 +39,57 @@ def harmless(worker: Worker, checkpoint: Checkpoint, lanes: int) -> bool:
     pairs = longs(checkpoint.live)
     for pair in range(checkpoint.count):
         step = step_at(worker.difference + pairs[2 * pair] * STEP_BYTES)
-        gains = floats(pairs[2 * pair + 1])
-        data = step.data
-        bound = splat(0)
-        squared = splat(0)
+        gains = pairs[2 * pair + 1]
         squared_margin = root_margin * absolute(root_margin)
-        for n in range(step.count):
-            channel = ints(step.changed)[n]
-            total, squares = _norms(data, span(step, channel))
-            bound = bound + total * gains[2 * channel]
-            squared = squared + squares * gains[2 * channel + 1]
-            if lanes & ~bitmask((bound < margin) | (squared < squared_margin)):
-                return False
+        if step.plane == 1:
+            bound, squared = _of_neurons(step, gains, margin, squared_margin, lanes)
+        else:
+            bound, squared = _of_channels(step, gains, margin, squared_margin, lanes)
+        if step.count and _exceeded(bound, squared, margin, squared_margin, lanes):
+            return False
         if pair + 1 < checkpoint.count:
             margin = margin - bound
             root_margin = root_margin - sqrt(squared)
     return True
+
+
+@inlined
+def _exceeded(bound: Lanes, squared: Lanes, margin: Lanes, squared_margin: Lanes, lanes: int) -> bool:
+    return lanes & ~bitmask((bound < margin) | (squared < squared_margin)) != 0
+
+
+@inlined
+def _of_channels(
+    step: Step, gains: int, margin: Lanes, squared_margin: Lanes, lanes: int
+) -> tuple[Lanes, Lanes]:
+    """The two bounds on a step's differences, or as much of them as exceeds the margins."""
+    bound = squared = splat(0)
+    for n in range(step.count):
+        channel = ints(step.changed)[n]
+        stop = channel * step.plane + step.bottom * step.width
+        for start in range(channel * step.plane + step.top * step.width, stop, _RUN):
+            total, squares = _norms(step.data, range(start, min(start + _RUN, stop)))
+            bound = bound + total * floats(gains)[2 * channel]
+            squared = squared + squares * floats(gains)[2 * channel + 1]
+            if _exceeded(bound, squared, margin, squared_margin, lanes):
+                return bound, squared
+    return bound, squared
+
+
+@inlined
+def _of_neurons(
+    step: Step, gains: int, margin: Lanes, squared_margin: Lanes, lanes: int
+) -> tuple[Lanes, Lanes]:
+    """The same where each channel is one element."""
+    bound = squared = splat(0)
+    for n in range(step.count):
+        neuron = ints(step.changed)[n]
+        difference = load(step.data, neuron)
+        bound = bound + absolute(difference) * floats(gains)[2 * neuron]
+        squared = squared + difference * difference * floats(gains)[2 * neuron + 1]
+        if n & 7 == 0 and _exceeded(bound, squared, margin, squared_margin, lanes):
+            break
+    return bound, squared
 
 
 @inlined

@@ -27,6 +27,7 @@ from faultsim.engines.simd.compiler import Routine, helper, inlined
 from faultsim.engines.simd.lanes import LANES
 from faultsim.engines.simd.machine import (
     FLUSH_TO_ZERO,
+    bit_count,
     fetch_add,
     invoke,
     longs,
@@ -34,6 +35,7 @@ from faultsim.engines.simd.machine import (
     peek,
     set_bits,
     swap_float_mode,
+    unsigned_bytes,
 )
 
 ALONE = -1
@@ -194,11 +196,11 @@ def _simulate(worker: Worker, launch: Launch, table: int, members: int, end: int
             member = member_at(address)
             row = member.fault * launch.row_bytes
             mine = lanes & member.lanes
-            found = _record(worker, launch.detections + row, verdict & mine)
+            _record(worker, launch.detections + row, verdict & mine)
             # The verdict's upper half has the lanes with a non-finite output.
             _record(worker, launch.nonfinite + row, verdict >> LANES & mine)
             if launch.counts:
-                fetch_add(launch.counts + 8 * member.fault, found)
+                fetch_add(launch.counts + 8 * member.fault, bit_count(verdict & mine))
     return lanes
 
 
@@ -211,15 +213,18 @@ def respond(worker: Worker, launch: Launch, table: int, member: Member, lanes: i
 
 
 @inlined
-def _record(worker: Worker, row: int, lanes: int) -> int:
-    """Set the bits of these lanes' patterns in a row of the matrix. Gives their number.
+def _record(worker: Worker, row: int, lanes: int) -> None:
+    """Set the bits of these lanes' patterns in a row of the matrix.
 
     Pattern p is bit p % 8 of byte p // 8. The bits of one byte are gathered, and written at once.
     """
     patterns = longs(worker.patterns)
+    if worker.in_order and lanes:  # then no other block, and so no other thread, has these bytes
+        unsigned_bytes(row)[patterns[0] >> 3] |= lanes & 255
+        unsigned_bytes(row)[(patterns[0] >> 3) + 1] |= lanes >> 8
+        return
     byte = 0
     bits = 0
-    count = 0
     while lanes:
         pattern = patterns[lowest_bit(lanes)]
         if bits and pattern >> 3 != byte:
@@ -227,8 +232,6 @@ def _record(worker: Worker, row: int, lanes: int) -> int:
             bits = 0
         byte = pattern >> 3
         bits = bits | 1 << (pattern & 7)
-        count = count + 1
         lanes = lanes & lanes - 1  # without its lowest lane
     if bits:
         set_bits(row + byte, bits)
-    return count

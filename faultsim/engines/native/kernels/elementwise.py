@@ -23,6 +23,7 @@ from faultsim.engines.simd.compiler import Routine, inlined
 from faultsim.engines.simd.lanes import Lanes, as_i32, bitmask, clamp, load, splat, store, where
 from faultsim.engines.simd.machine import floats, ints
 
+_NARROW = 32  # neurons. To list those of such a layer that still differ costs more than to multiply them all
 _SIGN_LOST = 2.0**-22  # this share of a good value is its last two bits
 
 
@@ -105,6 +106,8 @@ def clip(step: Step, worker: Worker, params: int) -> None:
         _clip_values(step)
     elif step.plane > 1:
         _clip_channels(step, rectifier)
+    elif step_at(step.a).count == step.channels <= _NARROW:
+        _clip_narrow_layer(step, rectifier)
     else:
         _clip_neurons(step, rectifier)
 
@@ -152,6 +155,25 @@ def _clip_channels(step: Step, rectifier: bool) -> None:
             store(data, index, difference)
             seen |= as_i32(difference)
         keep(step, channel, bitmask(seen << 1 != 0))
+
+
+@inlined
+def _clip_narrow_layer(step: Step, rectifier: bool) -> None:
+    low = splat(step.p)
+    high = splat(step.q)
+    base = step_at(step.a).base
+    source = step_at(step.a).data
+    data = step.data
+    changed = ints(step.changed)
+    seen = as_i32(splat(0))
+    for index in range(step.channels):
+        difference = _clipped_difference(load_good(base, index), load(source, index), low, high, rectifier)
+        store(data, index, difference)
+        seen |= as_i32(difference)
+        changed[index] = index
+    begin(step, 0, 1)
+    if bitmask(seen << 1 != 0):
+        step.count = step.channels
 
 
 @inlined

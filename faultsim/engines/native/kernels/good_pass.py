@@ -12,12 +12,24 @@ def run_good_network(worker: Worker, launch: Launch, block: int) -> int:
     """Gives the number of the block's patterns. Where there is no fault to run, no value is kept."""
     start = longs(launch.bounds)[block]
     size = longs(launch.bounds)[block + 1] - start
+    patterns = longs(worker.patterns)
+    worker.in_order = longs(launch.order)[start] % 8 == 0
     for lane in range(LANES):
-        longs(worker.patterns)[lane] = longs(launch.order)[start + lane % size]
+        patterns[lane] = longs(launch.order)[start + lane % size]
+        worker.in_order &= patterns[lane] == patterns[0] + lane
+    if not worker.has_block:
+        _run_steps(worker, launch, size)
+    if launch.task != Task.activations:
+        invoke(worker.study, worker, launch)
+    return size
+
+
+@inlined
+def _run_steps(worker: Worker, launch: Launch, size: int) -> None:
     exporting = launch.task == Task.activations
     table = worker.plain if exporting else worker.good
     invoke(worker.load, worker, launch, table)
-    store(worker.magnitude, 0, splat(0))
+    store(worker.largest, 0, splat(0))
     for number in range(worker.steps):
         step = step_at(table + number * STEP_BYTES)
         if number:
@@ -30,9 +42,6 @@ def run_good_network(worker: Worker, launch: Launch, block: int) -> int:
         elif not launch.afresh:
             _note_largest(step, worker)
             _keep_one_lane(step, step_at(worker.difference + number * STEP_BYTES).good)
-    if not exporting:
-        invoke(worker.study, worker, launch)
-    return size
 
 
 @inlined
@@ -50,12 +59,12 @@ def _note_largest(step: Step, worker: Worker) -> None:
     """For `study_block`, while the step is still in the cache."""
     if step.integer or _within_input(step):
         return
-    largest = as_i32(load(worker.magnitude, 0))
+    largest = as_i32(load(worker.largest, 0))
     data = step.data
     for index in range(step.channels * step.plane):
         size = as_i32(absolute(load(data, index)))  # as integers, NaN is the largest
         largest = where(size > largest, size, largest)
-    store(worker.magnitude, 0, as_f32(largest))
+    store(worker.largest, 0, as_f32(largest))
 
 
 @inlined

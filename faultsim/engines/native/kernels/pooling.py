@@ -2,11 +2,11 @@
 
 import math
 
-from faultsim.engines.native.kernels.changes import begin, keep, load_good, output_rows, widen
+from faultsim.engines.native.kernels.changes import ONE_LANE, begin, keep, load_good, output_rows, widen
 from faultsim.engines.native.kernels.records import Op, Step, Worker, step_at
 from faultsim.engines.native.kernels.windows import finish_sum, largest_so_far, term
 from faultsim.engines.simd.compiler import Routine, inlined
-from faultsim.engines.simd.lanes import as_i32, bitmask, clamp, load, splat, store, where
+from faultsim.engines.simd.lanes import Lanes, as_i32, bitmask, clamp, load, splat, store, where
 from faultsim.engines.simd.machine import floats, ints
 
 
@@ -21,12 +21,15 @@ def pool(step: Step, worker: Worker, params: int) -> None:
     first = top * step.stride_y - step.pad_y
     last = (bottom - 1) * step.stride_y - step.pad_y + (step.kernel_y - 1) * step.dilation_y
     widen(a, a.changed, a.count, max(first, 0), min(last + 1, a.rows))
+    of_four = step.fn == Op.window_max and step.two_by_two != 0
     for n in range(a.count):
         channel = ints(a.changed)[n]
-        if step.fn == Op.window_max and step.two_by_two and step.plain:
-            keep(step, channel, _largest_of_four(step, a, channel, True))
-        elif step.fn == Op.window_max and step.two_by_two:
-            keep(step, channel, _largest_of_four(step, a, channel, False))
+        if of_four and step.plain:
+            keep(step, channel, _largest_of_four(step, a, channel, True, False))
+        elif of_four and (step.base | a.base) & ONE_LANE == 0:
+            keep(step, channel, _largest_of_four(step, a, channel, False, False))
+        elif of_four:
+            keep(step, channel, _largest_of_four(step, a, channel, False, True))
         elif step.fn == Op.window_max:
             keep(step, channel, _channel(step, a, channel, True))
         else:
@@ -34,7 +37,7 @@ def pool(step: Step, worker: Worker, params: int) -> None:
 
 
 @inlined
-def _largest_of_four(step: Step, a: Step, channel: int, plain: bool) -> int:
+def _largest_of_four(step: Step, a: Step, channel: int, plain: bool, lean: bool) -> int:
     """A clip commutes with a maximum, so one that is deferred is applied to the result."""
     a_base = a.base
     a_data = a.data
@@ -56,12 +59,12 @@ def _largest_of_four(step: Step, a: Step, channel: int, plain: bool) -> int:
             q = load(a_data, source + 1)
             r = load(a_data, source + below)
             s = load(a_data, source + below + 1)
-            good = splat(0) if plain else load_good(base, index)
+            good = splat(0) if plain else _good(lean, base, index)
             if not plain:
-                p = load_good(a_base, source) - good + p
-                q = load_good(a_base, source + 1) - good + q
-                r = load_good(a_base, source + below) - good + r
-                s = load_good(a_base, source + below + 1) - good + s
+                p = _good(lean, a_base, source) - good + p
+                q = _good(lean, a_base, source + 1) - good + q
+                r = _good(lean, a_base, source + below) - good + r
+                s = _good(lean, a_base, source + below + 1) - good + s
             upper = where(q > p, q, p)
             lower = where(s > r, s, r)
             best = where(lower > upper, lower, upper)
@@ -72,6 +75,12 @@ def _largest_of_four(step: Step, a: Step, channel: int, plain: bool) -> int:
             seen = seen | as_i32(best)
             source = source + stride
     return bitmask(seen << 1 != 0)
+
+
+@inlined
+def _good(lean: bool, address: int, index: int) -> Lanes:
+    """Where the worker is known not to be lean, the loop has no test of the address."""
+    return load_good(address, index) if lean else load(address, index)
 
 
 @inlined

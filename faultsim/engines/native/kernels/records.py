@@ -91,8 +91,10 @@ WORKER = _record(
     "zeros sweep packed tile patched marks list_a list_b members good_output "
     # work_left: if it is not 0, `propagate` gives up before a multiplication that would take more.
     "work_left "
+    # has_block: it holds the good values of the launch's one block already.
+    # in_order: the block's patterns are those of two whole bytes of the matrix, in their order.
     # Lane masks: `study_block` sets three. imprecise: a difference has lost digits, so a plain pass must run.
-    "patterns top_class magnitude limit usable too_large decided imprecise "
+    "patterns in_order has_block top_class largest magnitude limit usable too_large decided imprecise "
     # For bounds on weight faults: two norms of each input channel of the step `sized_step`.
     "sized_step input_sizes"
 )

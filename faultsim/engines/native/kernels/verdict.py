@@ -38,7 +38,7 @@ def study_block(worker: Worker, launch: Launch) -> None:
     decided: those whose top class leads by the guard. limit: a change that is too small to be detected.
     """
     worker.sized_step = -1
-    largest = load(worker.magnitude, 0)
+    largest = load(worker.largest, 0)
     store(worker.magnitude, 0, largest + 1)
     worker.too_large = -1 if launch.afresh else ~bitmask(largest <= LARGEST_SAFE)
     output = step_at(worker.good + worker.output * STEP_BYTES)

@@ -47,7 +47,7 @@ def convolve_patches(step: Step, worker: Worker, params: int) -> None:
     a = step_at(step.a)
     mine = 0
     others = 0
-    if a.count >= _FEWEST_CHANNELS and (step.values_too or not step.plain):
+    if step.values_too or not step.plain:
         mine, others = _sort_lanes(a, worker.marks)
     step.unpatched = mine
     if not mine:
@@ -99,21 +99,24 @@ def _convolve_others(step: Step, worker: Worker, params: int, others: int) -> No
 def _sort_lanes(a: Step, marks: int) -> tuple[int, int]:
     """The lanes for this path, and the other changed ones. Huge terms would not cancel as they must.
 
+    A single changed element comes this way too, or a pack of transient faults would pay for both ways.
     `marks` gets the changed lanes of each changed channel.
     """
     data = a.data
     channels = splat(0)
+    elements = splat(0)
     largest = as_i32(splat(0))
     for n in range(a.count):
         own = as_i32(splat(0))
         for index in span(a, ints(a.changed)[n]):
             size = as_i32(absolute(load(data, index)))  # as integers, NaN is the largest
             own = where(size > own, size, own)
+            elements = where(size > 0, elements + 1, elements)
         ints(marks)[n] = bitmask(own > 0)
         channels = where(own > 0, channels + 1, channels)
         largest = where(own > largest, own, largest)
     fewest = 0 if a.plain else _FEWEST_CHANNELS
-    mine = bitmask((channels >= fewest) & (as_f32(largest) <= LARGEST_SAFE))
+    mine = bitmask(((channels >= fewest) | (elements == 1)) & (as_f32(largest) <= LARGEST_SAFE))
     return mine, bitmask(channels > 0) & ~mine
 
 
