@@ -61,7 +61,7 @@ ROWS = {
     "mlp-tanh": _stuck_at("mlp-tanh", 1.0, 2),
     "mlp-relu": _stuck_at("mlp-relu", 1.0, 3),
     "mlp-relu6": _stuck_at("mlp-relu6", 0.99, 3),
-    "lenet5": _stuck_at("lenet5", 0.995, 17, 0.5),
+    "lenet5": _stuck_at("lenet5", 0.995, 12, 0.5),
     "cnn-relu": _stuck_at("cnn-relu", 0.99, 12, 0.5),
     "cnn-relu6": _stuck_at("cnn-relu6", 0.99, 12),
     "resnet20": _stuck_at("resnet20", 0.995, 8, 0.5),

@@ -128,7 +128,10 @@ def _inference_seconds(file: Path, pattern: Array) -> float:
     else:
         from ai_edge_litert.interpreter import Interpreter
 
-        interpreter = Interpreter(str(file), num_threads=1)
+        try:
+            interpreter = Interpreter(str(file), num_threads=1)
+        except ValueError:  # it refuses some files of TFLite Micro's
+            return math.nan
         interpreter.allocate_tensors()
         interpreter.set_tensor(interpreter.get_input_details()[0]["index"], pattern)
         infer = interpreter.invoke

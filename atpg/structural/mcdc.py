@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from atpg.structural import kernels
 from atpg.structural.coverage import Part
 from atpg.structural.criteria import MCDC
-from atpg.structural.kernels import NEVER, TILE
+from atpg.structural.kernels import NEVER
 from atpg.structural.network import Link, NeuronLayer
+from atpg.structural.pair_kernels import TILE, count_pairs
 from atpg.structural.profile import Profile
 from atpg.structural.values import Store
 from faultsim.base.arrays import Array, Progress
@@ -47,7 +47,7 @@ def measure_pairs(
         found = np.zeros(shapes[n], np.int64)
         earliest = np.full(shapes[n], NEVER)
         sides = (side(layer, start, later) for layer in links[n])
-        kernels.count_pairs(*sides, (start, later.start, inputs), slots, found, earliest)
+        count_pairs(*sides, (start, later.start, inputs), slots, found, earliest)
         with lock:
             counts[n] += found
             np.minimum(first[n], earliest, out=first[n])

@@ -9,7 +9,6 @@ from atpg.structural import kernels
 from atpg.structural.coverage import Coverage, Part
 from atpg.structural.criteria import Criteria, Criterion, check_profiled, default_criteria, parse
 from atpg.structural.kernels import NEVER
-from atpg.structural.mcdc import measure_pairs
 from atpg.structural.network import Network, NeuronLayer
 from atpg.structural.profile import Profile, profile_layers
 from atpg.structural.values import Batch, Store, stream
@@ -73,6 +72,8 @@ def measure(
 
     parts = {tally.criterion: tally.parts(len(patterns)) for tally in tallies}
     if variants:
+        from atpg.structural.mcdc import measure_pairs  # which imports numba
+
         steps = profile if stepped else None
         pairs = measure_pairs(store, network.links, variants, steps, threads=threads, progress=progress)
         parts.update({one: pairs[one.kind] for one in chosen if one.pairwise})
