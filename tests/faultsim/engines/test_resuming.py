@@ -137,3 +137,27 @@ def test_the_scores_of_a_long_attention_are_computed_again(monkeypatch):
     assert "scores" not in keeping.kept_tensors(model.graph)
     patterns = np.random.default_rng(0).random((2, 16, 2), np.float32)
     assert_like_plain_passes(model, patterns, random_faults(model, 0, 30))
+
+
+SPELLED_GELUS = {
+    "erf": lambda x: x * (torch.erf(x / 2**0.5) + 1) * 0.5,
+    "tanh": lambda x: 0.5 * x * (1 + torch.tanh(0.7978845608028654 * (x + 0.044715 * x**3))),
+    "nearly": lambda x: x * (torch.erf(x / 1.4143) + 1) * 0.5,
+}
+
+
+@pytest.mark.parametrize("form", SPELLED_GELUS)
+def test_a_spelled_gelu_joins_its_product_and_keeps_its_inner_sites(form, monkeypatch):
+    monkeypatch.setattr(layers, "_PACKED_ELEMENTS", 1)
+
+    class Gelu(nn.Module):
+        def forward(self, x):
+            return SPELLED_GELUS[form](x)
+
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(6, 9), Gelu(), nn.Linear(9, 8), Gelu(), nn.Linear(8, 8), nn.Linear(8, 3))
+    patterns = np.float32(np.random.default_rng(0).normal(size=(2, 5, 6)))
+    model = faultsim.load_model(module.eval(), example_input=patterns[:1])
+    stretches = network.Network(model.graph).stretches
+    assert (len(stretches) == 1) == (form != "nearly")
+    assert_like_plain_passes(model, patterns, random_faults(model, 0, 150))

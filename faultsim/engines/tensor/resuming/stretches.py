@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from faultsim.engines.tensor.operators import is_range
+from faultsim.engines.tensor.resuming.gelus import spelled_gelus
 from faultsim.engines.tensor.resuming.layers import GELUS, Layer, Product
 from faultsim.graph import Graph
 
@@ -59,7 +60,15 @@ def stretches_of(graph: Graph, layers: Sequence[Layer], observed: Collection[str
     found: dict[str, Stretch] = {}  # by their outputs, in the order of their last layers
     replacements = _nan_replacements(graph, constants, readers, observed)
     replaced = {number for stretch in replacements.values() for number in stretch.numbers}
-    for number, node in enumerate(graph.nodes):
+    layers = list(layers)
+    joined: dict[int, list[int]] = {}  # a layer that stands for these before it too
+    for (*inner, last), gelu in spelled_gelus(graph, constants, readers, observed):
+        readers.subtract(name for number in (*inner, last) for name in graph.nodes[number].inputs)
+        readers.update(gelu.inputs)
+        layers[last] = Layer(graph, gelu, ())
+        joined[last] = inner
+        replaced.update(inner)
+    for number, node in enumerate(layer.node for layer in layers):
         if node.output in replacements:
             found[node.output] = replacements[node.output]
         if node.op == "constant" or number in replaced:
@@ -68,7 +77,7 @@ def stretches_of(graph: Graph, layers: Sequence[Layer], observed: Collection[str
         alone = len(inputs) == 1 and readers[inputs[0]] == 1 and inputs[0] not in replacements
         joins = alone and inputs[0] in found and node.output not in observed and inputs[0] not in observed
         stretch = found.pop(inputs[0]) if joins else Stretch([], inputs, "", [])
-        stretch.numbers.append(number)
+        stretch.numbers += [*joined.get(number, ()), number]
         stretch.output = node.output
         found[node.output] = stretch
     read_later = {graph.scores, graph.output}
@@ -76,7 +85,8 @@ def stretches_of(graph: Graph, layers: Sequence[Layer], observed: Collection[str
         stretch.spent = tuple(name for name in stretch.inputs if name not in read_later)
         read_later.update(stretch.inputs)
         if stretch.output not in observed and stretch.output not in replacements:
-            stretch.functions = _functions(graph, [layers[number] for number in stretch.numbers], constants)
+            own = [layers[number] for number in stretch.numbers if number not in replaced]
+            stretch.functions = _functions(graph, own, constants)
     return list(found.values())
 
 
