@@ -68,9 +68,9 @@ def first_difference(
     errors = _gross_errors if gross else _errors
     for name in (node.output for node in graph.nodes if node.output in known):
         layer, sources = _layer(graph, name, known)
-        inputs = np.concatenate([known[source] for source in sources], axis=1)
+        inputs = np.concatenate([known[source].astype(np.float32) for source in sources], axis=1)
         (found,) = cpu_engine(layer, 1).activations(inputs, [name])
-        for error, allowed in errors(graph.tensors[name], found, known[name]):
+        for error, allowed in errors(graph.tensors[name], found, known[name].astype(np.float64)):
             if error > allowed:
                 return Difference(name if graph.tensors[name].site else model.outputs[0].name, error, allowed)
     return None
@@ -104,7 +104,7 @@ def _gross_errors(tensor: Tensor, found: Array, expected: Array) -> Iterator[tup
 
 
 def _inner_tensors(model: Model, patterns: Array, open_file: Callable[[bytes], Runtime]) -> dict[str, Array]:
-    """The runtime's values of the sites, as float [pattern, element] in our layout."""
+    """The runtime's values of the sites, as [pattern, element] in our layout and in their own types."""
     inputs = list(model.split_inputs(patterns).values())
     found = {}
     for source in _tapped_files(model):
@@ -114,7 +114,7 @@ def _inner_tensors(model: Model, patterns: Array, open_file: Callable[[bytes], R
             if tensor and tensor.integer == (values.dtype.kind in "iu") and values[0].size == tensor.size:
                 order = [0, *(np.argsort(tensor.axes) + 1)]
                 ours = values.reshape(len(values), *tensor.file_shape).transpose(order)
-                found[name] = ours.reshape(len(values), -1).astype(np.float64)
+                found[name] = ours.reshape(len(values), -1)
     return found
 
 
