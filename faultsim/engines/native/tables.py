@@ -12,6 +12,7 @@ from faultsim.engines.native.kernels.changes import LARGEST_SAFE
 from faultsim.engines.native.kernels.tiles import DENSE_CHANNELS, DOT_TERMS, TILE_CHANNELS
 from faultsim.engines.native.program import Step
 
+_FEW_BLOCKS = 8  # of a dense layer: with no more, a fault's block is too large a share to run twice
 _FLOAT_ERROR = 2.0**-21  # eight times what one float32 operation can lose
 _WINOGRAD = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2
 POINTWISE = {"kernel": (1, 1), "strides": (1, 1), "dilations": (1, 1), "pads": (0, 0, 0, 0), "groups": 1}
@@ -51,6 +52,7 @@ def convolution_fields(
         "block": block,
         "zero": attrs["input_zero"],
         "dense": dense,
+        "patched_by_blocks": dense and not raw and outputs > _FEW_BLOCKS * block,
         "fn": not np.isfinite(weight).all(),
     }
     return fields | geometry_fields(attrs)
@@ -100,7 +102,11 @@ def winograd_fields(weight: Array, shape: Shape, fields: Mapping[str, Any]) -> d
     if (taps.any(axis=2) != taps.all(axis=2)).any():  # a zero among other taps would let rounding through
         return {}
     terms = (np.kron(_WINOGRAD, _WINOGRAD) @ taps.swapaxes(1, 2)).astype(np.float32)
-    return {"transformed": _in_blocks(terms.reshape(1, len(weight), -1), TILE_CHANNELS)}
+    return {
+        "transformed": _in_blocks(terms.reshape(1, len(weight), -1), TILE_CHANNELS),
+        # A faulty weight's good products are taken out of the sums again, so none may be huge.
+        "high": LARGEST_SAFE / max(float(np.abs(weight).max()), 1),
+    }
 
 
 def scaling_doubt(fields: Mapping[str, Any]) -> float:

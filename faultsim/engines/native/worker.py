@@ -1,6 +1,8 @@
 """One thread's memory: a block's good values, the differences, and the records that point at them."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +67,8 @@ class Worker:
         ):
             self._arrays.append(table := template.copy())
             record[name] = table.ctypes.data
-            table["a"][:-1], table["b"][:-1] = table.ctypes.data + inputs.T * STEP.itemsize
+            table["a"][:-1] = table.ctypes.data + inputs[:, 0] * STEP.itemsize
+            table["b"][:-1] = table.ctypes.data + inputs[:, 1] * STEP.itemsize
             table["base"][:-1] = base
             table["data"][:-1] = data
             table["plain"] = name != "difference"
@@ -77,16 +80,15 @@ class Worker:
             table["changed"][:-1] = self._memory(4 * channels.sum()) + 4 * offsets(channels)[:-1]
         convolutions = [step for step in steps if step.op in (Op.conv, Op.integer_conv)]
         dots = any("tap_sums" in step.fields for step in convolutions)
+        most_inputs = max((steps[step.inputs[0]].channels for step in convolutions), default=0)
         scratch = {
             "packed": _packed_bytes(steps),
             "good_output": steps[program.output].size * VECTOR_BYTES,
             "tile": LANES * VECTOR_BYTES,
-            "patched": 4 * template["param_count"].max(),
+            "patched": _patched_bytes(steps),
             "members": LANES * MEMBER_BYTES,
             "patterns": 8 * LANES,
-            "input_sizes": 2
-            * VECTOR_BYTES
-            * max((steps[s.inputs[0]].channels for s in convolutions), default=0),
+            "input_sizes": 2 * VECTOR_BYTES * most_inputs,
             **dict.fromkeys(("marks", "list_a", "list_b"), 4 * channels.max()),
             **dict.fromkeys(("top_class", "largest", "magnitude", "limit"), VECTOR_BYTES),
         }
@@ -126,7 +128,9 @@ def worker_bytes(program: Program) -> tuple[int, int]:
     """About what a worker takes for its passes, and for the good values of a block."""
     steps = program.steps
     extent = shared_places(steps, program.last_uses())[1]
-    return extent * VECTOR_BYTES + _packed_bytes(steps), int(_own_sizes(steps).sum()) * VECTOR_BYTES
+    vectors = extent + steps[program.output].size
+    for_passes = vectors * VECTOR_BYTES + _packed_bytes(steps) + _patched_bytes(steps)
+    return for_passes, int(_own_sizes(steps).sum()) * VECTOR_BYTES
 
 
 def _own_sizes(steps: list[Step]) -> Array:
@@ -138,6 +142,17 @@ def _packed_bytes(steps: list[Step]) -> int:
     packed = [-(-a.channels // DOT_TERMS) * a.plane * VECTOR_BYTES for a in dots]
     packed += [scratch_bytes(s.fields["group_inputs"]) for s in steps if "transformed" in s.fields]
     return max(packed, default=0)
+
+
+def _patched_bytes(steps: list[Step]) -> int:
+    """For a copy of the parameters that a fault changes."""
+
+    def count(fields: Mapping[str, Any]) -> int:
+        if fields.get("patched_by_blocks"):
+            return int(fields["block"] * (fields["group_inputs"] + 1))
+        return np.size(fields.get("params", ()))
+
+    return 4 * max(count(step.fields) for step in steps)
 
 
 def _records(steps: list[Step], last_uses: list[int]) -> Array:

@@ -103,3 +103,34 @@ def test_a_plain_pass_repeats_the_good_bits_where_a_weight_is_not_excited(seed):
     simulator = Simulator(model, threads=1)
     assert np.abs(simulator.activations(patterns, ["z0"])["z0"]).max() > 2**14
     assert (simulator.responses(patterns, faults) == simulator.good_responses(patterns)).all()
+
+
+@pytest.mark.parametrize(
+    ("tensor", "index", "huge", "size"),
+    [("b", (2,), -1e9, 1), ("b", (2,), np.inf, 1), ("w", (2, 5, 1, 1), 1e4, 1e4)],
+)
+def test_a_fault_that_removes_a_huge_term_leaves_none_of_its_rounding(tensor, index, huge, size):
+    rng = np.random.default_rng(0)
+    params = {"w": np.float32(rng.normal(0, 0.2, (8, 8, 3, 3))), "b": np.float32(rng.normal(0, 1, 8))}
+    params["w"][:, 5] *= 1 / size
+    params[tensor][index] = huge
+    b = GraphBuilder()
+    (x,) = b.inputs([Port("x", (8, 6, 6), "float32")])
+    model = as_model(b, b.conv(x, b.param("w", params["w"]), b.param("b", params["b"]), pads=[1] * 4))
+    patterns = np.float32(rng.random((2, 8, 6, 6)))
+    patterns[:, 5] *= size
+    faults = FaultList.of(model, [(tensor, index, "stuck", 0)])
+    ours, theirs = (Simulator(model, device=one).responses(patterns, faults) for one in (None, "cpu"))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_a_tiny_faulty_bias_is_still_there_for_a_huge_weight():
+    rng = np.random.default_rng(0)
+    b = GraphBuilder()
+    (x,) = b.inputs([Port("x", (8, 4, 4), "float32")])
+    weight = b.param("w", np.float32(rng.normal(0, 0.2, (8, 8, 3, 3))))
+    x = b.conv(x, weight, b.param("b", np.ones(8, np.float32)), pads=[1] * 4)
+    model = as_model(b, b.dense(b.reshape(x, [128]), b.param("v", np.zeros((1, 128), np.float32))))
+    faults = FaultList.of(model, [[("b", [0], "stuck", 1e-20), ("v", [0, 5], "stuck", 1e30)]])
+    found = Simulator(model).responses(np.zeros((1, 8, 4, 4), np.float32), faults)
+    np.testing.assert_allclose(found.item(), 1e10, rtol=1e-6)

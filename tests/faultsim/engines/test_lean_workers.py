@@ -7,9 +7,9 @@ import pytest
 
 import faultsim
 from faultsim import FaultList, Label, Output, Simulator
-from faultsim.engines.native import launches
+from faultsim.engines.native import launches, tables
 from faultsim.engines.native.lowering import lower
-from faultsim.engines.native.worker import worker_bytes
+from faultsim.engines.native.worker import Worker, worker_bytes
 from faultsim.graph import GraphBuilder, Port
 from tests.support.random_networks import (
     as_model,
@@ -93,3 +93,36 @@ def test_a_deep_network_does_not_cost_a_block_for_each_pattern(monkeypatch):
     tracemalloc.stop()
     one_pattern = 4 * model.graph.activation_elements
     assert peak < 4 * 2.5 * one_pattern
+
+
+def wide_layers(biased):
+    rng = np.random.default_rng(0)
+    b = GraphBuilder()
+    (x,) = b.inputs([Port("x", (600,), "float32")])
+    for layer, outputs in enumerate([901, 205]):
+        weight = b.param(f"w{layer}", np.float32(rng.normal(0, 0.05, (outputs, b.shape(x)[0]))))
+        bias = b.param(f"b{layer}", np.float32(rng.normal(0, 1, outputs))) if biased else None
+        x = b.name(b.unary(b.dense(x, weight, bias), "clip", -1, np.inf), f"h{layer}")
+    return as_model(b, x), np.float32(rng.random((3, 600)))
+
+
+@pytest.mark.parametrize("biased", [False, True])
+def test_patching_a_wide_layer_by_blocks_changes_no_bit(biased, monkeypatch):
+    model, patterns = wide_layers(biased)
+    patterns[1] *= 1e6  # which takes plain passes
+    last = [[("x", [7], "stuck", 3), ("w0", [900, 599], "stuck", 2), ("w1", [204, 900], "flip", 30)]]
+    faults = FaultList.join([mixed_faults(model, 0), FaultList.of(model, last)])
+    by_blocks = Simulator(model, threads=1).responses(patterns, faults)
+    monkeypatch.setattr(tables, "_FEW_BLOCKS", np.inf)
+    np.testing.assert_array_equal(by_blocks, Simulator(model, threads=1).responses(patterns, faults))
+
+
+def test_no_thread_holds_a_copy_of_a_wide_layers_weights():
+    model, _ = wide_layers(biased=True)
+    program = lower(model.graph)
+    Worker(program, lean=False)  # so that kernels are loaded
+    tracemalloc.start()
+    Worker(program, lean=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < model.graph.weights["w0"].values.nbytes / 2

@@ -3,6 +3,7 @@
 import numpy as np
 
 from faultsim.engines.native.kernels.changes import load_good
+from faultsim.engines.native.kernels.convolution import is_bias
 from faultsim.engines.native.kernels.records import (
     CHECKPOINT_BYTES,
     STEP_BYTES,
@@ -100,7 +101,7 @@ def harmless_weight(worker: Worker, checkpoints: int, event: Event, lanes: int) 
     pairs = longs(checkpoint.live)
     channel = np.int64(event.channel)
     source = np.int64(event.count)
-    if step.op != Op.conv or 0 < step.bias <= event.start or not checkpoint.count or pairs[0] != event.step:
+    if step.op != Op.conv or is_bias(step, event) or not checkpoint.count or pairs[0] != event.step:
         return False
     if not step.dense:
         source = source // (step.kernel_y * step.kernel_x) + channel // step.group_outputs * step.group_inputs

@@ -177,6 +177,11 @@ def _multiply_padding(step: Step, params: int) -> None:
                         store(step.data, channel * step.plane + index, splat(math.nan))
 
 
+@inlined
+def is_bias(step: Step, event: Event) -> bool:
+    return bool(0 < step.bias <= event.start)
+
+
 @helper
 def replace_term(step: Step, worker: Worker, event: Event, lanes: int) -> None:
     """In these lanes, add a faulty weight's products and take the good one's away.
@@ -191,7 +196,7 @@ def replace_term(step: Step, worker: Worker, event: Event, lanes: int) -> None:
     widen_range(step, worker, channel, channel + 1, 0, step.rows)
     data = step.data
     index = channel * step.plane
-    if step.bias and event.start >= step.bias:
+    if is_bias(step, event):
         for offset in range(step.plane):
             store(data, index + offset, load(data, index + offset) + where(mine, faulty - good, 0))
         return

@@ -36,9 +36,9 @@ from faultsim.engines.simd.machine import doubles, ints, longs
 
 @inlined
 def _sums(a: Step, index: int) -> Lanes:
-    return (
-        as_i32(load_good(a.base, index)) + as_i32(load(a.data, index)) if a.raw else to_i32(value(a, index))
-    )
+    if a.raw:
+        return as_i32(load_good(a.base, index)) + as_i32(load(a.data, index))
+    return to_i32(value(a, index))
 
 
 @inlined

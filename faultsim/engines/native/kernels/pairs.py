@@ -48,9 +48,8 @@ def work(worker: Worker, launch: Launch) -> None:
 def _take(worker: Worker, launch: Launch, member: Member, place: int, lane: int) -> None:
     take_fault(launch, member, longs(launch.queued)[place])
     member.lanes = member.reach = 1 << lane
-    member.row = (
-        longs(launch.rows)[place] - longs(worker.patterns)[lane]
-    )  # `export` adds the pattern's number
+    # `export` adds the pattern's number.
+    member.row = longs(launch.rows)[place] - longs(worker.patterns)[lane]
 
 
 @inlined
@@ -119,10 +118,7 @@ def _dealt_with(worker: Worker, launch: Launch, member: Member, row: int) -> boo
     if step_at(worker.difference + event.step * STEP_BYTES).whole:  # where the sign of zero may matter
         return False
     size = absolute(change_by(step_at(worker.good + event.step * STEP_BYTES), event))
-    if bitmask(size == 0) & member.lanes:
-        respond(worker, launch, worker.good, member, member.lanes)
-        return True
-    if _dies_out(worker, launch, member):
+    if bitmask(size == 0) & member.lanes or _dies_out(worker, launch, member):
         respond(worker, launch, worker.good, member, member.lanes)
         return True
     if launch.postponed and not bitmask(size <= LARGEST_SAFE) & member.lanes:

@@ -3,7 +3,7 @@
 from faultsim.engines.native.kernels import axes, elementwise, integers
 from faultsim.engines.native.kernels.bounds import harmless
 from faultsim.engines.native.kernels.changes import widen_range
-from faultsim.engines.native.kernels.convolution import convolve, replace_term
+from faultsim.engines.native.kernels.convolution import convolve, is_bias, replace_term
 from faultsim.engines.native.kernels.dot_products import convolve_integers
 from faultsim.engines.native.kernels.injection import inject
 from faultsim.engines.native.kernels.pooling import pool
@@ -22,7 +22,8 @@ from faultsim.engines.native.kernels.records import (
     step_at,
 )
 from faultsim.engines.native.kernels.windows import flatten, window
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.lanes import VECTOR_BYTES
 from faultsim.engines.simd.machine import ints, invoke
 
 _MISSES_ALLOWED = 8  # after this many misses in a row, a bound that can save little is tried once in so many
@@ -151,7 +152,9 @@ def _run_faulty(step: Step, worker: Worker, first: int, end: int, lanes: int) ->
     """Patched parameters reach every lane, so a fault that needs them runs alone."""
     a = step_at(step.a)
     by_terms = is_linear(step) and not step.plain
-    if a.count or not by_terms:
+    if step.patched_by_blocks and (a.count or not by_terms):
+        _run_by_blocks(step, worker, first, end)
+    elif a.count or not by_terms:
         params = ints(worker.patched)
         for index in range(step.param_count):
             params[index] = ints(step.params)[index]
@@ -163,6 +166,58 @@ def _run_faulty(step: Step, worker: Worker, first: int, end: int, lanes: int) ->
         invoke(step.run, step, worker, worker.patched)
     if not by_terms:
         lanes = step.unpatched
-    while lanes and first < end:
-        replace_term(step, worker, event_at(first), lanes)
-        first += EVENT_BYTES
+    for address in range(first, end if lanes else 0, EVENT_BYTES):
+        if by_terms or not is_bias(step, event_at(address)):  # whole values have had the faulty bias
+            replace_term(step, worker, event_at(address), lanes)
+
+
+@helper
+def _run_by_blocks(step: Step, worker: Worker, first: int, end: int) -> None:
+    """A wide dense layer runs with its good parameters, and then each faulty block of outputs with its own.
+
+    A copy of all the weights would take as long as the layer, and their memory again for each thread.
+    """
+    invoke(step.run, step, worker, step.params)
+    faulty = ints(worker.marks)
+    blocks = (step.channels + step.block - 1) // step.block
+    for block in range(blocks):
+        faulty[block] = 0
+    for address in range(first, end, EVENT_BYTES):
+        faulty[event_at(address).channel // step.block] = 1
+    for block in range(blocks):
+        if faulty[block]:
+            _patch_block(step, worker, first, end, block * step.block)
+            _run_block(step, worker, block * step.block)
+
+
+@inlined
+def _patch_block(step: Step, worker: Worker, first: int, end: int, channel: int) -> None:
+    """Into `patched` go the weights of the block that starts at this channel, and then its biases."""
+    params = ints(worker.patched)
+    good = ints(step.params)
+    weights = step.block * step.group_inputs
+    origin = channel * step.group_inputs
+    for index in range(weights):
+        params[index] = good[origin + index]
+    for index in range(min(step.block, step.channels - channel) if step.bias else 0):
+        params[weights + index] = good[step.bias + channel + index]
+    for address in range(first, end, EVENT_BYTES):
+        event = event_at(address)
+        if channel <= event.channel < channel + step.block:
+            place = weights + event.channel - channel if is_bias(step, event) else event.start - origin
+            params[place] = event.toggle if step.plain else 0
+
+
+@inlined
+def _run_block(step: Step, worker: Worker, channel: int) -> None:
+    """For the while, the step is a layer of this block alone."""
+    channels = step.channels
+    data = step.data
+    bias = step.bias
+    step.channels = min(step.block, channels - channel)
+    step.data = data + channel * VECTOR_BYTES
+    step.bias = step.block * step.group_inputs if bias else 0
+    invoke(step.run, step, worker, worker.patched)
+    step.channels = step.count = channels
+    step.data = data
+    step.bias = bias

@@ -49,7 +49,8 @@ STEP = _record(
     "groups group_inputs group_outputs block bias dense tap_sums transformed "
     # unpatched: the lanes whose last run took Winograd's way, and so the good weights.
     # values_too: whole values may take that way, as well as differences.
-    "unpatched values_too "
+    # patched_by_blocks: faulty parameters are put into a copy of their block of outputs, not of them all.
+    "unpatched values_too patched_by_blocks "
     "kernel_y kernel_x stride_y stride_x dilation_y dilation_x pad_y pad_x "
     # Pools share the fields of that geometry. two_by_two: every window is 4 neighbours, with no padding.
     "two_by_two "

@@ -5,7 +5,7 @@ so leaving out what has not changed alters no bit. The sums round otherwise than
 lane takes this path or the direct one by its own inputs alone.
 """
 
-from faultsim.engines.native.kernels.changes import LARGEST_SAFE, begin, output_rows, span
+from faultsim.engines.native.kernels.changes import begin, output_rows, span
 from faultsim.engines.native.kernels.convolution import keep_channels
 from faultsim.engines.native.kernels.records import Step, Worker, step_at, sweep_at
 from faultsim.engines.native.kernels.tiles import TILE_CHANNELS, TILE_POSITIONS, WITH_ADDEND, float_tile
@@ -43,12 +43,15 @@ def scratch_bytes(inputs: int) -> int:
 
 @Routine
 def convolve_patches(step: Step, worker: Worker, params: int) -> None:
-    """`transformed` is the weights, as [block of outputs, term, input, output in the block]."""
+    """`transformed` is the good weights, as [block of outputs, term, input, output in the block].
+
+    Only the bias is read from `params`. `high` is the largest input that may come this way.
+    """
     a = step_at(step.a)
     mine = 0
     others = 0
     if step.values_too or not step.plain:
-        mine, others = _sort_lanes(a, worker.marks)
+        mine, others = _sort_lanes(a, worker.marks, step.high)
     step.unpatched = mine
     if not mine:
         invoke(worker.convolve, step, worker, params)
@@ -69,12 +72,13 @@ def convolve_patches(step: Step, worker: Worker, params: int) -> None:
         table[2 * n + 1] = ints(a.changed)[n] * 4 * TILE_CHANNELS
     for n in range(2 * TILE_POSITIONS):
         places[n] = n // 2 * VECTOR_BYTES
+    biases = params + 4 * step.bias if step.plain and step.bias else worker.zeros
     across = (step.width + 1) // 2
     patch = top // 2 * across
     stop = (bottom + 1) // 2 * across
     while patch < stop:
         count = TILE_POSITIONS if stop - patch >= TILE_POSITIONS else 1
-        _patches(step, worker, patch, count, across, others)
+        _patches(step, worker, biases, patch, count, across, others)
         patch += count
 
 
@@ -96,7 +100,7 @@ def _convolve_others(step: Step, worker: Worker, params: int, others: int) -> No
 
 
 @inlined
-def _sort_lanes(a: Step, marks: int) -> tuple[int, int]:
+def _sort_lanes(a: Step, marks: int, limit: float) -> tuple[int, int]:
     """The lanes for this path, and the other changed ones. Huge terms would not cancel as they must.
 
     A single changed element comes this way too, or a pack of transient faults would pay for both ways.
@@ -116,12 +120,14 @@ def _sort_lanes(a: Step, marks: int) -> tuple[int, int]:
         channels = where(own > 0, channels + 1, channels)
         largest = where(own > largest, own, largest)
     fewest = 0 if a.plain else _FEWEST_CHANNELS
-    mine = bitmask(((channels >= fewest) | (elements == 1)) & (as_f32(largest) <= LARGEST_SAFE))
+    mine = bitmask(((channels >= fewest) | (elements == 1)) & (as_f32(largest) <= limit))
     return mine, bitmask(channels > 0) & ~mine
 
 
 @inlined
-def _patches(step: Step, worker: Worker, first: int, count: int, across: int, others: int) -> None:
+def _patches(
+    step: Step, worker: Worker, biases: int, first: int, count: int, across: int, others: int
+) -> None:
     a = step_at(step.a)
     sweep = sweep_at(worker.sweep)
     products = worker.packed
@@ -132,7 +138,6 @@ def _patches(step: Step, worker: Worker, first: int, count: int, across: int, ot
         y, x = divmod(first + n, across)
         _transform_inputs(a, 2 * y - step.pad_y, 2 * x - step.pad_x, inputs + n * VECTOR_BYTES, apart)
     weights = step.transformed
-    biases = step.params + 4 * step.bias if step.plain and step.bias else worker.zeros
     for channel in range(0, step.channels, TILE_CHANNELS):
         for term in range(_TERMS):
             addends = biases + 4 * channel if term == _BIAS_TERM else worker.zeros

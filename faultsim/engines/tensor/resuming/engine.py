@@ -108,9 +108,10 @@ class ResumingEngine(NetworkEngine):
                 dropping.counts[fault] += detected.item()
 
         start = 0
-        while start < len(patterns) and len(
-            live := np.flatnonzero(~dropping.dropped(np.arange(len(faults))))
-        ):
+        while start < len(patterns):
+            live = np.flatnonzero(~dropping.dropped(np.arange(len(faults))))
+            if not len(live):
+                break
             singly = len(live) >= _GOOD_PASS_FAULTS * self._threads
             group = range(start, min(start + (1 if singly else self._threads), len(patterns)))
             before = total - len(live) * (len(patterns) - start)
