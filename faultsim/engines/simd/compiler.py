@@ -14,10 +14,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from faultsim.engines.simd import cache
-from faultsim.engines.simd.declaring import helper, inlined
-from faultsim.engines.simd.processor import FEATURES, target_machine
-
-__all__ = ["FEATURES", "Routine", "helper", "inlined"]
+from faultsim.engines.simd.processor import target_machine
 
 _SYMBOL = "routine"
 _LOADING = threading.Lock()

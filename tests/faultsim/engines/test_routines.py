@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from faultsim.engines.simd import cache, processor
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.machine import doubles
 
 KERNEL = """

@@ -5,7 +5,8 @@ import math
 from faultsim.engines.native.kernels.changes import mark_all, put, value, widen_all
 from faultsim.engines.native.kernels.functions import exp, maximum
 from faultsim.engines.native.kernels.records import Step, Worker, step_at
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import Lanes, load, log, splat, sqrt, store
 from faultsim.engines.simd.machine import ints
 

@@ -15,7 +15,7 @@ from faultsim.engines.native.kernels.records import (
     checkpoint_at,
     step_at,
 )
-from faultsim.engines.simd.compiler import helper, inlined
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import (
     Lanes,
     absolute,

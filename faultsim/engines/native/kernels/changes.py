@@ -1,7 +1,7 @@
 """Keeps track of which part of a step's output has changed."""
 
 from faultsim.engines.native.kernels.records import Step, Worker, step_at
-from faultsim.engines.simd.compiler import helper, inlined
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import Lanes, absolute, bitmask, load, splat, store
 from faultsim.engines.simd.machine import floats, ints, lowest_bit
 

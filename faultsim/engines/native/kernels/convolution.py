@@ -22,7 +22,8 @@ from faultsim.engines.native.kernels.changes import (
 from faultsim.engines.native.kernels.records import Event, Step, Worker, step_at, sweep_at
 from faultsim.engines.native.kernels.sweeps import taps_inside
 from faultsim.engines.native.kernels.tiles import DENSE_CHANNELS, WITH_ADDEND, float_tile
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import (
     VECTOR_BYTES,
     absolute,

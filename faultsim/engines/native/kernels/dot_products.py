@@ -9,7 +9,8 @@ from faultsim.engines.native.kernels.changes import begin, load_good, output_row
 from faultsim.engines.native.kernels.convolution import keep_channels
 from faultsim.engines.native.kernels.records import Step, Worker, step_at, sweep_at
 from faultsim.engines.native.kernels.tiles import DOT_TERMS
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import as_f32, as_i32, bitmask, load, splat, store, to_i32
 from faultsim.engines.simd.machine import ints, invoke
 

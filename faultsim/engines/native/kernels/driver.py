@@ -23,7 +23,8 @@ from faultsim.engines.native.kernels.records import (
     member_at,
     step_at,
 )
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import LANES
 from faultsim.engines.simd.machine import (
     FLUSH_TO_ZERO,

@@ -19,7 +19,8 @@ from faultsim.engines.native.kernels.changes import (
     widen_both,
 )
 from faultsim.engines.native.kernels.records import Binary, Step, Unary, Worker, step_at
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import Lanes, as_i32, bitmask, clamp, load, splat, store, where
 from faultsim.engines.simd.machine import floats, ints
 

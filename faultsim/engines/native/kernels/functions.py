@@ -3,7 +3,7 @@
 import math
 
 from faultsim.engines.native.kernels.records import Binary, Unary
-from faultsim.engines.simd.compiler import helper, inlined
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import (
     Lanes,
     absolute,

@@ -2,7 +2,8 @@
 
 from faultsim.engines.native.kernels.changes import ONE_LANE
 from faultsim.engines.native.kernels.records import STEP_BYTES, Launch, Op, Step, Task, Worker, step_at
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import LANES, absolute, as_f32, as_i32, load, splat, store, where
 from faultsim.engines.simd.machine import ints, invoke, longs
 

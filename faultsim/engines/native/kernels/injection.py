@@ -2,7 +2,7 @@
 
 from faultsim.engines.native.kernels.changes import load_good, value, widen_range
 from faultsim.engines.native.kernels.records import EVENT_BYTES, Event, Step, Stored, Worker, event_at
-from faultsim.engines.simd.compiler import helper, inlined
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import (
     Lanes,
     absolute,

@@ -11,7 +11,8 @@ from faultsim.engines.native.kernels.records import (
     Worker,
     step_at,
 )
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import (
     LANES,
     Lanes,

@@ -20,7 +20,8 @@ from faultsim.engines.native.kernels.records import (
     member_at,
     step_at,
 )
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import absolute, bitmask
 from faultsim.engines.simd.machine import FLUSH_TO_ZERO, fetch_add, invoke, longs, peek, swap_float_mode
 

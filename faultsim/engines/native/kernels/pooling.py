@@ -5,7 +5,8 @@ import math
 from faultsim.engines.native.kernels.changes import ONE_LANE, begin, keep, load_good, output_rows, widen
 from faultsim.engines.native.kernels.records import Op, Step, Worker, step_at
 from faultsim.engines.native.kernels.windows import finish_sum, largest_so_far, term
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import Lanes, as_i32, bitmask, clamp, load, splat, store, where
 from faultsim.engines.simd.machine import floats, ints
 

@@ -22,7 +22,8 @@ from faultsim.engines.native.kernels.records import (
     step_at,
 )
 from faultsim.engines.native.kernels.windows import flatten, window
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import VECTOR_BYTES
 from faultsim.engines.simd.machine import ints, invoke
 

@@ -14,7 +14,8 @@ from faultsim.engines.native.kernels.tiles import (
     dot_tile,
     float_tile,
 )
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import VECTOR_BYTES
 from faultsim.engines.simd.machine import ints, invoke, longs
 

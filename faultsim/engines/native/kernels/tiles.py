@@ -9,9 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from faultsim.engines.simd.compiler import FEATURES
 from faultsim.engines.simd.declaring import cgutils, intrinsic, types
 from faultsim.engines.simd.lanes import LANES, broadcast, call
+from faultsim.engines.simd.processor import FEATURES
 
 # A tile's sums, its inputs and a weight must stay in registers: 28 of AVX-512's 32, and all of AVX2's 16.
 # There a vector takes two registers, so a tile of several positions goes through half of the lanes at a time.

@@ -5,7 +5,8 @@ import math
 from faultsim.engines.native.kernels.changes import begin, keep, load_good, mark_all, put, span, value, widen
 from faultsim.engines.native.kernels.functions import maximum
 from faultsim.engines.native.kernels.records import Op, Step, Worker, step_at
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import Lanes, bitmask, load, round_away, splat, store
 from faultsim.engines.simd.machine import floats, ints
 

@@ -9,7 +9,8 @@ from faultsim.engines.native.kernels.changes import begin, output_rows, span
 from faultsim.engines.native.kernels.convolution import keep_channels
 from faultsim.engines.native.kernels.records import Step, Worker, step_at, sweep_at
 from faultsim.engines.native.kernels.tiles import TILE_CHANNELS, TILE_POSITIONS, WITH_ADDEND, float_tile
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import (
     LANES,
     VECTOR_BYTES,

@@ -5,7 +5,8 @@ fill a word, with those between the bursts, and `gates.run_word` takes them. Eac
 waits in a ring for the faulty one, which a pipeline gives some cycles later.
 """
 
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import VECTOR_BYTES, Lanes, bitmask, clamp, where
 from faultsim.engines.simd.machine import ints, invoke
 from faultsim.engines.systolic.kernels.records import (

@@ -6,7 +6,8 @@ the queue, and has `operate` take them. Input vectors hold four channels, as uns
 
 import numpy as np
 
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES, Lanes, bitmask, clamp, where
 from faultsim.engines.simd.machine import ints, invoke, longs, peek, shorts
 from faultsim.engines.systolic.kernels.element import (

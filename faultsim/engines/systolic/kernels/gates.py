@@ -4,7 +4,8 @@ The queue has a vector for each cycle, with a number in each lane. The gates wan
 port, with a cycle in each bit of a lane. So 32 vectors are transposed on the way in, and on the way out.
 """
 
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES, where
 from faultsim.engines.simd.machine import ints, invoke, longs
 from faultsim.engines.systolic.kernels.element import (

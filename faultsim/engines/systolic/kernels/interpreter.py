@@ -1,6 +1,7 @@
 """Runs a program of gates as it stands, which is quicker than compiling it for little work or a huge PE."""
 
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import Lanes, bitmask
 from faultsim.engines.simd.machine import ints
 from faultsim.engines.systolic.kernels.records import Op

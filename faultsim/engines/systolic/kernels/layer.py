@@ -1,7 +1,8 @@
 """A layer on the array, for blocks of 16 trials: its good sums, their errors, and the requantisation."""
 
 from faultsim.engines import fixed_point
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import (
     LANES,
     VECTOR_BYTES,

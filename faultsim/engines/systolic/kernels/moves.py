@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES
 from faultsim.engines.simd.machine import floats, ints, longs, unsigned_bytes, unsigned_shorts
 from faultsim.engines.systolic.kernels.words import (

@@ -6,7 +6,8 @@ PEs by column, and then by row. A pass takes one PE in each lane, for all the la
 
 import numpy as np
 
-from faultsim.engines.simd.compiler import Routine, helper, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import helper, inlined
 from faultsim.engines.simd.lanes import LANES, VECTOR_BYTES, bitmask
 from faultsim.engines.simd.machine import ints, invoke, longs, lowest_bit
 from faultsim.engines.systolic.kernels.element import WEIGHT, field_of

@@ -4,7 +4,8 @@ It is for processors that multiply no faster in 8 bits than in 16. Transformed i
 weights, made four times as large so that they stay whole, 13. A word holds two channels in its halves.
 """
 
-from faultsim.engines.simd.compiler import Routine, inlined
+from faultsim.engines.simd.compiler import Routine
+from faultsim.engines.simd.declaring import inlined
 from faultsim.engines.simd.lanes import VECTOR_BYTES, Lanes
 from faultsim.engines.simd.machine import longs
 from faultsim.engines.systolic.kernels.layer import finish_strip

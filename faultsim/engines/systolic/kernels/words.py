@@ -7,8 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from faultsim.base.arrays import Array
-from faultsim.engines.simd.compiler import FEATURES, inlined
-from faultsim.engines.simd.declaring import cgutils, intrinsic, types
+from faultsim.engines.simd.declaring import cgutils, inlined, intrinsic, types
 from faultsim.engines.simd.lanes import (
     LANES,
     REGISTER_LANES,
@@ -21,6 +20,7 @@ from faultsim.engines.simd.lanes import (
     splat,
     store,
 )
+from faultsim.engines.simd.processor import FEATURES
 
 # The lanes of the processor's own instruction for four products of bytes, if it has one.
 if "+avx512vnni" in FEATURES:
