@@ -113,6 +113,10 @@ class Budget:
         self._fixed = (done, total)
         self.spend(0.0)
 
+    def allow_until(self, work: float) -> None:
+        """Let the phase go on until the run has done this much, if it would end sooner."""
+        self._end = max(self._end, work)
+
     @property
     def left(self) -> float:
         """The work that the phase may still do."""

@@ -19,6 +19,7 @@ _RATE = 0.3  # the largest first step, as a share of the range
 _SPARE = 0.1  # what a second detection is worth: it frees the first pattern for other faults
 _LEAST_HEADROOM = 0.07
 _HEADROOM_POWER = 1.3
+_WORTH_OF_A_PATTERN = 0.45  # the share of the allowance that is spent on trying for one fewer
 _SINGLE_PATTERN_WASTE = 4  # rounds that one counts as: a single label seldom shows every fault
 
 
@@ -32,6 +33,7 @@ class _Schedule:
     eager: it does after a stale round too, and not just one fault.
     growth: of a fault's weight, for each pattern that was steered to it in vain.
     aversion: how much the weight that a pattern must keep counts against giving it more.
+    overtime: the share of the search's allowance that merging may add, while the set keeps shrinking.
     """
 
     steps: int
@@ -42,6 +44,7 @@ class _Schedule:
     eager: bool
     growth: float
     aversion: float
+    overtime: float
 
 
 _USUAL = _Schedule(
@@ -53,6 +56,7 @@ _USUAL = _Schedule(
     eager=False,
     growth=0.12,
     aversion=1,
+    overtime=0,
 )
 # Whether two neurons can fire together shows early in a descent, so it pays to try more pairings.
 _FOR_NEURONS = _Schedule(
@@ -64,11 +68,13 @@ _FOR_NEURONS = _Schedule(
     eager=True,
     growth=0.4,
     aversion=1.5,
+    overtime=0.7,
 )
 
 
 def merge(shortlist: Shortlist) -> None:
     search = shortlist.search
+    budget = search.budget
     background = broadening.broaden(shortlist)
     schedule = _USUAL
     weights = np.ones(len(shortlist.found))
@@ -81,7 +87,8 @@ def merge(shortlist: Shortlist) -> None:
     best_standing = (len(shortlist.best), 0)
     stale = 0
     wasted = 0.0
-    while search.budget.left > 0 and wasted < schedule.patience * search.budget.effort:
+    latest_end = budget.spent + budget.left + schedule.overtime * search.allowance
+    while budget.left > 0 and wasted < schedule.patience * budget.effort:
         # A working set far smaller than the best set merges much at once, but it may be too small to succeed.
         restart = (stale + 1) % schedule.restart == 0
         if (len(working) >= len(shortlist.best) or restart) and shortlist.complete:
@@ -97,7 +104,10 @@ def merge(shortlist: Shortlist) -> None:
             plan = broadening.mixed_plan(plan, background, search.rng)
         shortlist.improve(parents.patterns, goals, plan)
         working = _swapped(working, shortlist.trials, weights)
+        size = len(shortlist.best)
         shortlist.choose(working)
+        if len(shortlist.best) < size:
+            budget.allow_until(min(budget.spent + _WORTH_OF_A_PATTERN * search.allowance, latest_end))
         lacking = shortlist.found & ~working.hits.any(axis=0)
         weights[lacking] += schedule.growth * shortlist.width / max(lacking.sum(), 1)
         standing = len(shortlist.best), len(working) + int(lacking.sum())
