@@ -12,20 +12,17 @@ import numpy as np
 import pandas as pd
 
 from atpg.campaigns.outcomes import ACCURACY, GAINED, LOST, MASKED, Network, part_of
-from atpg.campaigns.settings import Settings
+from atpg.campaigns.settings import TRIALS, Settings
 from atpg.campaigns.single_faults import FORMAT_VERSION, interval_columns
 from atpg.campaigns.subject import PLAIN, Subject
 from atpg.campaigns.work import Work
-from faultsim.base import limits
 from faultsim.base.arrays import Array, Progress
 from faultsim.faults.fault_list import FaultList
 from faultsim.faults.intervals import Share, binomial_interval
 from faultsim.faults.population import Population
 
-_TRIALS = 100
 SINGLE_TRIALS = (10, 10_000)  # the least and the most, if each runs one input
 _ROWS_AT_ONCE = 2**20
-_MOST_DRAWS = 10**8  # of the number of flips, at one rate
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +52,6 @@ class Sweep:
     inputs: int
     seed: int
     single: bool = False
-
-    def __post_init__(self) -> None:
-        limits.check(
-            self.trials * self.draws_in_trial, _MOST_DRAWS, "trials, or inferences of transient ones"
-        )
-        most = round(max(self.rates) * self.population.parts)
-        limits.check(most, limits.FAULT_ROWS // 2, f"flips at once at a rate of {max(self.rates):g}")
 
     @property
     def inferences_in_trial(self) -> int:
@@ -98,12 +88,12 @@ def plan_sweep(population: Population, subject: Subject, settings: Settings) -> 
     """
     rates = settings.rates
     inputs = subject.input_count
-    sweep = Sweep(population, rates, settings.trials or _TRIALS, settings.transient, inputs, settings.seed)
+    sweep = Sweep(population, rates, settings.trials or TRIALS, settings.transient, inputs, settings.seed)
     struck = sum(map(sweep.chance_of_a_flip, rates))  # of one trial at each rate
     if settings.trials or not struck:
         return sweep
     work = Work(subject, settings.effort, dense=True, flips=sum(rates) * population.parts / struck)
-    draws = _TRIALS * struck * sweep.draws_in_trial
+    draws = TRIALS * struck * sweep.draws_in_trial
     needed = work.in_pairs(draws) if sweep.transient else work.on_every_input(draws)
     if needed <= work.allowed:
         return sweep

@@ -7,6 +7,7 @@ from typing import Any
 from atpg.campaigns import clipping
 from atpg.data.labels import check_labels
 from atpg.grading.danger import Danger, Judge
+from faultsim.base import limits
 from faultsim.base.arrays import Array
 from faultsim.detection.observation import Output
 from faultsim.errors import FaultError, InputError
@@ -18,6 +19,10 @@ from faultsim.model import ModelInfo, Patterns
 from faultsim.presets import Scope, Source, populations, union
 
 TOLERANCE = 0.001
+TRIALS = 100
+_MOST_RATES = 200
+_MOST_TRIALS = 2_000_000  # of all the rates: each is a row of a table
+_MOST_TRANSIENT_INFERENCES = 10**8  # at one rate: their numbers of flips are drawn at once
 _SCOPE = ("preset", "layers", "bits", "effects", "high", "values")
 
 
@@ -102,15 +107,28 @@ class Settings:
             clipping.clipped_sites(model, self.clip_layers)
         if not isinstance(self.clip, bool) and not len(model.check_patterns(self.clip)):
             raise InputError("the ranges of the clips are learnt from inputs, and there are none")
-        if self.faults is None:
-            self.population(model, None)
-        else:
+        if self.faults is not None:
             _check_faults(self.faults, model)
+            return
+        population = self.population(model, None)
+        if self.error_rates is not None:
+            self._check_sweep(population, len(inputs))
 
     def population(self, source: Source, data: Array | None) -> Population:
         usual = "activation-bits" if self.transient else "weight-bits"
         scope = Scope(self.layers, data, self.high, self.values, self.bits, self.effects)
         return union(populations(source, self.preset or usual, scope))
+
+    def _check_sweep(self, population: Population, inputs: int) -> None:
+        rates = self.rates
+        trials = self.trials or TRIALS
+        limits.check(len(rates), _MOST_RATES, "bit error rates")
+        limits.check(trials * len(rates), _MOST_TRIALS, "trials over all the rates (lower --trials)")
+        if self.transient:
+            what = "inferences at one rate (lower --trials or --limit)"
+            limits.check(trials * inputs, _MOST_TRANSIENT_INFERENCES, what)
+        what = f"flips at once at a rate of {rates[-1]:g} (lower it, or give --layers)"
+        limits.check(round(rates[-1] * population.parts), limits.FAULT_ROWS // 2, what)
 
     def _first_given(self, *names: str) -> str | None:
         values = {name: getattr(self, name) for name in names}
