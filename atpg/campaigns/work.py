@@ -26,7 +26,7 @@ class Work:
         if subject.model.hardware:
             in_full = alone = budget.fault_cost(1)
         elif subject.plain.is_large:
-            whole_pass = budget.pass_cost(1)
+            whole_pass = budget.fused_pass_cost
             in_full = alone = (1 if dense else _IN_A_LARGE_NETWORK) * whole_pass
         elif dense:
             in_full = alone = 2 * _ALONE * whole_pass

@@ -19,6 +19,7 @@ _CALL = 3e-4
 _CALL_TENSOR = 4e-5  # for each tensor of the model, in each call
 _PRODUCT = 2e-11
 _ELEMENT = 2e-9
+_FUSED_ELEMENT = 5e-10  # in a large network with no gradient, whose steps are fused
 _INPUT = 3e-8  # for each element of a pattern: the optimiser's own work, and a first layer's
 _FAULT_SHARE = 0.1  # of a whole pass, for the difference that one fault makes
 _TEXT_FAULT_SHARE = 0.2  # the same in a text model, where attention spreads the difference at once
@@ -35,6 +36,7 @@ class Budget:
     """Counts the work of one run, shows its progress, and ends it after this share of the time left.
 
     large: a pass costs so much that a run can simulate each fault only a few times. Text has its own search.
+    fused_pass_cost: of simulating one pattern of a large network. `pass_cost` has a search's work too.
     """
 
     def __init__(
@@ -61,6 +63,8 @@ class Budget:
         if array := model.hardware:
             self._trial_cost = _TRIAL + trial + products * _TRIAL_OPERATION / (array.rows * array.columns)
         self._call_cost = _CALL + _CALL_TENSOR * len(activations)
+        computed = sum(site.size for site in activations if site.role != "reshape")
+        self.fused_pass_cost = self._call_cost + products * _PRODUCT + computed * _FUSED_ELEMENT
         if text_port(model) and not array:
             self._trial_cost = _TEXT_FAULT_SHARE * self.pass_cost(1)
         self.large = self.pattern_cost > _LARGE and not text_port(model)
