@@ -86,8 +86,9 @@ class ModelInfo:
         LiteRT's reference kernels do.
     bit_exact: whether our outputs are that runtime's, bit for bit. Floats never are.
     import_check: what the import was compared with when it was loaded, or None if no check ran.
-    import_warning: why a format that has a runtime was not checked on it, or not on the stated one; or
-        that the file keeps state, which a device must reset before each pattern.
+    import_warning: why a format that has a runtime was not checked on it, or not on the stated one; that
+        the file keeps state, which a device must reset before each pattern; or that a language model could
+        not be cut to its next token.
     keeps_state: whether a runtime carries something over from one call to the next. We start each afresh.
     processor: for a model that was loaded as "hf:NAME", that name: its tokenizer or processor makes inputs.
     hardware: the accelerator that it runs on, whose sites follow the network's own.

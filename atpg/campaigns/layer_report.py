@@ -123,6 +123,7 @@ def _conditions(result: SingleFaults) -> dict[str, str]:
         **_accuracy(result),
         **_worst(result, "layer"),
         **_worst(result, "bit"),
+        **reporting.model_condition(result.subject),
         **reporting.danger_condition(result.subject),
         **_clipping(result),
         "Method": _method(result),

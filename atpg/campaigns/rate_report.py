@@ -117,6 +117,7 @@ def _conditions(result: ErrorRates) -> dict[str, str]:
         "Faults": f"Each of {population.parts:,} places fails independently, with the rate as its chance, "
         f"and then has one {' or '.join(map(noun, kinds))}. So the number of flips is binomial, and may "
         "be 0.",
+        **reporting.model_condition(subject),
         **reporting.danger_condition(subject),
     }
     if subject.ranges:

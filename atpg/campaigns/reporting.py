@@ -77,6 +77,11 @@ def outcomes_section(subject: Subject) -> page.Section:
     return page.section("The outcomes", *texts)
 
 
+def model_condition(subject: Subject) -> dict[str, str]:
+    warning = subject.model.import_warning
+    return {"Model": f"{warning}."} if warning else {}
+
+
 def danger_condition(subject: Subject) -> dict[str, str]:
     danger = subject.plain.danger
     if danger is None:

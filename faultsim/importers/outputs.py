@@ -17,6 +17,8 @@ def position(names: Sequence[str], output: str | int) -> int:
     positions = [str(number) for number in range(len(names))]
     if str(output) not in positions:
         hint = suggestion(str(output), map(str, names))
+        if output == NEXT_TOKEN:
+            hint = " Only ONNX files are cut to their next token: export it to ONNX."
         raise ModelError(f"the model has no output {output!r}: its outputs are {list(names)}.{hint}")
     return positions.index(str(output))
 

@@ -11,13 +11,13 @@ _ROUNDING = 1e-5  # of the largest score
 
 
 def scores_every_position(model: Model) -> bool:
-    """Whether it is an ONNX file whose first output is that of a language model, for each position.
+    """Whether its first output is that of a language model, for each position.
 
     Such a model reads from left to right. One that fills in masked tokens has the same shape, and does not.
     """
     scores = model.outputs[0]
     tokens = next((port for port in model.inputs if (*port.shape, port.levels) == scores.shape), None)
-    if model.format != "onnx" or tokens is None or len(scores.shape) != 2 or scores.shape[1] <= 2:
+    if tokens is None or len(scores.shape) != 2 or scores.shape[1] <= 2:
         return False
     inputs = {port.name: _twice(port) for port in model.inputs}
     inputs[tokens.name][1, -1] += 1

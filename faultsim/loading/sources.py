@@ -32,6 +32,10 @@ _ADVICE = re.compile(
     re.IGNORECASE,
 )
 _PICKLES = (".pt", ".pth", ".pt2", ".ckpt", ".pkl", ".bin", ".safetensors")
+_EVERY_POSITION = (
+    "This language model scores every position, so it has no label, and all those scores are observed. For "
+    "its next token, export it to ONNX, or make it put out the last position alone"
+)
 
 
 def load_model(
@@ -85,6 +89,8 @@ def by_next_token(load: Callable[..., Model]) -> Model:
     model = load(output=None)
     if not scores_every_position(model):
         return model
+    if model.format != "onnx":
+        return _with_warning(model, _EVERY_POSITION)
     del model  # it holds all the weights
     return load(output=outputs.NEXT_TOKEN)
 
@@ -190,7 +196,8 @@ def _load_file(
             shapes = examples.shapes(example, [port.name for port in model.inputs])
             declared = [port.shape for port in model.inputs]
             require(shapes == declared, f"its inputs have the shapes {declared}, not {shapes}")
-        model = _with_state_warning(self_check.check_file(model))
+        model = self_check.check_file(model)
+        model = _with_warning(model, STATE_WARNING) if model.keeps_state else model
         model = inner.with_warning(model) if edited else model
         graph = model.graph if output is None else outputs.pick(model.graph, output)
     except InputError as error:
@@ -217,10 +224,8 @@ def _way_on(error: InputError, format: str) -> str:
     return f". Give the part of the model before that step, or its export to {formats}"
 
 
-def _with_state_warning(model: Model) -> Model:
-    if not model.keeps_state:
-        return model
-    return replace(model, import_warning=". ".join(filter(None, [model.import_warning, STATE_WARNING])))
+def _with_warning(model: Model, warning: str) -> Model:
+    return replace(model, import_warning=". ".join(filter(None, [model.import_warning, warning])))
 
 
 def _read(path: Path, *, as_model: bool = True) -> bytes:

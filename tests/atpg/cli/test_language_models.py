@@ -1,16 +1,19 @@
 """ONNX files that score a token at each position, and models with a mask beside an image."""
 
 import json
+from functools import partial
 
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 import atpg
 import faultsim
 from atpg.cli.main import main
 from atpg.patterns.pattern_set import PatternSet
 from atpg.patterns.tokenizing import text_port
+from faultsim.loading import by_next_token
 from tests.faultsim.importers.test_tokens import onnx_model
 from tests.support.onnx_files import node
 
@@ -46,6 +49,18 @@ def test_other_scores_stay_whole(reads_ahead, flags, tmp_path, capsys):
     scorer(tmp_path, reads_ahead=reads_ahead)
     assert main(["inspect", str(tmp_path / "m.onnx"), "--json", *flags]) == 0
     assert json.loads(capsys.readouterr().out)["outputs"][0]["shape"] == [5, 12]
+
+
+def test_a_module_is_not_cut_and_a_campaign_says_so():
+    module = torch.nn.Sequential(torch.nn.Embedding(12, 6), torch.nn.Linear(6, 12)).eval()
+    tokens = torch.arange(10).reshape(2, 5)
+    load = partial(faultsim.load_model, module, example_input=tokens)
+    model = by_next_token(load)
+    assert model.output_shape == (5, 12)
+    printed = str(atpg.vulnerability(model, tokens.numpy(), margin=0.4))
+    assert "This language model scores every position, so it has no label" in " ".join(printed.split())
+    with pytest.raises(faultsim.InputError, match="Only ONNX files are cut"):
+        load(output="next-token")
 
 
 def masked_image(folder, name):
