@@ -261,6 +261,18 @@ def test_the_stuck_at_list_has_the_feed_forward_neurons_and_the_heads(form, modu
     assert len(faultsim.make_faults(model, lanes=4)) == 2 * 4
 
 
+def test_the_scores_of_an_int8_attention_are_no_heads():
+    file = RandomFile("int8")
+    x = file.activation((2, 5, 4), is_input=True)
+    scores = file.activation((2, 5, 5), (0.6, 3), name="scores")
+    file.operator("BATCH_MATMUL", [x, x], scores, "BatchMatMul", adjY=True)
+    heads = file.activation((2, 5, 4), name="heads")
+    file.operator("BATCH_MATMUL", [file.softmax(scores, (2, 5, 5)), x], heads, "BatchMatMul")
+    file.operator("ADD", [heads, x], file.activation((2, 5, 4)), "Add")
+    table = fault_table(faultsim.make_faults(load_bytes(file.to_bytes(), "tflite", name="attention")))
+    assert table.loc[table["kind"] == "head stuck-at", "tensor"].tolist() == ["heads"] * 4
+
+
 def test_the_streaming_model_of_the_reference_cases(reference):
     folder = reference / "cases" / "onnx-state-input"
     right = np.load(folder / "right.npz")
