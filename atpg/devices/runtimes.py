@@ -47,7 +47,10 @@ def stand_ins(
         if name not in RUNTIMES:
             missing[name] = "a function runs only when you name it with --runtime"
         elif not isinstance(model, Model):
-            missing[name] = "the model's file is on the server"
+            missing[name] = (
+                "the model's file is on the server, so try your own copy, with "
+                f"`atpg verify DIR --deployed FILE --runtime {name}`"
+            )
         else:
             try:
                 runners.append(_stand_in(model, name) if simulate else open_runner(model, name, None))
