@@ -129,7 +129,7 @@ def _print_some(lines: list[str], total: int) -> None:
 def _separate(args: Arguments, folder: RunFolder, simulator: BaseSimulator, found: Diagnosis) -> None:
     from atpg.cli.common.run_options import finish
     from atpg.diagnosis.separation import separate
-    from atpg.flow.regrading import regrade
+    from atpg.flow.regrading import keep_texts, regrade
 
     patterns = folder.patterns()
     with options.progress_bars() as progress:
@@ -144,6 +144,7 @@ def _separate(args: Arguments, folder: RunFolder, simulator: BaseSimulator, foun
             print(f"\n{cause}, so no set was written.")
             return
         result = regrade(plan, np.concatenate([patterns.inputs, new.inputs]))
+    keep_texts(result, folder)
     print(
         f"\nAdded {count_of(len(new.inputs), 'pattern')}. Of the pairs among {new.suspects} suspects, "
         f"{new.pairs:,} were open and {len(new.left):,} stay so. Apply the new set, and diagnose again.\n"

@@ -76,6 +76,7 @@ def run(args: Arguments) -> int:
 
 def _mend(args: Arguments, folder: "RunFolder", simulator: "BaseSimulator", found: "Verification") -> int:
     from atpg.cli.common.run_options import finish
+    from atpg.flow.regrading import keep_texts
     from atpg.verification.mending import mend
 
     with options.progress_bars() as progress:
@@ -84,5 +85,6 @@ def _mend(args: Arguments, folder: "RunFolder", simulator: "BaseSimulator", foun
     if mended is None:
         print("No pattern passes, so nothing was written: make the set from the deployed model.")
         return NOT_MET
+    keep_texts(mended.result, folder)
     print(f"Dropped {count_of(len(found.false_fails), 'pattern')} and added {mended.added}.\n")
     return finish(args, mended.result)

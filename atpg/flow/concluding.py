@@ -172,7 +172,7 @@ def _result(
     if model.hardware:
         summary["hardware"] = hardware_entry(model.hardware, model.off_array)
     if (texts := texts_of(patterns.inputs, problem.text)) is not None:
-        summary["texts"] = texts
+        summary["texts"] = list(texts)
     if listed.faults.scan:
         summary["scan"] = scan_entry(listed.faults, listed.matrix.detected())
     measured = structure.get(delivered["name"])

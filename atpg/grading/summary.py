@@ -153,7 +153,7 @@ class Summary(CommonSummary):
     hardware: NotRequired[HardwareEntry]
     scan: NotRequired[ScanEntry]
     program: NotRequired[ProgramEntry]
-    texts: NotRequired[list[str]]
+    texts: NotRequired[list[str | None]]
 
 
 def hardware_entry(hardware: Hardware, off_array: Sequence[OffArray] = ()) -> HardwareEntry:

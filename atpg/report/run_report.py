@@ -210,10 +210,11 @@ def _texts(result: Findings, tokens: Array, added: Array) -> Section:
     patterns = result.patterns
     texts = result.summary.get("texts")
     columns: dict[str, Sequence[object]] = {"Pattern": range(len(patterns))}
+    numbers = [" ".join(map(str, row.ravel())) for row in tokens[:_MOST_TEXTS]]
     if texts:
-        columns["Text"] = texts
+        columns["Text"] = [text or f"tokens {row}" for text, row in zip(texts, numbers, strict=False)]
     else:
-        columns["Tokens"] = [" ".join(map(str, row.ravel())) for row in tokens[:_MOST_TEXTS]]
+        columns["Tokens"] = numbers
     if isinstance(patterns.observe, Label):
         columns["Label"] = [str(label) for label in patterns.expected]
     columns["Faults added"] = added.tolist()

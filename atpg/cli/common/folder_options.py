@@ -83,4 +83,13 @@ def open_plan(
 
     data = read_inputs(args, args.data, simulator.model) if args.data else None
     listed = read_list(folder, simulator.model, faults)
-    return reopen(folder, simulator, goals=goals, faults=listed, data=data, seed=args.seed, progress=progress)
+    return reopen(
+        folder,
+        simulator,
+        goals=goals,
+        processor=args.processor,
+        faults=listed,
+        data=data,
+        seed=args.seed,
+        progress=progress,
+    )

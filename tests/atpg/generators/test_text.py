@@ -33,6 +33,16 @@ SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "i
 QUICK = {"effort": 0.2, "criteria": (), "proof_time": 0.05, "compare": False, "max_patterns": 3}
 QUICK_FLAGS = "--effort 0.2 --proof-time 0.05 --max-patterns 3"
 LENGTH = 10
+FAILS_FIRST = """
+import onnxruntime
+
+session = onnxruntime.InferenceSession("run/model.onnx")
+
+
+def label(*inputs):
+    (scores,) = session.run(None, dict(zip((one.name for one in session.get_inputs()), inputs)))[0]
+    return int(scores.argmin() if inputs[0][0].tolist() == {first} else scores.argmax())
+"""
 
 
 def tokenizer():
@@ -113,6 +123,23 @@ def test_the_report_shows_the_texts_and_a_stored_set_keeps_its_rules(result, tmp
     assert [VOCABULARY[token] for token in rules.word_ids] == WORDS
     assert rules == result.patterns.space.text
     assert rules.tokenizer is None
+
+
+def test_a_mended_set_keeps_its_texts(folder, result, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result.save("run")
+    first = result.patterns.inputs[0, :LENGTH].tolist()
+    (tmp_path / "fails_first.py").write_text(FAILS_FIRST.format(first=first))
+
+    def texts(flags):
+        main(f"verify run --runtime fails_first:label {flags} --effort 0.05 --out new".split())
+        return json.loads((tmp_path / "new/summary.json").read_text())["texts"]
+
+    kept = result.summary["texts"][1:]
+    assert texts("--replace") == [*kept, None]
+    assert "tokens 2 " in (tmp_path / "new/report.html").read_text()
+    *same, new = texts(f"--replace --processor hf:{folder}/bert")
+    assert same == kept and new.startswith("[CLS]")
 
 
 @pytest.mark.parametrize("method", ["near-tie", "random"])
