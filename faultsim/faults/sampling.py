@@ -173,12 +173,22 @@ def sample_of_about(population: Population, size: int, seed: int) -> Sample | Fa
     return stratified(population, margin=_z(0.95) / 2 / math.sqrt(size), seed=seed)
 
 
-def read_sample(path: PathLike | bytes, model: ModelInfo) -> tuple[FaultList, Sample | None]:
+def read_sample(
+    path: PathLike | bytes, model: ModelInfo, *, for_shares: bool = False
+) -> tuple[FaultList, Sample | None]:
     """A fault list, and the sample that it is, if it is one.
 
     Removing rows from a stratum, or changing them, leaves a plain list: what is left is no longer random.
+    for_shares: refuse a campaign's pairs that were drawn unevenly, as their plain mean is far too high.
     """
     faults, table, firsts = read_with_table(path, model)
+    if for_shares and {"input", "weight"} <= set(table.header) and len(set(table.text("weight"))) > 1:
+        raise InputError(
+            "the fault list holds a campaign's pairs of a fault and an input, with far more than their share "
+            "of the harmful bits. To repeat that campaign, give its options and --seed. For faults to use "
+            "again, draw them with `atpg faults --margin`. To count this list as it is, remove its column "
+            "'weight'"
+        )
     if not set(_COLUMNS) <= set(table.header) or len(faults.rows) != len(faults):
         return faults, None
     try:

@@ -78,6 +78,6 @@ def read_campaign(args: CampaignOptions, model: ModelInfo) -> tuple[Array, dict[
         stated["clip"] = read_inputs(replace(args, limit=None), args.clip_data, model)
     stated["labels"] = load_labels(args.labels, model, args.limit) if args.labels else None
     if args.faults:
-        listed, sample = read_sample(args.faults, model)
+        listed, sample = read_sample(args.faults, model, for_shares=True)
         stated["faults"] = sample or listed
     return inputs, stated

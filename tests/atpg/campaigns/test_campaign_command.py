@@ -42,6 +42,16 @@ def test_another_campaign_keeps_the_first_ones_files(capsys):
     assert {path.relative_to("out").as_posix() for path in Path("out").rglob("*.png")} == plots
 
 
+def test_pairs_that_were_drawn_unevenly_are_not_counted_as_a_plain_list(capsys):
+    assert campaign("--effort 1e-5") == 0
+    pairs = pd.read_csv("out/vulnerability-faults.csv")
+    assert pairs["weight"].max() > 2 * pairs["weight"].min()
+    assert campaign("--faults out/vulnerability-faults.csv") == 2
+    assert "remove its column 'weight'" in capsys.readouterr().err
+    pairs.drop(columns="weight").to_csv("plain.csv", index=False)
+    assert campaign("--faults plain.csv") == 0
+
+
 def test_a_limit_leaves_the_inputs_for_the_clips_whole(capsys):
     assert campaign(f"{SWEEP} --limit 3 --clip-data data.npy") == 0
     assert "range seen on 20 other inputs" in " ".join(capsys.readouterr().out.split())
