@@ -38,6 +38,8 @@ def _check(graph: Graph, name: str, low: float, high: float) -> None:
     tensor = graph.tensors.get(name)
     if tensor is None or not tensor.site:
         raise InputError(f"the model has no activation {name[:200]!r} to clip")
+    if name == graph.output:
+        raise InputError(f"{name!r} is the model's output, which cannot be clipped: clip a tensor before it")
     if not low <= high:
         raise InputError(f"the clip of {name!r} needs its low end first, not {low:g} to {high:g}")
     if "int" in tensor.dtype:

@@ -172,6 +172,9 @@ class Jobs(Collection[pb.Job]):
         for listed_option in "preset", "layers", "clip_layers":
             if isinstance(options.get(listed_option), str):
                 options[listed_option] = [options[listed_option]]
+        for choice in "layers", "bits", "effects", "values", "clip_layers":
+            if options.get(choice) is not None and not len(options[choice]):  # a message takes that for unset
+                raise InputError(f"`{choice}` is empty: name at least one, or leave it out")
         if isinstance(error_rates, float | int | str):
             error_rates = [error_rates]
         if error_rates is not None and not len(error_rates):

@@ -171,6 +171,7 @@ def test_an_integer_network_is_clipped_in_its_stored_values(client, device):
     assert atpg.vulnerability(by_name, inputs, faults=faults, clip=inputs // 8).table.equals(result.table)
     assert np.array_equal(by_name.clipped(result.subject.ranges).responses(inputs, faults[:2]), clipped)
     assert client.models.list() == stored
-    for ranges in {site.name: (0, 300)}, {site.name: (1, 0)}, {"absent": (0, 1)}:
+    output = work.model.graph.output
+    for ranges in {site.name: (0, 300)}, {site.name: (1, 0)}, {"absent": (0, 1)}, {output: (0, 1)}:
         with pytest.raises(faultsim.InputError, match="clip"):
             by_name.clipped(ranges).good_responses(inputs)
