@@ -60,7 +60,7 @@ def test_a_known_false_fail_is_stored_only_with_the_flag_and_never_chosen(
     client.pattern_sets.delete(stored)
 
 
-def test_a_run_for_a_runtime_is_the_same_wherever_it_runs(server, client, tmp_path, monkeypatch):
+def test_a_run_for_a_runtime_is_the_same_wherever_it_runs(server, client, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     source = devices.quantised_mlp(devices.weights(seed=21))
     (tmp_path / "net.tflite").write_bytes(source)
@@ -81,6 +81,10 @@ def test_a_run_for_a_runtime_is_the_same_wherever_it_runs(server, client, tmp_pa
     assert local.runtimes == atpg.PatternSet.load("part").runtimes == ("tflite-micro",)
     for folder in "by-name", "job", "graded":
         assert atpg.PatternSet.load(folder).to_bytes() == local.to_bytes(), folder
+    assert main(["verify", "part"]) == 2
+    assert "--deployed FILE --runtime tflite-micro" in capsys.readouterr().err
+    for folder in "part", "job":
+        assert main(f"verify {folder} --deployed net.tflite --runtime tflite-micro".split()) == 0
     manifest = json.loads((tmp_path / "firmware" / "manifest.json").read_text())
     assert [(one["runtime"], one["passed"]) for one in manifest["verification"]] == [("tflite-micro", True)]
     assert {one.runtime for one in client.pattern_sets.list(model=name)} == {"tflite-micro"}
