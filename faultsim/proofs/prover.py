@@ -72,6 +72,8 @@ class _Prover:
         self.found: list[tuple[Reason, Array]] = []
         self.open = np.ones(len(faults), bool)
         self.bounds = np.full(len(faults), np.inf)
+        # What it took to ask whether a neuron leaves a flat part, by its input tensor, position and level.
+        self.claim_work: dict[tuple[str, int, float], float] = {}
         self.network = Network(graph)
         self.boxes = intervals.propagate(self.network, start)
         # Bounds cannot tell 0 from -0, and a division that may be by zero can.
@@ -140,6 +142,7 @@ class _Prover:
             if self.work.over() or unanswered == _GIVE_UP:
                 break
             self.work.spend(_CLIMB_WORK)
+            before = self.work.spent
             answer = None
             for program, variables in questions.tails(self.network, self.boxes, claim.tensor):
                 if answer is None and self.probes.refutes(claim):
@@ -149,6 +152,7 @@ class _Prover:
                 answer = question.solve(self.work, towards={variable: claim.sign})
                 if answer is not Answer.possible:
                     break
+            self.claim_work[claim.tensor, claim.position, claim.sign * claim.level] = self.work.spent - before
             unanswered += answer is Answer.unknown
             if answer is Answer.impossible:
                 proved = True
@@ -179,8 +183,10 @@ class _Prover:
         for position in positions.tolist():
             if self.work.over() or unanswered == _GIVE_UP:
                 break
+            fault = self.faults[position]
+            if self._work_to_excite(fault) > self.work.left:
+                continue
             try:
-                fault = self.faults[position]
                 program = questions.detection(
                     self.network, self.boxes, fault, label=self.label, threshold=self.threshold
                 )
@@ -190,6 +196,18 @@ class _Prover:
             unanswered += answer is Answer.unknown
             if answer is Answer.impossible:
                 self._record(np.array([position]), f"{NO_INPUT} (MILP)")
+
+    def _work_to_excite(self, fault: FaultList) -> float:
+        """For one neuron that is stuck at a flat part: what the solver spent on whether it can leave it.
+
+        The question of a detection includes that one, and the solver cannot be stopped by its count of work.
+        """
+        row = fault.rows[0]
+        node = self.network.nodes.get(fault.sites[row["site"]].name)
+        if node is None or node.attrs.get("fn") != "clip" or len(fault.rows) > 1 or row["stars"]:
+            return 0.0
+        place = edits.graph_positions(self.graph.tensors[node.output], fault.rows["offset"])[0]
+        return self.claim_work.get((node.inputs[0], int(place), float(row["value"])), 0.0)
 
     def _claims(self) -> Iterator[Claim]:
         """Neurons that no probe moves: those that open faults name, or any if those faults name weights."""

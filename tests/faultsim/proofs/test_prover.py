@@ -5,7 +5,7 @@ import pytest
 
 from faultsim import FaultList, InputError, Label, Output, Simulator
 from faultsim.graph import GraphBuilder, Port
-from faultsim.proofs import prover
+from faultsim.proofs import program, prover, questions
 from tests.support.proof_networks import dense_network
 from tests.support.random_networks import as_model
 
@@ -95,6 +95,27 @@ def test_a_needle_that_no_probe_finds_is_not_proved_dead():
     model = dense_network(first, ([[-1000] * 4], [0.1]), ([[1]], [0]))
     assert detects(model, ("act2", [0], "stuck", 0), [centre])
     assert reason(model, ("act2", [0], "stuck", 0)) is None
+
+
+@pytest.mark.parametrize(("work", "asked"), [(120, True), (6, False)])
+def test_a_detection_is_not_asked_about_with_less_work_than_its_excitation_took(monkeypatch, work, asked):
+    """act2 fires only within 0.0001 of one point."""
+    model = dense_network(([[1], [-1]], [-0.3137, 0.3137]), ([[-1000] * 2], [0.1]), ([[1]], [0]))
+    questions_asked = []
+    detection = questions.detection
+    monkeypatch.setattr(
+        program.Program, "solve", lambda _, work, **__: work.spend(4) or program.Answer.possible
+    )
+    monkeypatch.setattr(prover.Probes, "refutes", lambda *_: False)
+    monkeypatch.setattr(prover.Probes, "detected", lambda *_, **__: np.zeros(1, bool))
+    monkeypatch.setattr(
+        questions,
+        "detection",
+        lambda *given, **named: questions_asked.append(1) or detection(*given, **named),
+    )
+    faults = FaultList.of(model, [("act2", [0], "stuck", 0)])
+    assert not Simulator(model, threads=1).prove(faults, 0, 1, observe=Output(), time_limit=work)
+    assert bool(questions_asked) == asked
 
 
 def test_a_fault_that_only_helps_the_winner_cannot_change_the_label():
