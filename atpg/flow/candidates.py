@@ -3,9 +3,8 @@
 import numpy as np
 
 from atpg.flow.preparing import Plan, usable_only
-from atpg.flow.proving import prove_by_bounds
 from atpg.generators import Candidates
-from atpg.generators.small_sets import generate_within, needs_tiles
+from atpg.generators.small_sets import generate_within
 from faultsim.detection.proofs import UNUSED, Proofs
 
 # Of the time that is left. There, simulating the delivered set can take as long as the search did.
@@ -14,8 +13,6 @@ _SHARE_WITH_DROPPING = 0.55
 
 def generate_candidates(plan: Plan, proofs: Proofs) -> Candidates:
     options = plan.options
-    if needs_tiles(plan.problem, options.requirements, options.method):
-        proofs = prove_by_bounds(plan, proofs)
     wanted = options.requirements.for_search(len(proofs.codes), len(proofs), int(proofs.having(UNUSED).sum()))
     if plan.targets.fresh:  # the goals are for other faults, so meeting them on the sample is not enough
         wanted = wanted.budgets_only()

@@ -8,7 +8,7 @@ from atpg.flow.dangerous_first import aim_at_dangerous
 from atpg.flow.keywords import on_model, on_patterns
 from atpg.flow.options import CompactKeywords, GenerateKeywords, GradeKeywords, RunKeywords, RunOptions
 from atpg.flow.preparing import prepare
-from atpg.flow.proving import prove_hardware, prove_missed
+from atpg.flow.proving import prove_first, prove_missed
 from atpg.patterns.pattern_set import PatternSet
 from atpg.results.result import Result
 from faultsim.interface import BaseSimulator
@@ -24,7 +24,7 @@ def run(model: Model | BaseSimulator, options: RunOptions) -> Result:
     Presets with millions of faults are sampled, unless `whole_list` is set.
     """
     plan = prepare(model, options, options.call_in_words("run", "model"))
-    proofs = prove_hardware(plan)
+    proofs = prove_first(plan)
     plan = aim_at_dangerous(plan, proofs)
     candidates = generate_candidates(plan, proofs)
     proofs = prove_missed(plan, ~candidates.matrix.detected(), proofs)

@@ -1,7 +1,7 @@
 """Proofs for the faults that no candidate detects.
 
-They follow the search, which leaves them few faults. Those for an accelerator come first, as they spare the
-search thousands of faults that it cannot settle.
+They follow the search, which leaves them few faults. The quickest ones and those for an accelerator come
+first, as they spare the search faults that it would aim at in every round.
 """
 
 import math
@@ -22,40 +22,44 @@ _SHARE_OF_SEARCH = 0.2
 _LARGE_WORK = 1.0  # for interval bounds alone: no tighter ones get through a large network
 _TOO_LARGE = 0.25  # the cost of a pattern, past which even those take gigabytes
 _HARDWARE_WORK = 600.0  # more than the gates of a PE need
-_BOUNDS_WORK = 0.2
+_QUICK_WORK = 0.2
 
 
-def prove_hardware(plan: Plan) -> Proofs:
-    """For the faults in an accelerator, before any pattern is made."""
-    return _in_hardware(plan, np.ones(len(plan.problem.faults), bool))
-
-
-def prove_missed(plan: Plan, missed: Array, of_hardware: Proofs | None = None) -> Proofs:
-    """For the faults bool [fault] that no pattern detects. of_hardware: from `prove_hardware`, if it ran."""
+def prove_first(plan: Plan) -> Proofs:
+    """Before any pattern is made: all proofs for an accelerator's faults, and the quickest for the rest."""
     problem = plan.problem
-    effort = plan.options.effort
-    work = plan.options.proof_time
-    if work is None:
-        work = PROOF_SECONDS * effort
-        budget = Budget(problem.simulator.model)
-        if budget.large:
-            work = _LARGE_WORK * effort if budget.pattern_cost < _TOO_LARGE else 0.0
-        elif of_hardware is not None and not problem.text:  # no bound passes an embedding
-            work = max(work, _SHARE_OF_SEARCH * allowance(problem, effort))
-    if of_hardware is None:
-        of_hardware = _in_hardware(plan, missed)
-    return of_hardware.adding(_prove(problem, missed & ~problem.faults.in_hardware(), work))
+    of_hardware = _in_hardware(plan, np.ones(len(problem.faults), bool))
+    if problem.text:
+        return of_hardware
+    work = min(_QUICK_WORK, _work(plan, searched=True))
+    return of_hardware.adding(_prove(problem, ~problem.faults.in_hardware(), work))
 
 
-def prove_by_bounds(plan: Plan, of_hardware: Proofs) -> Proofs:
-    """With the quickest proofs for the model's faults, for a search that would aim at them in every round."""
-    work = _BOUNDS_WORK if plan.options.proof_time is None else min(_BOUNDS_WORK, plan.options.proof_time)
-    return of_hardware.adding(_prove(plan.problem, ~plan.problem.faults.in_hardware(), work))
+def prove_missed(plan: Plan, missed: Array, first: Proofs | None = None) -> Proofs:
+    """For the faults bool [fault] that no pattern detects. first: from `prove_first`, if a search ran."""
+    work = _work(plan, searched=first is not None)
+    known = _in_hardware(plan, missed) if first is None else first
+    wanted = missed & ~known.proved & ~plan.problem.faults.in_hardware()
+    return known.adding(_prove(plan.problem, wanted, work))
 
 
 def prove_piece(plan: Plan) -> Proofs:
     """For all the faults of the plan, which are missed ones of a longer list."""
     return prove_missed(plan, np.ones(len(plan.problem.faults), bool))
+
+
+def _work(plan: Plan, *, searched: bool) -> float:
+    """For the model's own faults. searched: the few that a search leaves deserve more."""
+    problem = plan.problem
+    effort = plan.options.effort
+    if plan.options.proof_time is not None:
+        return plan.options.proof_time
+    budget = Budget(problem.simulator.model)
+    if budget.large:
+        return _LARGE_WORK * effort if budget.pattern_cost < _TOO_LARGE else 0.0
+    if searched and not problem.text:  # no bound passes an embedding
+        return max(PROOF_SECONDS * effort, _SHARE_OF_SEARCH * allowance(problem, effort))
+    return PROOF_SECONDS * effort
 
 
 def _in_hardware(plan: Plan, wanted: Array) -> Proofs:

@@ -37,7 +37,7 @@ def generate_within(
 ) -> Candidates:
     """`generate`, for a set that must meet these requirements."""
     options |= {"method": method, "min_coverage": wanted.min_coverage}
-    if not needs_tiles(problem, wanted, method):
+    if not _needs_tiles(problem, wanted, method):
         limit = wanted.max_patterns if wanted.max_bytes is None else forms.room(problem, wanted, None).limit
         return generate(problem, max_patterns=limit, start=start, untestable=untestable, **options)
     rounds = TileRounds(problem, wanted, untestable, options)
@@ -73,14 +73,14 @@ def conditions_for_budget(
 def smallest_patterns(problem: Problem, wanted: Requirements, method: str) -> Array:
     """Some like the smallest that `generate_within` can make: enough to need every table that a set does."""
     shape = problem.simulator.model.input_shape
-    if not needs_tiles(problem, wanted, method):
+    if not _needs_tiles(problem, wanted, method):
         return forms.samples(problem, None)[: forms.NOISY]
     axes = forms.long_axes(shape, problem.space)
     least = math.prod(2 if axis in axes else size for axis, size in enumerate(shape))
     return forms.samples(problem, forms.largest_tiling(shape, axes, least, 1))[: forms.NOISY]
 
 
-def needs_tiles(problem: Problem, wanted: Requirements, method: str) -> bool:
+def _needs_tiles(problem: Problem, wanted: Requirements, method: str) -> bool:
     """Whether the budget holds too few whole patterns, and the input can be made of tiles."""
     shape = problem.simulator.model.input_shape
     if wanted.max_bytes is None or method in _OF_THE_USERS_DATA or math.prod(shape) <= STORED_WHOLE:

@@ -38,10 +38,11 @@ def propose(search: Search, pool: Pool, *, gradients: bool = True) -> Iterator[A
             yield from one_by_one(search, pool, ~pool.untestable, partial(TextMaker, rules=rules), "texts")
             return
         yield from hardware.patterns_for(search, pool, in_hardware & ~pool.untestable)
+        aimed = ~in_hardware & ~pool.untestable
         if search.budget.large and gradients:
-            yield from _for_a_large_network(search, pool, ~in_hardware & ~pool.untestable)
+            yield from _for_a_large_network(search, pool, aimed)
         else:
-            yield from _passes(search, pool, ~in_hardware, gradients=gradients)
+            yield from _passes(search, pool, aimed, gradients=gradients)
     except OutOfTimeError:
         if not len(pool):  # a first start, which compiles kernels, can take all the time
             yield _unsteered(search)

@@ -7,6 +7,7 @@ import torch
 import atpg
 import faultsim
 from atpg.generators.base.problem import Candidates
+from atpg.generators.search import phases
 from atpg.generators.tiles import rounds
 from faultsim import DetectionMatrix
 
@@ -45,6 +46,25 @@ def test_no_round_aims_at_faults_that_bounds_prove_untestable(model, searches):
     searches.clear()
     atpg.run(model, max_bytes=600, proof_time=0, **QUICK)
     assert len(searches[0][0].faults) == summary["faults"]
+
+
+def test_nor_does_a_search_for_whole_patterns_and_ctrl_c_keeps_those_proofs(model, monkeypatch):
+    aimed = []
+
+    def interrupted(search, **options):
+        aimed.append(len(search.problem.faults))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(phases, "best_set", interrupted)
+    summary = atpg.run(model, **QUICK).summary
+    assert summary["untestable"] >= 2 and aimed == [summary["faults"] - summary["untestable"]]
+
+
+@pytest.mark.parametrize("stated", [(0, 1), None])
+def test_the_first_proofs_rest_only_on_a_stated_range(model, stated):
+    data = np.linspace(0, 1, 2400, dtype=np.float32).reshape(2, 3, 20, 20)
+    options = QUICK | {"input_range": stated, "method": "random", "count": 2}
+    assert bool(atpg.run(model, data=data, max_bytes=2000, **options).summary["untestable"]) == bool(stated)
 
 
 def test_spares_detect_what_the_best_set_leaves_out(model, searches):
