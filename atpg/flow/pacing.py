@@ -1,4 +1,4 @@
-"""Fits a run on an accelerator's faults into its time limit, before the work starts.
+"""Fits a run on an accelerator's faults or on a large network into its time limit, before the work starts.
 
 One pattern can take minutes on such a list, so looking at the clock between patterns is not enough. A short
 trial shows how many faults this machine can search on, and time is set aside for writing the list.
@@ -9,6 +9,7 @@ import time
 import numpy as np
 
 from atpg.generators import Problem
+from atpg.generators.base.budget import Budget
 from atpg.grading.population import SAMPLE_SIZE, Targets
 from atpg.results.result import writing_seconds
 from faultsim.faults.fault_list import FaultList
@@ -19,6 +20,7 @@ _TRIAL_FAULTS = (16, 128, 512)
 _TRIAL_SHARE = 0.005  # of the time that is left. A trial that takes so long twice is the last.
 _TRIAL_PATTERNS = 3
 _PASSES = 8  # over the searched faults, that must fit in the time
+_LARGE_PASSES = 3  # the same in a large network, whose first pattern leaves few faults
 _SAMPLE_SHARE = 0.5  # of the time, where a whole list waits to be graded
 _FRESH_SHARE = 0.25  # of the time, where fresh faults wait to give the headline
 _REPORT_SECONDS = 3.0
@@ -27,8 +29,10 @@ _REPORT_SECONDS = 3.0
 def paced(problem: Problem, targets: Targets, warnings: list[str]) -> Targets:
     """The targets, with no more faults to search on than there is time for. It also moves the deadline."""
     deadline = problem.deadline
-    if len(targets.faults) <= _LEAST_SAMPLE or not targets.faults.in_hardware().any():
+    in_hardware = targets.faults.in_hardware().any()
+    if len(targets.faults) <= _LEAST_SAMPLE or not (in_hardware or Budget(problem.simulator.model).large):
         return targets
+    passes = _PASSES if in_hardware else _LARGE_PASSES
     seconds = _seconds_for_a_fault(problem)
     listed = targets.listed
     writing = writing_seconds(listed)
@@ -43,7 +47,7 @@ def paced(problem: Problem, targets: Targets, warnings: list[str]) -> Targets:
     deadline.end -= min(writing + _REPORT_SECONDS, 0.6 * deadline.seconds_left)
 
     def affordable(share: float) -> int:
-        return max(int(share * deadline.seconds_left / _PASSES / seconds), _LEAST_SAMPLE)
+        return max(int(share * deadline.seconds_left / passes / seconds), _LEAST_SAMPLE)
 
     if targets.whole is None and targets.fresh is not None:
         deadline.hold_back(_FRESH_SHARE)
@@ -59,7 +63,8 @@ def paced(problem: Problem, targets: Targets, warnings: list[str]) -> Targets:
 def _seconds_for_a_fault(problem: Problem) -> float:
     rng = np.random.default_rng([problem.seed, 5])
     simulator = problem.simulator
-    patterns = problem.deliverable(problem.space.random(_TRIAL_PATTERNS, simulator.model.input_shape, rng))
+    tried = _TRIAL_PATTERNS if problem.faults.in_hardware().any() else 1
+    patterns = problem.deliverable(problem.space.random(tried, simulator.model.input_shape, rng))
 
     def timed(faults: FaultList) -> float:
         started = time.perf_counter()

@@ -17,11 +17,13 @@ class Fresh:
     """A random sample that takes the place of some of the run's faults in every estimate.
 
     replaced: bool [fault of the run]. weights: float [fresh fault], how many faults each stands for.
+    thinned: they are a plain sample of those that were drawn, and so have no strata.
     """
 
     faults: FaultList
     weights: Array = field(repr=False)
     replaced: Array = field(repr=False)
+    thinned: bool = False
 
 
 def standing_for_all(faults: FaultList, listed: int) -> Fresh:

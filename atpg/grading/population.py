@@ -154,7 +154,7 @@ class Targets:
         """With no more than so many faults to search on, and as many fresh ones."""
         listed = self.listed
         rng = np.random.default_rng([seed, 6])
-        searched = listed[choose(len(listed), size, rng)]
+        searched = replace(listed[choose(len(listed), size, rng)], sample_of=len(listed))
         if self.fresh is None:
             fresh = _evenly(listed[choose(len(listed), size, rng)], len(listed), len(searched))
         else:
@@ -169,7 +169,7 @@ class Targets:
         fresh = self.fresh
         assert fresh is not None
         weights = fresh.weights[picks] * (fresh.weights.sum() / fresh.weights[picks].sum())
-        return replace(self, fresh=Fresh(fresh.faults[picks], weights, fresh.replaced))
+        return replace(self, fresh=Fresh(fresh.faults[picks], weights, fresh.replaced, thinned=True))
 
     def estimate(self, own: Array, of_fresh: Array) -> Estimate:
         """The entry in summary.json, from the statuses of the list and of the fresh faults.
@@ -220,7 +220,7 @@ class Targets:
             for name, where in table.groupby("layer", sort=False).indices.items():
                 found = share(detected[where], np.ones(len(where), bool), weights[where], confidence)
                 by_layer[str(name)] = entry(np.asarray(where), found)
-                if not self.sample:  # a plain sample only estimates the size of a layer
+                if fresh.thinned or not self.sample:  # a plain sample only estimates the size of a layer
                     by_layer[str(name)]["population"] = None
             by_kind = {kind: coverages((table["kind"] == kind).to_numpy()) for kind in table["kind"].unique()}
         return {
