@@ -20,6 +20,8 @@ from faultsim.interface import BaseSimulator
 
 Admit = Callable[[Array], Array]
 """Takes patterns, and gives bool [pattern]: those that are safe to deliver."""
+Relabel = Callable[[Array], Array]
+"""Takes patterns, and gives int [pattern]: our own label, unless a runtime gives another or `NO_LABEL`."""
 
 _PROBES = 96  # of each kind: data, blends of data, noise
 # A device may round more often than we do. Keras rounds a product before it adds the bias, and so moves a
@@ -97,6 +99,24 @@ def admission(
         return safe
 
     return admit
+
+
+def relabelling(simulator: BaseSimulator, observe: Observation, runners: Sequence[Runner]) -> Relabel | None:
+    """None where no runtime gives a label."""
+    if not runners or not isinstance(observe, Label):
+        return None
+
+    def relabel(patterns: Array) -> Array:
+        checker = _checker(simulator, observe, patterns)
+        ours = checker.patterns.expected
+        labels = ours
+        for runner in runners:
+            for one in (runner, *runner.variants):
+                theirs = checker.labels(one.responses(checker))
+                labels = np.where(theirs == ours, labels, theirs)
+        return labels
+
+    return relabel
 
 
 def variants_reject_most(

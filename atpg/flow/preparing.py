@@ -6,7 +6,7 @@ import numpy as np
 
 import faultsim
 from atpg.deadline import Deadline
-from atpg.devices.guard import admission, with_guard
+from atpg.devices.guard import admission, relabelling, with_guard
 from atpg.devices.runners import Runner
 from atpg.flow import runtime_choice
 from atpg.flow.options import RunOptions
@@ -105,11 +105,14 @@ def prepare(
     )
     detections = max(options.detections, options.drop or 0)
     problem = Problem(simulator, targets.faults, conditions, data, detections, admit, seed, deadline)
+    problem = replace(problem, relabel=relabelling(simulator, problem.observe, runners))
     if options.time_limit:
         targets = paced(problem, targets, warnings)
         problem = replace(problem, faults=targets.faults)
     if options.brink:
         problem = runtime_choice.with_brink(problem, options, warnings)
+    if new and problem.observe != options.observe:  # else the guard is the user's own
+        warnings += runtime_choice.wide_guard_warnings(problem)
     if new:
         inputs = usable_only(
             problem, inputs[np.sort(np.unique(inputs, axis=0, return_index=True)[1])], warnings

@@ -15,11 +15,12 @@ from atpg.devices.runtimes import (
 )
 from atpg.flow.options import RunOptions
 from atpg.generators import Problem
+from atpg.generators.base.budget import Budget
 from atpg.generators.methods import GOAL_DIRECTED
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.pattern_set import PatternSet
 from faultsim.base.arrays import Array
-from faultsim.detection.observation import Exact, Label, resolve
+from faultsim.detection.observation import STEP_GUARD, Exact, Label, resolve
 from faultsim.interface import BaseSimulator
 from faultsim.model import ModelInfo
 from faultsim.runtimes import RUNTIMES, runtimes_for
@@ -100,6 +101,24 @@ def scarcity_warnings(
         "On x86 without VNNI, ONNX Runtime's int8 sums saturate on most inputs of this model. The set must "
         f"pass there too, which costs patterns or widens the guard. For more coverage, {ways}, or give the "
         "device's own session as --runtime package.module:function."
+    ]
+
+
+def wide_guard_warnings(problem: Problem) -> list[str]:
+    """In a large integer network, many faults move the scores by only a few steps."""
+    model = problem.simulator.model
+    observe = problem.observe
+    if not (isinstance(observe, Label) and model.score_step and Budget(model).large):
+        return []
+    if (guard := observe.guard or 0) <= STEP_GUARD:
+        return []
+    if model.format == "tflite" and not model.runtime:
+        ways = "name the device's --runtime, and use --observe exact if the tester can"
+    else:
+        ways = "use --observe output, with the device's own session as --runtime package.module:function"
+    return [
+        f"To cover how runtimes round, the guard is {guard:g} steps. In so large a network, that hides many "
+        f"faults from the label. For more coverage, {ways}."
     ]
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from atpg.compaction.budgets import Room
 from atpg.compaction.requirements import Requirements
 from atpg.deadline import Deadline
-from atpg.devices.guard import Admit
+from atpg.devices.guard import Admit, Relabel
 from atpg.generators.base.budget import BLOCK, Budget
 from atpg.patterns.conditions import Conditions
 from atpg.patterns.fragility import fragile
@@ -34,6 +34,7 @@ class Problem:
     search_space: where to look for patterns when the conditions state no input space.
     climb_to_brink: new patterns may be on the brink. A set that is topped up can hold some without this.
     of_tiles: each input is a tile, which is repeated over the network's own input.
+    relabel: tells which class wins on a runtime for whose sake a pattern is not admitted.
     """
 
     simulator: BaseSimulator
@@ -47,6 +48,7 @@ class Problem:
     search_space: InputSpace | None = None
     climb_to_brink: bool = False
     of_tiles: bool = False
+    relabel: Relabel | None = None
 
     @cached_property
     def observe(self) -> Observation:

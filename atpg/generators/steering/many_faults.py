@@ -17,6 +17,7 @@ from atpg.generators.steering.aiming import Goals
 from atpg.generators.steering.effects import Aims
 from atpg.generators.steering.excitation import Excitation
 from atpg.generators.steering.gradients import GoalForces, TieForces
+from atpg.patterns.checking import NO_LABEL
 from faultsim.base.arrays import Array
 from faultsim.faults.fault_list import FaultList
 
@@ -24,6 +25,7 @@ _SAMPLE = 4  # patterns that show each neuron's usual spread
 _STEPS = (40, 120)  # the second where a budget of few patterns leaves the work for it
 _STEP_PASSES = 3
 _CLOSING_STEPS = 5
+_MOST_LABELS = 4  # that are tried for one pattern
 _MOST_GOALS = 1024
 _STRENGTH = 3.0  # that is aimed at
 _BY_CHANCE = 6.0  # a fault with this mean strength needs no steering: a pattern with other classes will do
@@ -78,13 +80,33 @@ class Exciter:
         search = self._search
         excited = self._unsaturated(self._climb(start))
         if search.by_label:
-            most = np.array([ties.MOST_RIVALS])
-            yield ties.close(search, excited, self._best_label(excited), most, steps=_CLOSING_STEPS)
+            yield from self._tied(excited)
             start = self._unsaturated(start)
             own_label = search.scores(start).argmax(axis=1)
             yield ties.close(search, start, own_label, np.ones(1, int), steps=_CLOSING_STEPS)
         yield excited
         yield start
+
+    def _tied(self, pattern: Array) -> Iterator[Array]:
+        """With its ties closed, and then again for each class that a runtime prefers to the label.
+
+        Sums that saturate move each class by an amount of its own, which can be several guards and hardly
+        changes as ties are closed. Only the class that gains most can then lead in both arithmetics.
+        """
+        search = self._search
+        problem = search.problem
+        most = np.array([ties.MOST_RIVALS])
+        label = self._best_label(pattern)
+        for _ in range(_MOST_LABELS):
+            pattern = ties.close(search, pattern, label, most, steps=_CLOSING_STEPS)
+            yield pattern
+            if not problem.relabel:
+                return
+            preferred = problem.relabel(problem.deliverable(pattern))
+            scores = search.scores(pattern)
+            if preferred[0] == scores.argmax():
+                return
+            label = ties.nearest(scores, label)[:, 0] if preferred[0] == NO_LABEL else preferred
 
     def _best_label(self, pattern: Array) -> Array:
         """[1]: of the classes that nearly tie, the one that the wanted faults harm most. The others hide."""

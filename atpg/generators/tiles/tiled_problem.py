@@ -23,6 +23,7 @@ def tiled(problem: Problem, tiling: Tiling, rng: np.random.Generator) -> Problem
     space = problem.space
     data = problem.data
     admit = problem.admit
+    relabel = problem.relabel
     if space.channels:
         axis = next(n for n in range(len(tiling.shape)) if math.prod(tiling.shape[n + 1 :]) == space.stride)
         space = replace(space, stride=math.prod(tiling.periods[axis + 1 :]))
@@ -42,6 +43,7 @@ def tiled(problem: Problem, tiling: Tiling, rng: np.random.Generator) -> Problem
         data=data,
         of_tiles=tiling != Tiling.whole(tiling.shape),
         admit=admit and (lambda tiles: admit(tiling.expand(tiles))),
+        relabel=relabel and (lambda tiles: relabel(tiling.expand(tiles))),
     )
 
 

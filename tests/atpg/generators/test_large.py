@@ -1,6 +1,7 @@
 """The flow for large networks, made to take small ones. Plain torch and whole matrices are its check."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,10 +10,15 @@ from torch import nn
 
 import atpg
 import faultsim
+from atpg.devices import guard
+from atpg.devices.runners import Runner
+from atpg.flow import pacing
 from atpg.generators.base import budget, problem
+from atpg.generators.generation import generate
 from atpg.generators.methods import auto
 from atpg.generators.steering import effects, many_faults
 from atpg.grading import population
+from atpg.patterns.conditions import Conditions
 from tests.support import devices
 
 PLAIN = {"input_range": (0, 1), "input_levels": 256, "criteria": (), "compare": False}
@@ -98,6 +104,8 @@ def test_verdicts_that_are_taken_over_from_the_search_are_those_of_the_set(simul
         {"preset": "weight-bits"},
         {"stay_in_range": True},
         {"max_bytes": 600},
+        {"detections": 2, "max_bytes": 600},
+        {"max_patterns": 2, "start": np.random.default_rng(1).integers(2, size=(1, 3, 8, 8)).astype("f")},
         {"compare": True, "criteria": None},
     ],
     ids=lambda options: next(iter(options)),
@@ -109,7 +117,71 @@ def test_other_options_hold(simulator, options, monkeypatch):
     result = atpg.run(simulator, data=data, effort=0.3, **PLAIN | options)
     assert result.summary["detected"] and not result.summary["fragile_patterns"]
     assert bool(result.summary["estimate"]) == ("preset" in options)
+    assert_as_the_simulator_says(simulator, result, options.get("detections", 1))
+
+
+@pytest.mark.parametrize(
+    ("stage", "turn"), [("proving", 1), ("steering patterns", 150), ("simulating", 3), ("compacting", 1)]
+)
+def test_ctrl_c_leaves_true_verdicts(simulator, stage, turn):
+    calls = Counter()
+
+    def progress(text, done, total):
+        calls[stage] += text.startswith(stage)
+        if text.startswith(stage) and calls[stage] == turn:
+            raise KeyboardInterrupt
+
+    result = atpg.run(simulator, **PLAIN, max_patterns=4, progress=progress)
+    assert result.summary["stopped"] == "interrupted" and result.summary["detected"]
     assert_as_the_simulator_says(simulator, result)
+
+
+def test_a_server_gives_the_same_set_and_verdicts(simulator, client):
+    here, there = (
+        atpg.run(one, **PLAIN, max_patterns=2) for one in (simulator, client.simulator(simulator.model))
+    )
+    assert np.array_equal(here.patterns.inputs, there.patterns.inputs) and here.matrix == there.matrix
+
+
+def test_a_short_time_limit_is_spent_on_a_sample_and_then_on_the_list(simulator, monkeypatch):
+    monkeypatch.setattr(pacing, "_LEAST_SAMPLE", 10)
+    monkeypatch.setattr(pacing, "_seconds_for_a_fault", lambda problem: 1000.0)
+    searched = []
+    aims_of = effects.Aims.of
+    monkeypatch.setattr(effects.Aims, "of", lambda search: searched.append(search) or aims_of(search))
+    result = atpg.run(simulator, **PLAIN, max_patterns=2, time_limit=1000)
+    assert len(searched[0].problem.faults) == 10 and len(result.faults) == 64
+    assert aims_of(searched[0]).weights.sum() > 50  # it aims at the rest of their tensors too
+    assert_as_the_simulator_says(simulator, result)
+
+
+def test_a_thinned_sample_states_no_size_of_a_layer(simulator):
+    targets = population.Targets.of(simulator, None, None, 0, preset="weight-bits").redrawn(200, 0)
+
+    def sizes(targets):
+        statuses = (np.zeros(len(faults), np.uint8) for faults in (targets.faults, targets.fresh.faults))
+        return [layer["population"] for layer in targets.estimate(*statuses)["by_layer"].values()]
+
+    assert sum(sizes(targets)) == targets.population.size
+    assert set(sizes(targets.with_fresh(np.arange(0, len(targets.fresh.faults), 7)))) == {None}
+
+
+def test_ties_are_closed_again_for_the_class_that_a_runtime_prefers(simulator):
+    offsets = np.linspace(0, 0.3, 12)
+    device = Runner("shifted", lambda patterns: simulator.scores(patterns) + offsets, "shifted")
+    conditions = Conditions(faultsim.Label(guard=0.01), devices.GRID).for_model(simulator.model)
+    admitting = problem.Problem(
+        simulator,
+        population.Targets.of(simulator, None, None, 0).faults,
+        conditions,
+        admit=guard.admission(simulator, conditions, None, runners=[device]),
+    )
+    told = replace(admitting, relabel=guard.relabelling(simulator, conditions.observe, [device]))
+    without, found = (generate(one, max_patterns=2) for one in (admitting, told))
+    scores = simulator.scores(found.inputs)
+    assert np.array_equal(device.respond(found.inputs).argmax(axis=1), scores.argmax(axis=1))
+    assert ((scores.max(axis=1, keepdims=True) - scores < 0.05).sum(axis=1) >= 5).all()
+    assert found.matrix.detected().sum() > without.matrix.detected().sum()
 
 
 def test_an_int8_network_gets_patterns_that_pass_on_litert():
@@ -118,6 +190,17 @@ def test_an_int8_network_gets_patterns_that_pass_on_litert():
     assert result.summary["test_coverage"] == 1
     labels = devices.litert_device(source)(result.patterns.inputs).argmax(axis=1)
     assert np.array_equal(labels, result.patterns.expected)
+
+
+def test_the_user_hears_what_a_measured_guard_costs():
+    simulator = devices.simulator_of(devices.quantised_mlp(devices.weights()), "tflite")
+    options = {"method": "random", "count": 4, "criteria": (), "compare": False, "proof_time": 0}
+
+    def shifted(x):
+        return (simulator.outputs(x).astype(int) + np.array([0, 3, -3, 0])).clip(-128, 127)
+
+    assert "For more coverage" in atpg.run(simulator, runtime=shifted, **options).summary["warnings"][0]
+    assert not atpg.run(simulator, runtime="litert", **options).summary["warnings"]
 
 
 def test_stuck_values_that_overflow_or_are_all_different(simulator, monkeypatch):
