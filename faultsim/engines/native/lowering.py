@@ -227,7 +227,7 @@ class _Lowering:
         return place
 
     def _linear(self, node: Node, x: int, shape: Shape, attrs: Any) -> int:
-        weight = self._graph.param(node, "weight").astype(np.float32)
+        weight = self._graph.param(node, "weight").astype(np.float32, copy=False)
         bias = self._graph.param(node, "bias") if "bias" in node.params else None
         raw = self._graph.is_integer(node)
         fields = tables.convolution_fields(self._steps[x], weight, bias, attrs, raw=raw)

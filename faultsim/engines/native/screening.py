@@ -23,6 +23,7 @@ _LEAST_GAIN = 1e-12
 _UNDERFLOW = 2e-19  # a smaller difference has no square in float32
 _POWERS = np.array([[1], [2]])  # gains are [norm, channel]
 _MOST_LIVE = 32  # no checkpoint where more steps are still to be read: a wide graph would cost its square
+_WEIGHTS_AT_ONCE = 2**20  # in float64, a whole layer would take several times its own memory
 _CHEAP_WORK = 2**12  # operations on vectors
 _WORK_RATIO = 20  # spectral norms are worked out once the launches so far have had this many times their work
 
@@ -113,10 +114,9 @@ def _backward(step: Step, slot: int, steps: list[Step], gain: Array, direct: boo
     if step.op == Op.conv:
         weight = tables.unpacked(fields)
         by_output = gain.reshape(2, *weight.shape[:2], 1)
-        terms = np.abs(weight).sum(axis=(3, 4), dtype=np.float64) * by_output[0]
         # This covers Winograd's sums too: they have a ninth of the terms, which are up to 18 times as large.
         error = weight[0, 0].size * _ROUNDING
-        first = (terms.max(axis=1) if direct else terms.sum(axis=1)).ravel() * (1 + error)
+        first = _absolute_gains(weight, by_output[0], direct) * (1 + error)
         return np.stack([first, spectra.input_gains(step, weight, by_output[1], direct, error)]), 0.0
     # Each of a window's elements counts in full towards a maximum. The square of a sum of n terms is at most
     # n times the sum of their squares.
@@ -143,6 +143,18 @@ def _backward(step: Step, slot: int, steps: list[Step], gain: Array, direct: boo
         return gain * np.abs(scale / np.sqrt(variance + np.float32(fields["p"]))) * (1 + _ROUNDING), 0.0
     slope = _slope(step, slot, steps)
     return unbounded if slope is None else (gain * slope * 1.001, _VALUE_ERROR * (1 + float(np.max(slope))))
+
+
+def _absolute_gains(weight: Array, gains: Array, direct: bool) -> Array:
+    """[input]: a linear step's first gains. The arguments are those of `spectra.input_gains`."""
+    join = np.maximum if direct else np.add
+    total = np.zeros((weight.shape[0], weight.shape[2]))
+    count = max(_WEIGHTS_AT_ONCE // weight[:, 0].size, 1)
+    for start in range(0, weight.shape[1], count):
+        outputs = slice(start, start + count)
+        terms = np.abs(weight[:, outputs]).sum(axis=(3, 4), dtype=np.float64) * gains[:, outputs]
+        total = join(total, join.reduce(terms, axis=1))
+    return total.ravel()
 
 
 def _overlap(step: Step) -> int:

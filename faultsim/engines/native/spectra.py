@@ -12,6 +12,7 @@ from faultsim.base.arrays import Array
 from faultsim.engines.native.program import Step
 
 _SAMPLES_PER_TAP = 6  # along each axis. The bound is then 3.5% above the largest sample
+_MOST_WEIGHTS = 2**24  # of a layer: the work holds a few copies of them in float64
 _USELESS_GAIN = 1e10  # past this, not even a change in the last bit of a weight is screened
 
 
@@ -30,7 +31,7 @@ def input_gains(step: Step, weight: Array, gains: Array, direct: bool, error: fl
     absolute products that rounding can add. With `direct`, only the largest output counts.
     """
     unbounded = np.full(weight.shape[0] * weight.shape[2], np.inf)
-    if not np.median(gains) < _USELESS_GAIN:
+    if weight.size > _MOST_WEIGHTS or not np.median(gains) < _USELESS_GAIN:
         return unbounded
     scaled = weight * gains[..., None, None]
     # Any positive shape is sound. This one lies halfway between equal gains and those of single channels.
@@ -59,7 +60,7 @@ def _without_strides(step: Step, weight: Array) -> Array:
     """
     for name in "yx":
         stride = min(step.fields[f"stride_{name}"], weight.shape[3])
-        if step.fields[f"dilation_{name}"] == 1:
+        if stride > 1 and step.fields[f"dilation_{name}"] == 1:
             weight = np.pad(weight, [(0, 0)] * 3 + [(0, -weight.shape[3] % stride), (0, 0)])
             weight = np.concatenate([weight[:, :, :, phase::stride] for phase in range(stride)], axis=2)
         weight = weight.swapaxes(3, 4)

@@ -7,7 +7,7 @@ import pytest
 
 import faultsim
 from faultsim import FaultList, Label, Output, Simulator
-from faultsim.engines.native import launches, tables
+from faultsim.engines.native import launches, screening, spectra, tables
 from faultsim.engines.native.lowering import lower
 from faultsim.engines.native.worker import Worker, worker_bytes
 from faultsim.graph import GraphBuilder, Port
@@ -126,3 +126,18 @@ def test_no_thread_holds_a_copy_of_a_wide_layers_weights():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < model.graph.weights["w0"].values.nbytes / 2
+
+
+def test_the_bounds_of_a_wide_layer_are_worked_out_in_pieces(monkeypatch):
+    model, _ = wide_layers(biased=True)
+    program = lower(model.graph)
+    whole = screening.Checkpoints(program, program.output, spectral=False)
+    monkeypatch.setattr(screening, "_WEIGHTS_AT_ONCE", 10_000)
+    monkeypatch.setattr(spectra, "_MOST_WEIGHTS", 10_000)
+    tracemalloc.start()
+    in_pieces = screening.Checkpoints(program, program.output, spectral=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * model.graph.weights["w0"].values.nbytes
+    # The first of the input's gains, which have been through both layers.
+    np.testing.assert_allclose(in_pieces._arrays[-2][:, 0], whole._arrays[-2][:, 0], rtol=1e-6)
