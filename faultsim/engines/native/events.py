@@ -68,9 +68,10 @@ def compile_faults(graph: Graph, program: Program, faults: FaultList) -> Events:
         parts.append((owners[group][row], events))
     fault = np.concatenate([part[0] for part in parts])
     events = np.concatenate([part[1].view(np.int64) for part in parts]).view(EVENT)
-    order = np.argsort(
-        (fault * len(program.steps) + events["step"]) * 2 + (events["channel"] == ACTIVATION), kind="stable"
-    )
+    # In each step, weights come by their channels, and activations last: as -1, theirs has every bit set.
+    channel = events["channel"] & (1 << _PLACE_BITS) - 1
+    step = fault.astype(np.int64) * len(program.steps) + events["step"]
+    order = np.argsort(step << _PLACE_BITS | channel, kind="stable")
     return _merged(events.take(order), np.bincount(fault, minlength=len(faults)))
 
 

@@ -12,7 +12,7 @@ from faultsim.engines.native.kernels.changes import LARGEST_SAFE
 from faultsim.engines.native.kernels.tiles import DENSE_CHANNELS, DOT_TERMS, TILE_CHANNELS
 from faultsim.engines.native.program import Step
 
-_FEW_BLOCKS = 8  # of a dense layer: with no more, a fault's block is too large a share to run twice
+_MOST_COPIED = 2**19  # weights. So few are copied sooner than their faulty blocks are run a second time
 _FLOAT_ERROR = 2.0**-21  # eight times what one float32 operation can lose
 _WINOGRAD = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2
 POINTWISE = {"kernel": (1, 1), "strides": (1, 1), "dilations": (1, 1), "pads": (0, 0, 0, 0), "groups": 1}
@@ -52,7 +52,7 @@ def convolution_fields(
         "block": block,
         "zero": attrs["input_zero"],
         "dense": dense,
-        "patched_by_blocks": dense and not raw and outputs > _FEW_BLOCKS * block,
+        "patched_by_blocks": dense and not raw and block > 1 and weight.size > _MOST_COPIED,
         "fn": not np.isfinite(weight).all(),
     }
     return fields | geometry_fields(attrs)

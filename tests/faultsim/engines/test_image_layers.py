@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from faultsim import FaultList, Label, Output, Simulator
-from faultsim.engines.native import screening
+from faultsim import FaultList, Label, Output, Simulator, make_faults
+from faultsim.engines.native import engine, screening
 from faultsim.engines.native.engine import NativeEngine
 from faultsim.engines.native.lowering import lower
 from faultsim.graph import GraphBuilder, Port
@@ -134,3 +134,16 @@ def test_a_tiny_faulty_bias_is_still_there_for_a_huge_weight():
     faults = FaultList.of(model, [[("b", [0], "stuck", 1e-20), ("v", [0, 5], "stuck", 1e30)]])
     found = Simulator(model).responses(np.zeros((1, 8, 4, 4), np.float32), faults)
     np.testing.assert_allclose(found.item(), 1e10, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_probing_pairs_changes_no_bit(seed, monkeypatch):
+    monkeypatch.setattr(engine, "_PROBE_COST", 0)
+    monkeypatch.setattr(engine, "_PROBES_IN_A_PASS", 8)
+    model, patterns = image_network(seed)
+    faults = make_faults(model, "activation-bits", sample=300)
+    simulator = Simulator(model, threads=2)
+    every = np.arange(len(faults))
+    inputs = every % len(patterns)
+    paired = simulator.responses(patterns[inputs], faults, paired=True)
+    np.testing.assert_array_equal(paired, simulator.responses(patterns, faults)[every, inputs])

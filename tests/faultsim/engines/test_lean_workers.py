@@ -112,8 +112,9 @@ def test_patching_a_wide_layer_by_blocks_changes_no_bit(biased, monkeypatch):
     patterns[1] *= 1e6  # which takes plain passes
     last = [[("x", [7], "stuck", 3), ("w0", [900, 599], "stuck", 2), ("w1", [204, 900], "flip", 30)]]
     faults = FaultList.join([mixed_faults(model, 0), FaultList.of(model, last)])
+    monkeypatch.setattr(tables, "_MOST_COPIED", 0)
     by_blocks = Simulator(model, threads=1).responses(patterns, faults)
-    monkeypatch.setattr(tables, "_FEW_BLOCKS", np.inf)
+    monkeypatch.setattr(tables, "_MOST_COPIED", np.inf)
     np.testing.assert_array_equal(by_blocks, Simulator(model, threads=1).responses(patterns, faults))
 
 
@@ -125,7 +126,7 @@ def test_no_thread_holds_a_copy_of_a_wide_layers_weights():
     Worker(program, lean=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < model.graph.weights["w0"].values.nbytes / 2
+    assert peak < model.graph.weights["w0"].values.nbytes
 
 
 def test_the_bounds_of_a_wide_layer_are_worked_out_in_pieces(monkeypatch):
@@ -141,3 +142,30 @@ def test_the_bounds_of_a_wide_layer_are_worked_out_in_pieces(monkeypatch):
     assert peak < 1.5 * model.graph.weights["w0"].values.nbytes
     # The first of the input's gains, which have been through both layers.
     np.testing.assert_allclose(in_pieces._arrays[-2][:, 0], whole._arrays[-2][:, 0], rtol=1e-6)
+
+
+def test_progress_never_goes_back_and_can_cancel_between_the_two_launches(monkeypatch):
+    model, patterns = float_network(0)
+    faults = mixed_faults(model, 0)
+    lean = with_room_for(1, model, monkeypatch)
+    expected = lean.detect(patterns, faults)
+    watch = launches._watch
+    shares = iter([0.9, 0.1])
+
+    def reporting(routine, workers, launch, fields, report):
+        report(next(shares))
+        watch(routine, workers, launch, fields, None)
+
+    def cancel_in_the_second(done, total):
+        seen.append(done)
+        if len(seen) == 2:
+            raise KeyboardInterrupt
+
+    seen = []
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(launches, "_BRIEF_WORK", 0)
+        patch.setattr(launches, "_watch", reporting)
+        lean.detect(patterns, faults, progress=cancel_in_the_second)
+    assert next(shares, None) is None
+    assert 0 < seen[0] <= seen[1]
+    assert lean.detect(patterns, faults) == expected

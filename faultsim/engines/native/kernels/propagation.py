@@ -179,16 +179,14 @@ def _run_by_blocks(step: Step, worker: Worker, first: int, end: int) -> None:
     A copy of all the weights would take as long as the layer, and their memory again for each thread.
     """
     invoke(step.run, step, worker, step.params)
-    faulty = ints(worker.marks)
-    blocks = (step.channels + step.block - 1) // step.block
-    for block in range(blocks):
-        faulty[block] = 0
-    for address in range(first, end, EVENT_BYTES):
-        faulty[event_at(address).channel // step.block] = 1
-    for block in range(blocks):
-        if faulty[block]:
-            _patch_block(step, worker, first, end, block * step.block)
-            _run_block(step, worker, block * step.block)
+    while first < end:  # events come in the order of their channels
+        channel = event_at(first).channel // step.block * step.block
+        stop = first
+        while stop < end and event_at(stop).channel < channel + step.block:
+            stop += EVENT_BYTES
+        _patch_block(step, worker, first, stop, channel)
+        _run_block(step, worker, channel)
+        first = stop
 
 
 @inlined
@@ -204,14 +202,13 @@ def _patch_block(step: Step, worker: Worker, first: int, end: int, channel: int)
         params[weights + index] = good[step.bias + channel + index]
     for address in range(first, end, EVENT_BYTES):
         event = event_at(address)
-        if channel <= event.channel < channel + step.block:
-            place = weights + event.channel - channel if is_bias(step, event) else event.start - origin
-            params[place] = event.toggle if step.plain else 0
+        place = weights + event.channel - channel if is_bias(step, event) else event.start - origin
+        params[place] = event.toggle if step.plain else 0
 
 
 @inlined
 def _run_block(step: Step, worker: Worker, channel: int) -> None:
-    """For the while, the step is a layer of this block alone."""
+    """Run the step as though the block that starts at this channel were the whole layer."""
     channels = step.channels
     data = step.data
     bias = step.bias
