@@ -234,7 +234,8 @@ def _blocks(source: Source, model: ModelInfo, preset: str, scope: Scope) -> tupl
 
 def _bit_ways(width: int, scope: Scope, *, in_hardware: bool) -> Ways:
     usual = ["bit0", "bit1"] if in_hardware else ["flip"]
-    effects = list(dict.fromkeys(usual if scope.effects is None else scope.effects))
+    named = [scope.effects] if isinstance(scope.effects, str) else scope.effects
+    effects = list(dict.fromkeys(usual if named is None else named))
     if unknown := [name for name in effects if name not in ("flip", "bit0", "bit1")]:
         raise FaultError(f"the effect {unknown[0]!r} is not one of flip, bit0, bit1")
     bits = [bit for bit in range(width) if scope.bits is None or bit in scope.bits]

@@ -53,6 +53,12 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        for key in ("margin", "confidence"):  # which may be given as on the command line, such as "5%"
+            if isinstance(text := getattr(self, key), str):
+                object.__setattr__(self, key, as_share(text))
+        for key in ("layers", "effects", "clip_layers"):
+            if isinstance(text := getattr(self, key), str):
+                object.__setattr__(self, key, [text])
         if self.faults is not None and (name := self._first_given(*_SCOPE, "margin", "each")):
             raise InputError(f"--faults gives the faults already: leave out --{name}")
         if self.error_rates is not None and (name := self._first_given("faults", "margin", "each")):

@@ -70,7 +70,18 @@ def _with_keywords(
         except TypeError as error:
             raise TypeError(f"{function.__name__}() {error}") from None
         subjects = [stated.pop(parameter.name) for parameter in leading]
-        return function(*subjects, options(**stated))
+        return function(*subjects, options(**_with_numbers_read(stated)))
 
     vars(public)["__signature__"] = signature
     return public
+
+
+def _with_numbers_read(stated: dict[str, Any]) -> dict[str, Any]:
+    """A number may be given as on the command line, such as "99%"."""
+    declared = RunOptions.declared()
+    read = dict(stated)
+    for name, value in stated.items():
+        option = declared.get(name)
+        if isinstance(value, str) and option and option.parse and option.word_type is float:
+            read[name] = option.parse(value)
+    return read

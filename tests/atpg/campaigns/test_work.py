@@ -88,3 +88,14 @@ def test_large_outputs_are_held_for_a_few_inputs_at_a_time(monkeypatch, transien
     monkeypatch.setattr(outcomes, "_OUTPUT_VALUES_AT_ONCE", 8 * MODEL.score_count)
     monkeypatch.setattr(SIMULATOR, "good_responses", good_responses)
     assert table().equals(expected) and max(asked) <= 8
+
+
+def test_python_takes_shares_and_single_names_as_the_command_line_does():
+    spelled = atpg.vulnerability(SIMULATOR, DATA, margin="10%", confidence="90%", effects="bit1")
+    plain = atpg.vulnerability(SIMULATOR, DATA, margin=0.1, confidence=0.9, effects=["bit1"])
+    assert spelled.table.equals(plain.table)
+    result = atpg.grade(SIMULATOR, DATA[:1], min_coverage="99.9%", criteria=(), proof_time=0)
+    assert (
+        result.summary
+        == atpg.grade(SIMULATOR, DATA[:1], min_coverage=0.999, criteria=(), proof_time=0).summary
+    )
