@@ -26,8 +26,11 @@ _FRESH_SHARE = 0.25  # of the time, where fresh faults wait to give the headline
 _REPORT_SECONDS = 3.0
 
 
-def paced(problem: Problem, targets: Targets, warnings: list[str]) -> Targets:
-    """The targets, with no more faults to search on than there is time for. It also moves the deadline."""
+def paced(problem: Problem, targets: Targets, warnings: list[str], *, whole_list: bool) -> Targets:
+    """The targets, with no more faults to search on than there is time for. It also moves the deadline.
+
+    whole_list: the user wants every fault of the presets listed, even if few can be simulated.
+    """
     deadline = problem.deadline
     in_hardware = targets.faults.in_hardware().any()
     if len(targets.faults) <= _LEAST_SAMPLE or not (in_hardware or Budget(problem.simulator.model).large):
@@ -54,7 +57,14 @@ def paced(problem: Problem, targets: Targets, warnings: list[str]) -> Targets:
     if targets.whole is None and len(targets.faults) <= affordable(1.0):
         return targets
     if targets.whole is None and targets.population is not None and targets.fresh is not None:
-        return targets.redrawn(affordable(1.0), problem.seed)
+        return targets.redrawn(affordable(1.0 if in_hardware else _SAMPLE_SHARE), problem.seed)
+    if not (in_hardware or whole_list) and targets.population is not None:
+        warnings.append(
+            f"There was too little time for all {len(listed):,} faults, so the run took a sample of them: "
+            "give it a longer --time-limit."
+        )
+        deadline.hold_back(_FRESH_SHARE)
+        return targets.redrawn(affordable(_SAMPLE_SHARE), problem.seed)
     targets = targets.searching_on(min(affordable(_SAMPLE_SHARE), SAMPLE_SIZE), problem.seed)
     deadline.hold_back(1 - _SAMPLE_SHARE)
     return targets

@@ -107,7 +107,7 @@ def prepare(
     problem = Problem(simulator, targets.faults, conditions, data, detections, admit, seed, deadline)
     problem = replace(problem, relabel=relabelling(simulator, problem.observe, runners))
     if options.time_limit:
-        targets = paced(problem, targets, warnings)
+        targets = paced(problem, targets, warnings, whole_list=options.whole_list)
         problem = replace(problem, faults=targets.faults)
     if options.brink:
         problem = runtime_choice.with_brink(problem, options, warnings)

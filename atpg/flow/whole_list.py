@@ -3,6 +3,7 @@
 A list is too long by its size, or for the time limit. What was not simulated in time counts as undetected.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,6 +27,9 @@ from faultsim.hardware.mapping import Mapping
 from faultsim.model import Model
 
 _SIMULATION_SHARE = 0.85  # of the time that is left. The rest is for proofs.
+# Under a time limit, the faults of one piece, for each one that was searched on.
+_HARDWARE_PIECE = 4
+_LARGE_PIECE = 0.125
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +91,8 @@ class _Grading:
         faults = self._faults
         size = limits.PIECE_FAULTS
         if self._plan.options.time_limit:  # the piece that is under way when the time ends is lost
-            size = min(size, 4 * len(problem.faults))
+            share = _HARDWARE_PIECE if problem.faults.in_hardware().any() else _LARGE_PIECE
+            size = min(size, math.ceil(share * len(problem.faults)))
         pieces = faults.pieces(size)
         count = len(faults)
         if isinstance(faults, ProductList) and self._idle is not None:

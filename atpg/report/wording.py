@@ -124,7 +124,7 @@ def warnings(summary: Summary) -> list[str]:
     if count := summary["not_simulated"]:
         found.append(
             f"The run ended before {count:,} of the {summary['faults']:,} faults were simulated. They count "
-            "as undetected in faults.csv and in the counts by PE, so the figures come from samples."
+            "as undetected in faults.csv and in every count, so the figures come from samples."
         )
     if summary["proofs_cut_short"]:
         found.append("The proofs were cut short, so some undetected faults may be untestable or unused.")

@@ -143,13 +143,26 @@ def test_a_server_gives_the_same_set_and_verdicts(simulator, client):
     assert np.array_equal(here.patterns.inputs, there.patterns.inputs) and here.matrix == there.matrix
 
 
-def test_a_short_time_limit_is_spent_on_a_sample_and_then_on_the_list(simulator, monkeypatch):
+@pytest.fixture
+def _time_for_ten_faults(monkeypatch):
     monkeypatch.setattr(pacing, "_LEAST_SAMPLE", 10)
     monkeypatch.setattr(pacing, "_seconds_for_a_fault", lambda problem: 1000.0)
+
+
+@pytest.mark.usefixtures("_time_for_ten_faults")
+def test_a_short_time_limit_brings_a_sample(simulator):
+    result = atpg.run(simulator, **PLAIN, max_patterns=2, time_limit=1000)
+    assert len(result.faults) < 20 and result.summary["estimate"]["population"] == 64
+    assert "longer --time-limit" in result.summary["warnings"][0]
+    assert_as_the_simulator_says(simulator, result)
+
+
+@pytest.mark.usefixtures("_time_for_ten_faults")
+def test_a_whole_list_is_graded_after_a_search_on_a_sample(simulator, monkeypatch):
     searched = []
     aims_of = effects.Aims.of
     monkeypatch.setattr(effects.Aims, "of", lambda search: searched.append(search) or aims_of(search))
-    result = atpg.run(simulator, **PLAIN, max_patterns=2, time_limit=1000)
+    result = atpg.run(simulator, **PLAIN, max_patterns=2, time_limit=1000, whole_list=True)
     assert len(searched[0].problem.faults) == 10 and len(result.faults) == 64
     assert aims_of(searched[0]).weights.sum() > 50  # it aims at the rest of their tensors too
     assert_as_the_simulator_says(simulator, result)
