@@ -3,10 +3,10 @@
 An integer may have any width up to 32 bits, such as "int2". Arrays hold it in the next wider type of numpy.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from faultsim.base.arrays import Array
@@ -16,16 +16,39 @@ _INTEGERS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in range(1,
 LARGEST_EXACT = 2**24
 """The engines compute in float32, which holds every whole number up to this."""
 
-STORED = {
-    "float32": np.dtype(np.float32),
-    "float64": np.dtype(np.float64),
-    "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-    **{
-        name: np.dtype(f"{name[0]}{next(size for size in (1, 2, 4, 8) if 8 * size >= bits)}")
-        for name, bits in _INTEGERS.items()
-    },
-}
+
+class _StoredTypes(Mapping[str, np.dtype[Any]]):
+    """numpy's type for each name. bfloat16's library takes longer to import than a short command to run."""
+
+    _names = dict.fromkeys(("float32", "float64", "float16", "bfloat16", *_INTEGERS))
+
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        if name not in self._names:
+            raise KeyError(name)
+        return _numpy_type(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+@cache
+def _numpy_type(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    if name in _INTEGERS:
+        return np.dtype(f"{name[0]}{next(size for size in (1, 2, 4, 8) if 8 * size >= _INTEGERS[name])}")
+    return np.dtype(name)
+
+
+STORED = _StoredTypes()
 
 
 def bit_width(dtype: str) -> int:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import ml_dtypes  # noqa: F401 (it gives numpy the name "bfloat16", which lowering uses)
+
 from faultsim.graph import Graph
 from faultsim.graph.builder import require
 from faultsim.importers import examples

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+import ml_dtypes  # noqa: F401 (it gives numpy the name "bfloat16", which lowering uses)
 import numpy as np
 import torch
 
