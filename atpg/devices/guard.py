@@ -24,6 +24,7 @@ Relabel = Callable[[Array], Array]
 """Takes patterns, and gives int [pattern]: our own label, unless a runtime gives another or `NO_LABEL`."""
 
 _PROBES = 96  # of each kind: data, blends of data, noise
+_FEW_PROBES = 8
 # A device may round more often than we do. Keras rounds a product before it adds the bias, and so moves a
 # lead up to 1.5 times as far.
 _LEAD_ROOM = 2
@@ -120,12 +121,22 @@ def relabelling(simulator: BaseSimulator, observe: Observation, runners: Sequenc
 
 
 def variants_reject_most(
-    simulator: BaseSimulator, conditions: Conditions, data: Array | None, seed: int, runner: Runner
+    simulator: BaseSimulator,
+    conditions: Conditions,
+    data: Array | None,
+    seed: int,
+    runner: Runner,
+    *,
+    few: bool,
 ) -> bool:
-    """Whether its variants fail most of the inputs that the runner itself passes."""
+    """Whether its variants fail most of the inputs that the runner itself passes.
+
+    few: try only some of each kind. A variant can be thirty times as slow as the runtime.
+    """
     space = conditions.space or InputSpace.for_model(simulator.model, data=data)
     observe = observation.resolve(conditions.observe, simulator.model)
-    checker = _checker(simulator, observe, _probes(simulator, space, data, seed))
+    probes = _probes(simulator, space, data, seed)
+    checker = _checker(simulator, observe, probes[:: len(probes) // _FEW_PROBES] if few else probes)
     passing = ~runner.failing(checker)
     passing_alone = ~replace(runner, variants=()).failing(checker)
     return bool(passing.sum() < _FEW_PASS * passing_alone.sum())

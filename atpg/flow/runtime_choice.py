@@ -91,7 +91,10 @@ def scarcity_warnings(
     conditions: those from before the guard was measured.
     """
     saturating = [one for one in runners if one.runtime == "onnxruntime" and one.variants]
-    if not saturating or not variants_reject_most(simulator, conditions, data, seed, saturating[0]):
+    large = Budget(simulator.model).large
+    if not saturating or not variants_reject_most(
+        simulator, conditions, data, seed, saturating[0], few=large
+    ):
         return []
     ways = "quantise with reduce_range"
     observe = resolve(conditions.observe, simulator.model)

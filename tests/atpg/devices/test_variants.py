@@ -12,6 +12,10 @@ from onnx import helper
 import atpg
 import faultsim
 from atpg.cli.main import main
+from atpg.devices.runtimes import stand_ins
+from atpg.flow.runtime_choice import scarcity_warnings
+from atpg.generators.base import budget
+from atpg.patterns.conditions import Conditions
 from atpg.patterns.record import Check
 from faultsim.hardware.dataflows import WEIGHT_STATIONARY
 from faultsim.hardware.description import Hardware
@@ -101,6 +105,18 @@ def test_the_user_hears_what_saturation_costs(observe):
     options = {"input_range": (240, 255), "method": "random", "count": 8, **GRADING}
     warnings = atpg.run(model, observe=observe, **options).summary["warnings"]
     assert any("saturate on most inputs" in one and "reduce_range" in one for one in warnings)
+
+
+def test_a_large_network_hears_of_it_from_few_probes(monkeypatch):
+    monkeypatch.setattr(budget, "_LARGE", 0)
+    simulator = devices.simulator_of(dense_file())
+    conditions = Conditions(faultsim.Exact(), atpg.InputSpace(240, 255, 16))
+    runner = stand_ins(simulator.model, ["onnxruntime"])[0][0]
+    saturating = runner.variants[0]
+    tried = []
+    counting = replace(saturating, respond=lambda x: tried.append(len(x)) or saturating.respond(x))
+    assert scarcity_warnings(simulator, conditions, None, 0, [replace(runner, variants=(counting,))])
+    assert tried == [8]
 
 
 def test_verify_finds_a_pattern_that_saturates():
