@@ -77,6 +77,7 @@ class Budget:
         self._text = ""
         self._start = 0.0
         self._end = 0.0
+        self._percent = 0
         self._fixed: tuple[int, int] | None = None
 
     def allowance(self, faults: int, share: float = 1.0) -> float:
@@ -106,6 +107,7 @@ class Budget:
         self._text = text
         self._start = self.spent
         self._end = self.spent + work
+        self._percent = 0
         self._fixed = None
         self.spend(0.0)
         yield
@@ -131,4 +133,5 @@ class Budget:
         self._deadline.check(self._reserve)
         self.spent += work
         share = (self.spent - self._start) / max(self._end - self._start, 1e-9)
-        self.show(self._text, *self._fixed or (min(int(100 * share), 100), 100))
+        self._percent = max(self._percent, min(int(100 * share), 100))  # it waits when a phase is extended
+        self.show(self._text, *self._fixed or (self._percent, 100))
