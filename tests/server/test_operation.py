@@ -116,7 +116,7 @@ def with_side_file():
         (detect(faults={"fault_list": "0" * 32}), "NOT_FOUND", "no fault list"),
         (detect(observation=common_pb2.Observation(guard=float("nan"))), INVALID, "guard"),
         (("Simulation/Pullback", simulation_pb2.PullbackRequest(tape="x")), "NOT_FOUND", "no such tape"),
-        (submit(), INVALID, "a campaign, an atpg_run or a program_run"),
+        (submit(), INVALID, "a job is a campaign, an atpg_run,"),
         (submit(atpg_run={"method": "guess"}), INVALID, "guess"),
         (submit(atpg_run={"effort": -1}), INVALID, "effort must be a finite number above 0"),
         (submit(atpg_run={"effort": 0}), INVALID, "effort must be a finite number above 0"),
