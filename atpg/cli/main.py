@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -24,6 +25,8 @@ INTERRUPTED = 130
 
 def as_process() -> int:
     """`main`, for a process that does nothing else."""
+    # numpy's and scipy's own threads spin while they wait, which costs each core time and stalls a busy host.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     status = main()
     gc.freeze()  # or Python's exit searches all the libraries' objects for cycles, several times over
     return status
