@@ -39,8 +39,11 @@ from faultsim.engines.simd.lanes import (
 )
 from faultsim.engines.simd.machine import floats, ints, invoke, longs
 
-_full = float_tile(DENSE_CHANNELS, 1)
-_half = float_tile(DENSE_CHANNELS // 2, 1)
+# A layer's last block is seldom full, and a narrow layer has no other. So there are tiles of four widths.
+_LARGE = DENSE_CHANNELS * 5 // 6
+_HALF = DENSE_CHANNELS // 2
+_SMALL = _LARGE // 2
+_full, _large, _half, _small = (float_tile(width, 1) for width in (DENSE_CHANNELS, _LARGE, _HALF, _SMALL))
 
 
 @Routine
@@ -128,10 +131,14 @@ def _dense(step: Step, worker: Worker, params: int) -> None:
                 addends + 4 * first,
                 WITH_ADDEND,
             )
-            if 2 * (outputs - first) > DENSE_CHANNELS:
+            if outputs - first > _LARGE:
                 _full(reads + writes)
-            else:
+            elif outputs - first > _HALF:
+                _large(reads + writes)
+            elif outputs - first > _SMALL:
                 _half(reads + writes)
+            else:
+                _small(reads + writes)
     begin(step, 0, 1)
     keep_channels(step, 0, outputs)
 

@@ -20,6 +20,11 @@ from faultsim.engines.simd.lanes import VECTOR_BYTES
 from faultsim.engines.simd.machine import ints, invoke, longs
 
 _wide = float_tile(TILE_CHANNELS, TILE_POSITIONS)
+# For the last block of a layer's outputs, which is seldom full.
+_MOST = TILE_CHANNELS * 3 // 4
+_HALF = TILE_CHANNELS // 2
+_most = float_tile(_MOST, TILE_POSITIONS)
+_half = float_tile(_HALF, TILE_POSITIONS)
 _wide_single = float_tile(TILE_CHANNELS, 1)
 _narrow = float_tile(1, TILE_POSITIONS)
 _narrow_single = float_tile(1, 1)
@@ -154,7 +159,7 @@ def multiply_floats(step: Step, sweep: Sweep, depth: int, weights: int, channel:
                 )
                 writes = source, data + at * stride, stride, outputs - first, addends + 4 * at, mode
                 if block > 1 and positions > 1:
-                    _wide(reads + writes)
+                    _narrowest_tile(outputs - first, reads + writes)
                 elif block > 1:
                     _wide_single(reads + writes)
                 elif positions > 1:
@@ -168,6 +173,16 @@ def multiply_floats(step: Step, sweep: Sweep, depth: int, weights: int, channel:
             first += block
         places = places + 16 * positions
         left = left - positions
+
+
+@inlined
+def _narrowest_tile(channels: int, arguments: tuple[int, ...]) -> None:
+    if channels > _MOST:
+        _wide(arguments)
+    elif channels > _HALF:
+        _most(arguments)
+    else:
+        _half(arguments)
 
 
 @Routine
