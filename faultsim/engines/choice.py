@@ -8,7 +8,7 @@ from faultsim.graph import Graph
 _FLOAT_ELEMENTS = 2**22
 _ATTENTION_ELEMENTS = 2**19  # a fault soon reaches every token, so its differences save little
 _QUANTISED_ELEMENTS = 2**26  # torch has no quick product of integers that keeps every bit
-_LARGEST_TENSOR = 2**21  # a pass holds a few tensors at once, at 64 bytes an element
+_LARGEST_TENSOR = 2**22  # a pass holds two or three tensors at once, at 64 bytes an element
 _BYTES_IN_BLOCKS = 160  # for each activation: good and faulty values of a block, and their bookkeeping
 _LIVE_TENSORS = 6  # that a faulty pass of the engine for large networks holds at once
 
