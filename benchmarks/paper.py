@@ -20,6 +20,7 @@ from atpg.generators.base.budget import Budget
 from atpg.generators.base.numerics import softmax
 from atpg.generators.base.search import Search
 from atpg.generators.methods import fgsm, paper
+from atpg.generators.search.pool import Pool
 from atpg.patterns.conditions import Conditions
 from benchmarks.common import load_data, reference
 from faultsim import FaultList, Label
@@ -98,7 +99,7 @@ class Subject:
         made = (
             search.noise(count),
             fgsm.perturb(search, search.real(count)),
-            np.vstack([*paper.propose(search)]),
+            np.vstack([*paper.propose(search, Pool(problem, search.budget))]),
         )
         return dict(zip(SOURCES, map(problem.deliverable, made), strict=True))
 
