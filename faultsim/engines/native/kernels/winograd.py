@@ -109,20 +109,30 @@ def _sort_lanes(a: Step, marks: int, limit: float) -> tuple[int, int]:
     """
     data = a.data
     channels = splat(0)
-    elements = splat(0)
     largest = as_i32(splat(0))
     for n in range(a.count):
         own = as_i32(splat(0))
         for index in span(a, ints(a.changed)[n]):
             size = as_i32(absolute(load(data, index)))  # as integers, NaN is the largest
             own = where(size > own, size, own)
-            elements = where(size > 0, elements + 1, elements)
         ints(marks)[n] = bitmask(own > 0)
         channels = where(own > 0, channels + 1, channels)
         largest = where(own > largest, own, largest)
     fewest = 0 if a.plain else _FEWEST_CHANNELS
-    mine = bitmask(((channels >= fewest) | (elements == 1)) & (as_f32(largest) <= limit))
+    suited = bitmask(channels >= fewest) | _with_one_element(a, marks, bitmask(channels == 1))
+    mine = suited & bitmask(as_f32(largest) <= limit)
     return mine, bitmask(channels > 0) & ~mine
+
+
+@inlined
+def _with_one_element(a: Step, marks: int, lanes: int) -> int:
+    """Those of these lanes in which just one element has changed."""
+    elements = splat(0)
+    for n in range(a.count):
+        if ints(marks)[n] & lanes:
+            for index in span(a, ints(a.changed)[n]):
+                elements = where(as_i32(absolute(load(a.data, index))) > 0, elements + 1, elements)
+    return lanes & bitmask(elements == 1)
 
 
 @inlined
