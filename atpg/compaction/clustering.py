@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from faultsim.base.arrays import Array, Progress
+from faultsim.base.arrays import Array, Progress, first_equal_rows
 
 # Past these sizes the search is thinned out, as the silhouette is quadratic in the number of patterns.
 _EVERY_K_UP_TO = 64
@@ -32,7 +32,7 @@ def cluster(inputs: Array, *, seed: int = 0, progress: Progress | None = None) -
     rng = np.random.default_rng(seed)
     flat = inputs.reshape(len(inputs), np.prod(inputs.shape[1:], dtype=int))
     sample = np.sort(rng.permutation(len(flat))[:_MOST_PATTERNS])
-    sample = sample[_first_of_each(flat[sample])]
+    sample = sample[np.unique(first_equal_rows(flat[sample] + 0))]  # adding turns -0.0 into 0.0
     if len(sample) < 3:
         return Clusters(sample, None)
     squares = _squared_distances(flat[sample])
@@ -66,14 +66,6 @@ def silhouette(distances: Array, labels: Array) -> float:
     larger = np.maximum(inside, outside)
     counted = (sizes[labels] > 1) & (larger > 0)  # a pattern that is alone scores 0
     return float(((outside - inside)[counted] / larger[counted]).sum() / len(labels))
-
-
-def _first_of_each(flat: Array) -> Array:
-    """The positions of the rows that repeat no earlier one."""
-    firsts: dict[bytes, int] = {}
-    for position, row in enumerate(flat):
-        firsts.setdefault((row + 0).tobytes(), position)  # adding turns -0.0 into 0.0
-    return np.array(list(firsts.values()), np.int64)
 
 
 def _squared_distances(flat: Array) -> Array:

@@ -13,9 +13,8 @@ from faultsim.base.arrays import Array
 
 _AIM_EVERY = 15  # steps
 _LAST_RATE = 0.004
-_TILE_RATE = (
-    0.075  # the most for a tile with detections to keep: its few elements each move much of the input
-)
+# The most for a tile with detections to keep: its few elements each move much of the input.
+_TILE_RATE = 0.075
 _STIFFNESS = (0.15, 3.0)  # of the ties, for each score deviation, at the first step and the last
 _SETTLED = 0.6  # the share of the steps after which the label is kept
 _FALLBACK_LEAK = 0.3  # the leak where there would be no gradient without one

@@ -37,9 +37,6 @@ def _term_vectors(quads: int) -> int:
     return 2 * PATCHES * quads + 1
 
 
-_term_stride = inlined(_term_vectors)
-
-
 @Routine
 def multiply_patches(layer: Layer, worker: Worker, x: int, out: int) -> None:
     """As `multiply`. `windows` is int64 [patch, 16], the offsets in the input of each patch's 4x4 values."""
@@ -63,7 +60,7 @@ def multiply_patches(layer: Layer, worker: Worker, x: int, out: int) -> None:
 @inlined
 def _transform_inputs(layer: Layer, worker: Worker, x: int, window: int, patch: int) -> None:
     quads = layer.input_quads
-    apart = _term_stride(quads)
+    apart = _term_vectors(quads)
     target = worker.patches + (_PRODUCTS + 2 * patch * quads) * VECTOR_BYTES
     for half in range(2 * quads):
         source = x + half // 2 * VECTOR_BYTES
@@ -108,7 +105,7 @@ def _multiply_terms(layer: Layer, worker: Worker, quad: int) -> None:
             _tile(inputs, layer.patch_sources + 8 * patch, 1, quads, weights, products)
             products += TILE_POSITIONS * QUAD * VECTOR_BYTES
         weights += term_weights
-        inputs += _term_stride(quads) * VECTOR_BYTES
+        inputs += _term_vectors(quads) * VECTOR_BYTES
 
 
 @inlined
