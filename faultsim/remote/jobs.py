@@ -169,9 +169,12 @@ class Jobs(Collection[pb.Job]):
         options: the others of those two, which are the fields of the message VulnerabilityRun.
         """
         _check_keywords("submit_vulnerability", options, pb.VulnerabilityRun)
-        for listed_option in "preset", "layers", "clip_layers":
+        for listed_option in "preset", "layers", "effects", "clip_layers":
             if isinstance(options.get(listed_option), str):
                 options[listed_option] = [options[listed_option]]
+        for share in "margin", "confidence":
+            if isinstance(options.get(share), str):
+                options[share] = as_share(options[share])
         for choice in "layers", "bits", "effects", "values", "clip_layers":
             if options.get(choice) is not None and not len(options[choice]):  # a message takes that for unset
                 raise InputError(f"`{choice}` is empty: name at least one, or leave it out")
